@@ -1,1 +1,23 @@
-//! Slices in, slices out.
+//! Slices in, slices out: the vectorized and threaded loops that a model runs on.
+//!
+//! Kernels know nothing of graphs or symbolic sizes. Each takes a [`Cpu`], checks its lengths and
+//! strides once, and gives the same bits on any number of threads. A wrong length is a bug of the
+//! caller, and panics.
+#![allow(unsafe_code)]
+#![allow(dead_code, unused_imports)]
+
+mod buffer;
+mod cpu;
+mod epilogue;
+mod math;
+mod matrix;
+mod pool;
+mod simd;
+#[cfg(test)]
+mod testing;
+
+pub use buffer::{Buffer, with_scratch};
+pub use cpu::Cpu;
+pub use epilogue::{Activation, Epilogue};
+pub use matrix::{Matrix, MatrixMut};
+pub use simd::Level;

@@ -1,0 +1,134 @@
+//! What a kernel runs on, and the safe ways to split its output among threads.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::pool::Pool;
+use super::{Level, MatrixMut};
+
+/// The least work worth handing to another core, in elements read or written by a simple loop:
+/// a few microseconds.
+const MIN_TASK_WORK: usize = 8192;
+
+/// Tasks per thread, so that a thread that is held up delays the loop by little.
+const TASKS_PER_THREAD: usize = 4;
+
+/// An instruction set and the threads to use it on.
+pub struct Cpu {
+    level: Level,
+    pool: Option<Pool>,
+}
+
+impl Cpu {
+    /// Starts `threads - 1` workers; the caller of a kernel is the other thread.
+    pub fn new(level: Level, threads: usize) -> Self {
+        Self {
+            level,
+            pool: (threads > 1).then(|| Pool::new(threads)),
+        }
+    }
+
+    /// The same instruction set on the calling thread only, for kernels called inside a task.
+    pub fn alone(&self) -> Self {
+        Self::new(self.level, 1)
+    }
+
+    /// The instruction set.
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// How many threads share a loop.
+    pub fn threads(&self) -> usize {
+        self.pool.as_ref().map_or(1, Pool::threads)
+    }
+
+    /// How many of `items` to give each task, when each costs as much as `work` elements of a
+    /// simple loop. At least 1, and all of them if threads would not pay.
+    pub fn grain(&self, items: usize, work: usize) -> usize {
+        let threads = self.threads();
+        let affordable = items.saturating_mul(work) / MIN_TASK_WORK;
+        let tasks = match threads {
+            1 => 1,
+            _ if affordable < threads => affordable.max(1),
+            _ => (affordable / threads).min(TASKS_PER_THREAD) * threads,
+        };
+        items.div_ceil(tasks).max(1)
+    }
+
+    /// Calls `body` once with each number below `tasks`, in parallel.
+    pub fn run(&self, tasks: usize, body: &(dyn Fn(usize) + Sync)) {
+        match &self.pool {
+            Some(pool) => pool.run(tasks, body),
+            None => (0..tasks).for_each(body),
+        }
+    }
+
+    /// Cuts `out` into chunks of `size`, the last maybe shorter, and calls `body` with the offset
+    /// of each and the chunk, in parallel.
+    pub fn chunks<T: Send>(
+        &self,
+        out: &mut [T],
+        size: usize,
+        body: impl Fn(usize, &mut [T]) + Sync,
+    ) {
+        let (len, size) = (out.len(), size.max(1));
+        let out = Disjoint::new(out);
+        self.run(len.div_ceil(size), &|task| {
+            let start = task * size;
+            // SAFETY: each task runs once, and the chunks of two tasks do not overlap.
+            body(start, unsafe { out.slice(start..len.min(start + size)) });
+        });
+    }
+
+    /// Cuts `out` into tiles of at most `rows` by `columns`, and calls `body` with the first row
+    /// and column of each and the tile, in parallel.
+    pub fn tiles(
+        &self,
+        out: MatrixMut,
+        (rows, columns): (usize, usize),
+        body: impl Fn(usize, usize, MatrixMut) + Sync,
+    ) {
+        let (rows, columns) = (rows.max(1), columns.max(1));
+        let across = out.columns().div_ceil(columns);
+        self.run(out.rows().div_ceil(rows) * across, &|task| {
+            let (row, column) = (task / across * rows, task % across * columns);
+            let row_range = row..out.rows().min(row + rows);
+            let column_range = column..out.columns().min(column + columns);
+            // SAFETY: each task runs once, and the tiles of two tasks do not overlap.
+            body(row, column, unsafe { out.alias(row_range, column_range) });
+        });
+    }
+}
+
+/// A slice that tasks write in patterns that [`Cpu::chunks`] and [`Cpu::tiles`] cannot describe.
+pub struct Disjoint<'a, T> {
+    start: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: sharing it only lets threads take parts of a `&mut [T]`, which is `Send`.
+unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
+
+impl<'a, T> Disjoint<'a, T> {
+    /// Borrows `values` for the tasks.
+    pub fn new(values: &'a mut [T]) -> Self {
+        Self {
+            start: values.as_mut_ptr(),
+            len: values.len(),
+            borrow: PhantomData,
+        }
+    }
+
+    /// The elements in `range`, which is checked against the bounds.
+    ///
+    /// # Safety
+    /// No two slices that are alive at once may overlap.
+    #[inline(always)]
+    pub unsafe fn slice(&self, range: Range<usize>) -> &'a mut [T] {
+        assert!(range.start <= range.end && range.end <= self.len);
+        // SAFETY: in bounds by the assertion, and exclusive by the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
+    }
+}
