@@ -1,10 +1,12 @@
 //! Memory that starts on a cache line, so that no vector load straddles two.
 
-use std::cell::RefCell;
-use std::marker::PhantomData;
+use std::cell::{Cell, RefCell};
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 
 use bytemuck::{Pod, Zeroable};
+use memmap2::{MmapMut, MmapRaw};
 
 /// Bytes in a cache line.
 pub const CACHE_LINE: usize = 64;
@@ -18,23 +20,103 @@ unsafe impl Zeroable for Line {}
 // SAFETY: as above.
 unsafe impl Pod for Line {}
 
+/// The size of a huge page on x86-64, and on Arm with 4 KiB pages.
+const HUGE_PAGE: usize = 2 << 20;
+
+/// The least size of a [`Slab`]. Only the pages that are written take memory.
+const SLAB_BYTES: usize = 32 * HUGE_PAGE;
+
+/// The least size of a buffer that is worth a place in a [`Slab`].
+const MIN_LASTING_BYTES: usize = 64 << 10;
+
+/// Huge pages that several buffers share. Streaming through them misses the TLB far less often, and
+/// they take far fewer faults to fill.
+struct Slab {
+    map: MmapRaw,
+    /// The offset of the first byte that no buffer has had.
+    used: AtomicUsize,
+}
+
+impl Slab {
+    fn new(bytes: usize) -> Option<Arc<Self>> {
+        let map = MmapRaw::from(MmapMut::map_anon(bytes.max(SLAB_BYTES) + HUGE_PAGE).ok()?);
+        // Small pages do too, so a refusal does not matter.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        let used = AtomicUsize::new(map.as_ptr().align_offset(HUGE_PAGE));
+        Some(Arc::new(Self { map, used }))
+    }
+
+    /// Takes `bytes` that no one else will get.
+    fn take(&self, bytes: usize) -> Option<*mut u8> {
+        let start = self
+            .used
+            .fetch_add(bytes.next_multiple_of(CACHE_LINE), Ordering::Relaxed);
+        (start + bytes <= self.map.len()).then(|| self.map.as_mut_ptr().wrapping_add(start))
+    }
+}
+
 /// A fixed number of values, aligned to a cache line.
 pub struct Buffer<T> {
-    lines: Box<[Line]>,
+    start: *mut T,
     len: usize,
-    element: PhantomData<T>,
+    /// Keeps the memory alive.
+    _owner: (Vec<Line>, Option<Arc<Slab>>),
 }
+
+// SAFETY: a buffer owns its values, like a `Box<[T]>`.
+unsafe impl<T: Send> Send for Buffer<T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for Buffer<T> {}
 
 impl<T: Pod> Buffer<T> {
     /// `len` zeros.
     pub fn zeroed(len: usize) -> Self {
-        let lines = bytemuck::zeroed_slice_box((len * size_of::<T>()).div_ceil(CACHE_LINE));
+        let mut lines: Vec<Line> =
+            bytemuck::zeroed_vec((len * size_of::<T>()).div_ceil(CACHE_LINE));
         Self {
-            lines,
+            start: lines.as_mut_ptr().cast(),
             len,
-            element: PhantomData,
+            _owner: (lines, None),
         }
     }
+
+    /// `len` zeros, or `None` if there is not that much memory.
+    pub fn try_zeroed(len: usize) -> Option<Self> {
+        let lines = len.checked_mul(size_of::<T>())?.div_ceil(CACHE_LINE);
+        let mut lines: Vec<Line> = bytemuck::try_zeroed_vec(lines).ok()?;
+        Some(Self {
+            start: lines.as_mut_ptr().cast(),
+            len,
+            _owner: (lines, None),
+        })
+    }
+
+    /// `len` zeros for weights. Such buffers share huge pages, which are freed with the last of them.
+    pub fn lasting(len: usize) -> Self {
+        let bytes = len * size_of::<T>();
+        let carve = |slab: Arc<Slab>| {
+            let start = slab.take(bytes)?.cast();
+            OPEN_SLAB.set(Arc::downgrade(&slab));
+            Some(Self {
+                start,
+                len,
+                _owner: (Vec::new(), Some(slab)),
+            })
+        };
+        if bytes < MIN_LASTING_BYTES {
+            return Self::zeroed(len);
+        }
+        let carved = OPEN_SLAB.take().upgrade().and_then(carve);
+        carved
+            .or_else(|| carve(Slab::new(bytes)?))
+            .unwrap_or_else(|| Self::zeroed(len))
+    }
+}
+
+/// Ends a group of [`Buffer::lasting`] on this thread, so that two models free their memory apart.
+pub fn close_slab() {
+    OPEN_SLAB.take();
 }
 
 impl<T: Pod> Default for Buffer<T> {
@@ -43,23 +125,26 @@ impl<T: Pod> Default for Buffer<T> {
     }
 }
 
-impl<T: Pod> Deref for Buffer<T> {
+impl<T> Deref for Buffer<T> {
     type Target = [T];
 
     #[inline]
     fn deref(&self) -> &[T] {
-        &bytemuck::cast_slice(&self.lines)[..self.len]
+        // SAFETY: every constructor gives `start` that many zeroed `Pod` values of its own.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 }
 
-impl<T: Pod> DerefMut for Buffer<T> {
+impl<T> DerefMut for Buffer<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
-        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.len]
+        // SAFETY: as for `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
     }
 }
 
 thread_local! {
+    static OPEN_SLAB: Cell<Weak<Slab>> = const { Cell::new(Weak::new()) };
     /// A stack, so that each depth of nested use keeps its own buffer from call to call.
     static SCRATCH: RefCell<Vec<Buffer<u8>>> = const { RefCell::new(Vec::new()) };
 }

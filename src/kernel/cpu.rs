@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use super::pool::Pool;
 use super::{Level, MatrixMut};
@@ -12,6 +13,20 @@ const MIN_TASK_WORK: usize = 8192;
 
 /// Tasks per thread, so that a thread that is held up delays the loop by little.
 const TASKS_PER_THREAD: usize = 4;
+
+/// The size of one core's second-level cache, or a common one where the CPU does not tell.
+pub fn l2_cache_bytes() -> usize {
+    static BYTES: LazyLock<usize> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        #[allow(unused_unsafe, reason = "older compilers need it")]
+        // SAFETY: every x86-64 CPU has this instruction and this leaf.
+        let kibibytes = unsafe { std::arch::x86_64::__cpuid(0x8000_0006) }.ecx as usize >> 16;
+        #[cfg(not(target_arch = "x86_64"))]
+        let kibibytes = 512;
+        kibibytes.clamp(256, 2048) << 10
+    });
+    *BYTES
+}
 
 /// An instruction set and the threads to use it on.
 pub struct Cpu {

@@ -7,10 +7,14 @@
 #![allow(dead_code, unused_imports)]
 
 mod buffer;
+pub mod copy;
 mod cpu;
 mod epilogue;
+pub mod gemm;
+mod layout;
 mod math;
 mod matrix;
+mod peak;
 mod pool;
 mod simd;
 #[cfg(test)]
@@ -19,5 +23,7 @@ mod testing;
 pub use buffer::{Buffer, with_scratch};
 pub use cpu::Cpu;
 pub use epilogue::{Activation, Epilogue};
+pub use layout::{Axes, Layout, View};
 pub use matrix::{Matrix, MatrixMut};
+pub use peak::fused_multiply_adds;
 pub use simd::Level;

@@ -1,0 +1,251 @@
+//! Moving elements without looking at them: strided copies, transposes and gathers.
+
+use bytemuck::Pod;
+use fearless_simd::f32x4;
+use fearless_simd::prelude::*;
+
+use super::cpu::Disjoint;
+use super::layout::merge_axes;
+use super::simd::{Isa, dispatch};
+use super::{Cpu, Layout, Level, Matrix, MatrixMut, View};
+
+/// The side of the squares in which a transpose proceeds: one cache line of floats.
+const SQUARE: usize = 16;
+
+/// Copies `from` into `to`, which has the same size.
+pub fn copy_matrix(level: Level, from: Matrix, mut to: MatrixMut) {
+    assert!(from.rows() == to.rows() && from.columns() == to.columns());
+    if from.has_dense_rows() {
+        dispatch!(level, isa => {
+            for row in 0..from.rows() {
+                copy_row(isa, from.row(row), to.row(row));
+            }
+        });
+    } else if from.row_stride() == 1 {
+        dispatch!(level, isa => transpose(isa, from, to));
+    } else {
+        copy_elements(from, to);
+    }
+}
+
+/// Faster than a call to `memcpy` for rows of a few vectors.
+#[inline(always)]
+fn copy_row<I: Isa>(isa: I, from: &[f32], to: &mut [f32]) {
+    match from.len() / I::LANES {
+        vectors @ 1..=4 => {
+            for start in [0, 1, 2, 3].map(|vector| vector.min(vectors - 1) * I::LANES) {
+                isa.store(isa.load(&from[start..]), &mut to[start..]);
+            }
+            let last = from.len() - I::LANES;
+            isa.store(isa.load(&from[last..]), &mut to[last..]);
+        }
+        _ => to.copy_from_slice(from),
+    }
+}
+
+fn copy_elements(from: Matrix, mut to: MatrixMut) {
+    for row in 0..from.rows() {
+        for (column, value) in to.row(row).iter_mut().enumerate() {
+            *value = from.at(row, column);
+        }
+    }
+}
+
+/// Copies a matrix whose columns are dense, in blocks of 4 by 4.
+#[inline(always)]
+fn transpose<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
+    let (rows, columns) = (from.rows() / 4 * 4, from.columns() / 4 * 4);
+    let (source, source_stride) = (from.as_ptr(), from.column_stride());
+    let (target, target_stride) = (to.as_mut_ptr(), to.row_stride());
+    for left in (0..columns).step_by(SQUARE) {
+        for row in (0..rows).step_by(4) {
+            for column in (left..columns.min(left + SQUARE)).step_by(4) {
+                let mut block = [f32x4::splat(isa.token(), 0.0); 4];
+                for (index, line) in block.iter_mut().enumerate() {
+                    // SAFETY: the block lies within `from`, whose row stride is 1.
+                    let lanes =
+                        unsafe { *source.add((column + index) * source_stride + row).cast() };
+                    *line = f32x4::load_array(isa.token(), lanes);
+                }
+                let (low, high) = (block[0].interleave(block[2]), block[1].interleave(block[3]));
+                let (top, bottom) = (low.0.interleave(high.0), low.1.interleave(high.1));
+                for (index, line) in [top.0, top.1, bottom.0, bottom.1].into_iter().enumerate() {
+                    // SAFETY: the block lies within `to`, which is as large as `from`.
+                    unsafe {
+                        *target.add((row + index) * target_stride + column).cast() = line.to_array()
+                    };
+                }
+            }
+        }
+    }
+    for (rows, columns) in [
+        (0..rows, columns..from.columns()),
+        (rows..from.rows(), 0..from.columns()),
+    ] {
+        if !columns.is_empty() {
+            copy_elements(
+                from.part(rows.clone(), columns.clone()),
+                to.part(rows, columns),
+            );
+        }
+    }
+}
+
+/// Copies `from` to the places of `to` that `layout` names. It has the same shape, and is a dense
+/// layout or a slice of one.
+pub fn copy<T: Pod + Send + Sync>(cpu: &Cpu, from: &View<T>, to: &mut [T], layout: &Layout) {
+    assert_eq!(from.layout.shape, layout.shape);
+    if layout.count() == 0 {
+        return;
+    }
+    let mut layouts = [from.layout.clone(), layout.clone()];
+    merge_axes(&mut layouts);
+    let [source, target] = &layouts;
+    let last = source.rank() - 1;
+    let nested =
+        |axis: usize| target.strides[axis] >= target.strides[axis + 1] * target.shape[axis + 1];
+    assert!((0..last).all(nested) && target.strides[last] > 0);
+    if last > 0
+        && source.strides[last - 1] == 1
+        && source.strides[last] > 1
+        && target.is_dense()
+        && size_of::<T>() == 4
+        && let (Ok(from), Ok(to)) = (
+            bytemuck::try_cast_slice(from.values),
+            bytemuck::try_cast_slice_mut(to),
+        )
+    {
+        return transpose_last_axes(
+            cpu,
+            from,
+            source,
+            &mut to[target.offset..][..target.count()],
+        );
+    }
+    let (width, count) = (source.shape[last], source.count());
+    let (source_step, target_step) = (source.strides[last], target.strides[last]);
+    let grain = cpu.grain(count, size_of::<T>().div_ceil(4));
+    let to = Disjoint::new(to);
+    cpu.run(count.div_ceil(grain), &|task| {
+        let (mut index, end) = (task * grain, count.min((task + 1) * grain));
+        while index < end {
+            let (row, column) = (index / width, index % width);
+            let len = (width - column).min(end - index);
+            let from = &from.values[source.position(last, row) + column * source_step..];
+            let start = target.position(last, row) + column * target_step;
+            // SAFETY: the target's axes nest, so runs of different indices do not overlap.
+            let to = unsafe { to.slice(start..start + (len - 1) * target_step + 1) };
+            match (source_step, target_step) {
+                (1, 1) => to.copy_from_slice(&from[..len]),
+                (0, 1) => to.fill(from[0]),
+                _ => (0..len).for_each(|index| to[index * target_step] = from[index * source_step]),
+            }
+            index += len;
+        }
+    });
+}
+
+/// Makes dense an array whose last axis but one is the dense one.
+fn transpose_last_axes(cpu: &Cpu, from: &[f32], layout: &Layout, to: &mut [f32]) {
+    let outer = layout.rank() - 2;
+    let (rows, columns) = (layout.shape[outer], layout.shape[outer + 1]);
+    let grain = cpu
+        .grain(to.len() / columns, columns)
+        .next_multiple_of(SQUARE);
+    cpu.chunks(to, grain * columns, |offset, mut chunk| {
+        let mut row = offset / columns;
+        while !chunk.is_empty() {
+            let height = (rows - row % rows).min(chunk.len() / columns);
+            let from = &from[layout.position(outer + 1, row)..];
+            let from = Matrix::strided(from, height, columns, 1, layout.strides[outer + 1]);
+            let (to, rest) = chunk.split_at_mut(height * columns);
+            copy_matrix(cpu.level(), from, MatrixMut::new(to, height, columns));
+            (row, chunk) = (row + height, rest);
+        }
+    });
+}
+
+/// From each block of `size` runs of `run` elements in `from`, copies the runs at `indices`.
+pub fn gather<T: Pod + Send + Sync>(
+    cpu: &Cpu,
+    from: &[T],
+    (size, run): (usize, usize),
+    indices: &[usize],
+    to: &mut [T],
+) {
+    if to.is_empty() {
+        return;
+    }
+    cpu.chunks(to, cpu.grain(to.len() / run, run) * run, |offset, chunk| {
+        let (mut block, mut place) = (offset / run / indices.len(), offset / run % indices.len());
+        for to in chunk.chunks_exact_mut(run) {
+            let start = (block * size + indices[place]) * run;
+            match to {
+                [single] => *single = from[start],
+                _ => to.copy_from_slice(&from[start..][..run]),
+            }
+            place += 1;
+            if place == indices.len() {
+                (block, place) = (block + 1, 0);
+            }
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::testing::cpus;
+
+    #[test]
+    fn copies_follow_the_layout() {
+        let layouts = [
+            Layout::dense(&[]),
+            Layout::dense(&[3, 0, 2]),
+            Layout::dense(&[40_000]),
+            Layout::dense(&[3, 131, 67]).permuted(&[0, 2, 1]),
+            Layout::dense(&[5, 4, 3]).permuted(&[2, 1, 0]),
+            Layout::dense(&[2, 9, 4, 33]).permuted(&[0, 2, 1, 3]),
+            Layout::dense(&[7, 1]).broadcast(&[2, 7, 9]),
+            Layout::dense(&[6, 20]).sliced(1, 3, 5, 3),
+        ];
+        let values: Vec<u32> = (0..40_000).collect();
+        for layout in layouts {
+            let positions = (0..layout.count()).map(|index| layout.position(layout.rank(), index));
+            let expected: Vec<u32> = positions.map(|position| values[position]).collect();
+            for cpu in cpus() {
+                let mut out = vec![0; layout.count()];
+                let from = View {
+                    values: &values,
+                    layout: layout.clone(),
+                };
+                copy(&cpu, &from, &mut out, &Layout::dense(&layout.shape));
+                assert!(out == expected, "{layout:?} on {}", cpu.level().name());
+            }
+        }
+    }
+
+    #[test]
+    fn a_copy_into_a_slice_leaves_the_rest() {
+        let from = View {
+            values: &[1u8, 2],
+            layout: Layout::dense(&[2, 1]),
+        };
+        let mut out = [0; 6];
+        copy(
+            &cpus()[0],
+            &from,
+            &mut out,
+            &Layout::dense(&[2, 3]).sliced(1, 1, 1, 1),
+        );
+        assert_eq!(out, [0, 1, 0, 0, 2, 0]);
+    }
+
+    #[test]
+    fn gather_picks_runs_from_each_block() {
+        let from: Vec<u16> = (0..12).collect();
+        let mut out = [0; 8];
+        gather(&cpus()[0], &from, (3, 2), &[2, 0], &mut out);
+        assert_eq!(out, [4, 5, 0, 1, 10, 11, 6, 7]);
+    }
+}

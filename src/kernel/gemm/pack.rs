@@ -1,0 +1,134 @@
+//! The right operand of a product, laid out in the order that tiles read it.
+//!
+//! Columns are grouped in panels as wide as a tile. A panel holds its rows one after another, and
+//! the last is padded to full width.
+
+use super::tile::panel_width;
+use crate::kernel::copy::copy_matrix;
+use crate::kernel::{Buffer, Cpu, Level, Matrix, MatrixMut};
+
+/// Rows packed into one panel before moving to the next, so that the pages being read stay in the
+/// first-level TLB.
+const ROWS_PER_PASS: usize = 32;
+
+/// A packed matrix, in memory of its own or in scratch memory.
+pub struct Packed<Values = Buffer<f32>> {
+    values: Values,
+    rows: usize,
+    columns: usize,
+    width: usize,
+}
+
+/// How many floats a matrix takes once packed.
+pub fn packed_len(level: Level, rows: usize, columns: usize) -> usize {
+    rows * columns.next_multiple_of(panel_width(level))
+}
+
+impl Packed {
+    /// Packs `matrix` on the calling thread.
+    pub fn new(level: Level, matrix: Matrix) -> Self {
+        let mut packed = Self::zeroed(level, matrix.rows(), matrix.columns());
+        packed.fill(&Cpu::new(level, 1), 0, matrix);
+        packed
+    }
+
+    /// A matrix of zeros, to [`fill`](Self::fill) part by part.
+    pub fn zeroed(level: Level, rows: usize, columns: usize) -> Self {
+        let values = Buffer::lasting(packed_len(level, rows, columns));
+        Self {
+            values,
+            rows,
+            columns,
+            width: panel_width(level),
+        }
+    }
+}
+
+impl<'a> Packed<&'a mut [f32]> {
+    /// Packs `matrix` into the start of `scratch`.
+    pub fn within(cpu: &Cpu, matrix: Matrix, scratch: &'a mut [f32]) -> Self {
+        let (rows, columns, width) = (matrix.rows(), matrix.columns(), panel_width(cpu.level()));
+        let values = &mut scratch[..packed_len(cpu.level(), rows, columns)];
+        // Leftovers in the padding could be denormals, which are slow.
+        values[columns / width * width * rows..].fill(0.0);
+        let mut packed = Self {
+            values,
+            rows,
+            columns,
+            width,
+        };
+        packed.fill(cpu, 0, matrix);
+        packed
+    }
+}
+
+impl<Values: std::ops::DerefMut<Target = [f32]>> Packed<Values> {
+    /// Sets the columns from `first` on to those of `matrix`.
+    pub fn fill(&mut self, cpu: &Cpu, first: usize, matrix: Matrix) {
+        let (rows, width, end) = (self.rows, self.width, first + matrix.columns());
+        assert!(matrix.rows() == rows && end <= self.columns);
+        let (panel_len, panels) = (rows * width, first / width..end.div_ceil(width));
+        let pass = if matrix.has_dense_rows() {
+            ROWS_PER_PASS
+        } else {
+            rows
+        };
+        let values = &mut self.values[panels.start * panel_len..panels.end * panel_len];
+        cpu.chunks(
+            values,
+            cpu.grain(panels.len(), panel_len) * panel_len,
+            |offset, chunk| {
+                for top in (0..rows).step_by(pass) {
+                    let pass = top..rows.min(top + pass);
+                    for (index, panel) in chunk.chunks_mut(panel_len).enumerate() {
+                        let left = (panels.start + offset / panel_len + index) * width;
+                        let (from, to) = (left.max(first), end.min(left + width));
+                        let source = matrix.part(pass.clone(), from - first..to - first);
+                        let mut panel = MatrixMut::new(panel, rows, width);
+                        copy_matrix(
+                            cpu.level(),
+                            source,
+                            panel.part(pass.clone(), from - left..to - left),
+                        );
+                    }
+                }
+            },
+        );
+    }
+
+    /// The same matrix, borrowed.
+    pub(super) fn borrowed(&self) -> Packed<&[f32]> {
+        Packed {
+            values: &self.values,
+            rows: self.rows,
+            columns: self.columns,
+            width: self.width,
+        }
+    }
+}
+
+impl<Values> Packed<Values> {
+    /// How many rows: the depth of a product.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// How many columns.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// Columns in a panel.
+    pub(super) fn width(&self) -> usize {
+        self.width
+    }
+}
+
+impl Packed<&[f32]> {
+    /// Everything from row `row` of the panel that starts at `column`.
+    pub(super) fn starting_at(&self, row: usize, column: usize) -> &[f32] {
+        self.values
+            .get(column * self.rows + row * self.width..)
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,291 @@
+//! The inner loop of a product: a tile of sums that stay in registers.
+
+use std::array;
+
+use fearless_simd::prelude::*;
+
+use crate::kernel::buffer::CACHE_LINE;
+use crate::kernel::simd::{Isa, MAX_LANES, prefetch};
+use crate::kernel::{Activation, Level, Matrix, MatrixMut};
+
+/// Rows in a full tile. With 2 vectors across, it takes 15 of 16 registers; with 4, 29 of 32.
+pub const TILE_ROWS: usize = 6;
+
+/// Steps of depth in one turn of the inner loop.
+const UNROLL: usize = 4;
+
+const MAX_WIDTH: usize = 4 * MAX_LANES;
+
+/// Columns in a full tile.
+pub fn panel_width(level: Level) -> usize {
+    level.registers() / 8 * level.lanes()
+}
+
+/// One panel's worth of a product: `out = activation(a * b + addends)`.
+pub struct Strip<'a> {
+    /// Has dense rows.
+    pub a: Matrix<'a>,
+    /// One row of a panel for each column of `a`.
+    pub b: &'a [f32],
+    /// At most a panel wide.
+    pub out: MatrixMut<'a>,
+    /// Whether what `out` holds is an addend too.
+    pub accumulate: bool,
+    /// Each has dense rows and covers `out`.
+    pub addends: [Option<Matrix<'a>>; 2],
+    pub activation: Activation,
+    /// The `b` of the next strip. It is fetched a little at a time while this one is computed, as
+    /// weights come from main memory.
+    pub upcoming: &'a [f32],
+}
+
+/// Where a tile finds its rows of a matrix.
+#[derive(Clone, Copy)]
+struct Rows {
+    start: *const f32,
+    stride: usize,
+}
+
+impl Rows {
+    #[inline(always)]
+    fn of(matrix: Matrix) -> Self {
+        Self {
+            start: matrix.as_ptr(),
+            stride: matrix.row_stride(),
+        }
+    }
+
+    #[inline(always)]
+    fn row(self, row: usize) -> *const f32 {
+        self.start.wrapping_add(row * self.stride)
+    }
+
+    #[inline(always)]
+    fn skip(self, rows: usize) -> Self {
+        Self {
+            start: self.row(rows),
+            ..self
+        }
+    }
+}
+
+/// The addresses that one tile reads and writes.
+#[derive(Clone, Copy)]
+struct Tile {
+    depth: usize,
+    a: Rows,
+    b: *const f32,
+    out: Rows,
+    addends: [Option<Rows>; 2],
+    upcoming: *const u8,
+    /// Bytes between two prefetches.
+    upcoming_step: usize,
+}
+
+impl Strip<'_> {
+    /// Computes the strip, tile by tile.
+    #[inline(always)]
+    pub fn compute<I: Isa>(mut self, isa: I) {
+        let width = I::REGISTERS / 8 * I::LANES;
+        let (rows, columns, depth) = (self.out.rows(), self.out.columns(), self.a.columns());
+        assert!(self.a.rows() == rows && self.a.has_dense_rows());
+        assert!(columns <= width && self.b.len() >= depth * width);
+        for addend in self.addends.iter().flatten() {
+            assert!(
+                addend.rows() >= rows && addend.columns() >= columns && addend.has_dense_rows()
+            );
+        }
+        let out = Rows {
+            start: self.out.as_mut_ptr(),
+            stride: self.out.row_stride(),
+        };
+        let mut addends = self.addends.map(|addend| addend.map(Rows::of));
+        if self.accumulate {
+            assert!(addends[0].is_none());
+            addends[0] = Some(out);
+        }
+        // Tiles of nearly equal height, as a low one has too few sums to hide their latency.
+        let tiles = rows.div_ceil(TILE_ROWS);
+        let (low, taller) = (rows / tiles, rows % tiles);
+        let upcoming_step = (2 * CACHE_LINE).div_ceil(tiles);
+        let mut top = 0;
+        for index in 0..tiles {
+            let height = low + usize::from(index < taller);
+            let fetched = index * depth * width / tiles;
+            let tile = Tile {
+                depth,
+                a: Rows::of(self.a).skip(top),
+                b: self.b.as_ptr(),
+                out: out.skip(top),
+                addends: [
+                    addends[0].map(|all| all.skip(top)),
+                    addends[1].map(|all| all.skip(top)),
+                ],
+                upcoming: self.upcoming.as_ptr().wrapping_add(fetched).cast(),
+                upcoming_step,
+            };
+            // SAFETY: the assertions above cover `height` rows from `top`, `columns` wide.
+            unsafe {
+                if columns == width {
+                    tile.full(isa, height)
+                } else {
+                    tile.narrow(isa, height, columns)
+                }
+            }
+            if self.activation != Activation::Identity {
+                self.activation
+                    .apply(isa, &mut self.out.part(top..top + height, 0..columns));
+            }
+            top += height;
+        }
+    }
+}
+
+impl Tile {
+    /// Computes a tile that is a whole panel wide.
+    ///
+    /// # Safety
+    /// `a`, `out` and the addends must have `height` rows, and `b` `depth` rows.
+    #[inline(always)]
+    unsafe fn full<I: Isa>(&self, isa: I, height: usize) {
+        macro_rules! heights {
+            ($($rows:literal)*) => {
+                match height {
+                    $($rows => isa.enter(#[inline(always)] || {
+                        // SAFETY: the caller's promise.
+                        unsafe {
+                            if const { I::REGISTERS == 32 } {
+                                self.multiply::<I, $rows, 4>(isa)
+                            } else {
+                                self.multiply::<I, $rows, 2>(isa)
+                            }
+                        }
+                    }),)*
+                    _ => unreachable!("a tile has 1 to {TILE_ROWS} rows"),
+                }
+            };
+        }
+        heights!(1 2 3 4 5 6)
+    }
+
+    /// Computes a whole tile aside, and keeps `columns` of it.
+    ///
+    /// # Safety
+    /// As for [`Self::full`], but `out` and the addends need be only `columns` wide.
+    #[inline(always)]
+    unsafe fn narrow<I: Isa>(&self, isa: I, height: usize, columns: usize) {
+        let mut spare = [[0.0; MAX_WIDTH]; TILE_ROWS];
+        let out = Rows {
+            start: spare.as_mut_ptr().cast(),
+            stride: MAX_WIDTH,
+        };
+        // SAFETY: `spare` holds any tile; the rest is the caller's promise.
+        unsafe {
+            Self {
+                out,
+                addends: [None; 2],
+                ..*self
+            }
+            .full(isa, height);
+            for (row, sums) in spare.iter_mut().enumerate().take(height) {
+                for addend in self.addends.iter().flatten() {
+                    let terms = std::slice::from_raw_parts(addend.row(row), columns);
+                    sums.iter_mut()
+                        .zip(terms)
+                        .for_each(|(sum, term)| *sum += term);
+                }
+                self.out
+                    .row(row)
+                    .cast_mut()
+                    .copy_from_nonoverlapping(sums.as_ptr(), columns);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::full`].
+    #[inline(always)]
+    unsafe fn multiply<I: Isa, const ROWS: usize, const VECTORS: usize>(&self, isa: I) {
+        let width = VECTORS * I::LANES;
+        let a: [*const f32; ROWS] = array::from_fn(|row| self.a.row(row));
+        for row in 0..ROWS {
+            for column in (0..width).step_by(CACHE_LINE / 4) {
+                prefetch(self.out.row(row).wrapping_add(column));
+                if let Some(residual) = self.addends[1] {
+                    prefetch(residual.row(row).wrapping_add(column));
+                }
+            }
+        }
+        let mut sums = [[isa.splat(0.0); VECTORS]; ROWS];
+        let mut upcoming = self.upcoming;
+        let mut step = 0;
+        // SAFETY: the caller's promise; `step` stays below `depth`.
+        unsafe {
+            while step + UNROLL <= self.depth {
+                for _ in 0..UNROLL * width * 4 / (2 * CACHE_LINE) {
+                    prefetch(upcoming);
+                    upcoming = upcoming.wrapping_add(self.upcoming_step);
+                }
+                add_step(isa, &mut sums, a, self.b, step);
+                add_step(isa, &mut sums, a, self.b, step + 1);
+                add_step(isa, &mut sums, a, self.b, step + 2);
+                add_step(isa, &mut sums, a, self.b, step + 3);
+                step += UNROLL;
+            }
+            while step < self.depth {
+                add_step(isa, &mut sums, a, self.b, step);
+                step += 1;
+            }
+            add_rows(isa, &mut sums, self.addends[0]);
+            add_rows(isa, &mut sums, self.addends[1]);
+            for (row, sums) in sums.iter().enumerate() {
+                for (vector, &sum) in sums.iter().enumerate() {
+                    isa.write(sum, self.out.row(row).add(vector * I::LANES).cast_mut());
+                }
+            }
+        }
+    }
+}
+
+/// Adds the outer product of column `step` of `a` and row `step` of `b`.
+///
+/// # Safety
+/// Both must exist.
+#[inline(always)]
+unsafe fn add_step<I: Isa, const ROWS: usize, const VECTORS: usize>(
+    isa: I,
+    sums: &mut [[I::Vector; VECTORS]; ROWS],
+    a: [*const f32; ROWS],
+    b: *const f32,
+    step: usize,
+) {
+    let mut right = [isa.splat(0.0); VECTORS];
+    for (vector, right) in right.iter_mut().enumerate() {
+        // SAFETY: the caller's promise.
+        *right = unsafe { isa.read(b.add((step * VECTORS + vector) * I::LANES)) };
+    }
+    for row in 0..ROWS {
+        // SAFETY: the caller's promise.
+        let left = isa.splat(unsafe { *a[row].add(step) });
+        for (sum, right) in sums[row].iter_mut().zip(right) {
+            *sum = left.mul_add(right, *sum);
+        }
+    }
+}
+
+/// # Safety
+/// `addend` must cover the tile.
+#[inline(always)]
+unsafe fn add_rows<I: Isa, const ROWS: usize, const VECTORS: usize>(
+    isa: I,
+    sums: &mut [[I::Vector; VECTORS]; ROWS],
+    addend: Option<Rows>,
+) {
+    let Some(addend) = addend else { return };
+    for (row, sums) in sums.iter_mut().enumerate() {
+        for (vector, sum) in sums.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            *sum += unsafe { isa.read(addend.row(row).add(vector * I::LANES)) };
+        }
+    }
+}
