@@ -4,18 +4,22 @@
 //! strides once, and gives the same bits on any number of threads. A wrong length is a bug of the
 //! caller, and panics.
 #![allow(unsafe_code)]
-#![allow(dead_code, unused_imports)]
+#![allow(missing_docs, reason = "public only to the benchmarks")]
 
+pub mod attention;
 mod buffer;
 pub mod copy;
 mod cpu;
 mod epilogue;
 pub mod gemm;
 mod layout;
+pub mod map;
 mod math;
 mod matrix;
+pub mod norm;
 mod peak;
 mod pool;
+pub mod reduce;
 mod simd;
 #[cfg(test)]
 mod testing;

@@ -59,3 +59,10 @@ pub fn activate(activation: Activation, x: f32) -> f32 {
         Activation::GeluTanh => x / 2.0 * (1.0 + cubic.tanh()),
     }) as f32
 }
+
+/// Softmax by its definition.
+pub fn softmax(row: &[f64]) -> Vec<f64> {
+    let top = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let total: f64 = row.iter().map(|x| (x - top).exp()).sum();
+    row.iter().map(|x| (x - top).exp() / total).collect()
+}

@@ -118,6 +118,14 @@ impl<Values> Packed<Values> {
         self.columns
     }
 
+    /// With the padding counted as columns, so that every tile of a product is a full one.
+    pub fn padded(self) -> Self {
+        Self {
+            columns: self.columns.next_multiple_of(self.width),
+            ..self
+        }
+    }
+
     /// Columns in a panel.
     pub(super) fn width(&self) -> usize {
         self.width

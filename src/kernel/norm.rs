@@ -1,0 +1,191 @@
+//! Softmax, layer norm and RMS norm: a few passes over each row while it is in the cache.
+
+use fearless_simd::prelude::*;
+
+use super::reduce::{fold, sum_of};
+use super::simd::{Isa, dispatch};
+use super::{Cpu, math};
+
+/// The work on one element, in elements of a simple loop.
+const WORK: usize = 3;
+
+/// What is done to each row.
+#[derive(Clone, Copy, Debug)]
+pub enum Norm<'a> {
+    /// `e^x / sum(e^x)`.
+    Softmax,
+    /// `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
+    Layer {
+        scale: &'a [f32],
+        bias: &'a [f32],
+        epsilon: f32,
+    },
+    /// `x / sqrt(mean(x^2) + epsilon) * scale`.
+    Rms { scale: &'a [f32], epsilon: f32 },
+}
+
+/// Normalizes each run of `width` elements of `from`.
+pub fn normalize(cpu: &Cpu, norm: Norm, from: &[f32], width: usize, out: &mut [f32]) {
+    assert_eq!(from.len(), out.len());
+    if out.is_empty() {
+        return;
+    }
+    cpu.chunks(out, cpu.grain(out.len() / width, WORK * width) * width, |start, out| {
+        dispatch!(cpu.level(), isa => {
+            for (from, out) in from[start..].chunks_exact(width).zip(out.chunks_exact_mut(width)) {
+                normalize_row(isa, norm, from, out);
+            }
+        });
+    });
+}
+
+#[inline(always)]
+fn normalize_row<I: Isa>(isa: I, norm: Norm, from: &[f32], out: &mut [f32]) {
+    let share = 1.0 / from.len() as f64;
+    match norm {
+        Norm::Softmax => {
+            out.copy_from_slice(from);
+            let factor = 1.0 / exponentiate(isa, out, largest(isa, from));
+            out.iter_mut().for_each(|weight| *weight *= factor);
+        }
+        Norm::Layer {
+            scale,
+            bias,
+            epsilon,
+        } => {
+            let mean = (sum_of(
+                isa,
+                from,
+                0.0,
+                #[inline(always)]
+                |sum, x| sum + x,
+            ) * share) as f32;
+            let squares = sum_of(
+                isa,
+                from,
+                mean,
+                #[inline(always)]
+                |sum, x| (x - mean).mul_add(x - mean, sum),
+            );
+            let factor = 1.0 / ((squares * share) as f32 + epsilon).sqrt();
+            assert!(scale.len() == out.len() && bias.len() == out.len());
+            for ((out, x), (scale, bias)) in out.iter_mut().zip(from).zip(scale.iter().zip(bias)) {
+                *out = (x - mean) * factor * scale + bias;
+            }
+        }
+        Norm::Rms { scale, epsilon } => {
+            let squares = sum_of(
+                isa,
+                from,
+                0.0,
+                #[inline(always)]
+                |sum, x| x.mul_add(x, sum),
+            );
+            let factor = 1.0 / ((squares * share) as f32 + epsilon).sqrt();
+            assert_eq!(scale.len(), out.len());
+            for ((out, x), scale) in out.iter_mut().zip(from).zip(scale) {
+                *out = x * factor * scale;
+            }
+        }
+    }
+}
+
+/// The largest of `values`. With a NaN among them it is unspecified, as the weights are NaN anyway.
+#[inline(always)]
+pub(super) fn largest<I: Isa>(isa: I, values: &[f32]) -> f32 {
+    let lowest = (f32::NEG_INFINITY, f32::NEG_INFINITY);
+    fold(
+        isa,
+        values,
+        lowest,
+        #[inline(always)]
+        |a, b| a.max(b),
+        #[inline(always)]
+        |a, b| a.max(b),
+    )
+    .reduce_max()
+}
+
+/// Replaces each value by `e^(value - top)`, and returns their sum.
+#[inline(always)]
+pub(super) fn exponentiate<I: Isa>(isa: I, values: &mut [f32], top: f32) -> f32 {
+    let mut vectors = values.chunks_exact_mut(I::LANES);
+    for vector in &mut vectors {
+        isa.store(math::exp_weight(isa, isa.load(vector) - top), vector);
+    }
+    let rest = vectors.into_remainder();
+    if !rest.is_empty() {
+        isa.store_clipped(
+            math::exp_weight(isa, isa.load_padded(rest, top) - top),
+            rest,
+        );
+    }
+    sum_of(
+        isa,
+        values,
+        0.0,
+        #[inline(always)]
+        |sum, x| sum + x,
+    ) as f32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::testing::{assert_close, cpus, noise, softmax};
+
+    fn plain(norm: Norm, row: &[f32]) -> Vec<f32> {
+        let row: Vec<f64> = row.iter().map(|&x| x.into()).collect();
+        let len = row.len() as f64;
+        let (mean, scale, bias, epsilon) = match norm {
+            Norm::Softmax => return softmax(&row).iter().map(|&x| x as f32).collect(),
+            Norm::Layer {
+                scale,
+                bias,
+                epsilon,
+            } => (row.iter().sum::<f64>() / len, scale, Some(bias), epsilon),
+            Norm::Rms { scale, epsilon } => (0.0, scale, None, epsilon),
+        };
+        let deviation =
+            (row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len + f64::from(epsilon)).sqrt();
+        let element = |(index, x): (usize, &f64)| {
+            ((x - mean) / deviation) as f32 * scale[index] + bias.map_or(0.0, |bias| bias[index])
+        };
+        row.iter().enumerate().map(element).collect()
+    }
+
+    #[test]
+    fn norms_match_their_definitions() {
+        for width in [1, 3, 8, 15, 16, 17, 65, 3000] {
+            let (scale, bias) = (&noise(width, 1), &noise(width, 2));
+            let mut values = noise(7 * width, 3);
+            values[..width].iter_mut().for_each(|x| *x += 100.0);
+            values[width] = f32::NAN;
+            values[2 * width] = f32::NEG_INFINITY;
+            values[3 * width] = f32::INFINITY;
+            for norm in [
+                Norm::Softmax,
+                Norm::Layer {
+                    scale,
+                    bias,
+                    epsilon: 1e-5,
+                },
+                Norm::Rms {
+                    scale,
+                    epsilon: 1e-5,
+                },
+            ] {
+                let expected: Vec<f32> = values
+                    .chunks(width)
+                    .flat_map(|row| plain(norm, row))
+                    .collect();
+                for cpu in cpus() {
+                    let mut out = vec![0.0; values.len()];
+                    normalize(&cpu, norm, &values, width, &mut out);
+                    // The mean of the row near 100 is rounded to 1e-5.
+                    assert_close(&cpu, &out, &expected, 5e-5, width);
+                }
+            }
+        }
+    }
+}
