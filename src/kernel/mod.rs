@@ -8,10 +8,13 @@
 
 pub mod attention;
 mod buffer;
+pub mod conv;
 pub mod copy;
 mod cpu;
 mod epilogue;
+pub mod fft;
 pub mod gemm;
+pub mod integer;
 mod layout;
 pub mod map;
 mod math;

@@ -1,0 +1,141 @@
+//! Convolution and pooling in one and two dimensions.
+//!
+//! Inputs come in any layout, and outputs are channels last, which the next layer reads in place.
+//! Filters are packed once, at their own size, and serve inputs of every size.
+
+mod channelwise;
+mod direct;
+mod image;
+mod output;
+#[cfg(test)]
+mod tests;
+pub(super) mod tile;
+mod winograd;
+
+use std::ops::Range;
+
+pub use channelwise::{Pooling, pool};
+pub use image::{Images, Slide};
+use output::Output;
+
+use super::simd::MAX_LANES;
+use super::{Buffer, Cpu, Epilogue};
+
+/// The weights of a convolution, packed for one instruction set.
+pub struct Filters {
+    /// `[group][panel][tap][input][width]`, or `[tap][channel]` if depthwise.
+    values: Buffer<f32>,
+    groups: usize,
+    /// Input channels in a group.
+    inputs: usize,
+    /// Output channels in a group.
+    outputs: usize,
+    taps: [usize; 2],
+    /// Output channels in a panel.
+    width: usize,
+    exact: bool,
+}
+
+impl Filters {
+    /// Packs `weights` of `shape`: output channels, input channels in a group, height and width,
+    /// none of them 0. If `exact`, outputs are always plain sums of products, never Winograd's.
+    pub fn pack(cpu: &Cpu, weights: &[f32], shape: [usize; 4], groups: usize, exact: bool) -> Self {
+        let [channels, inputs, rows, columns] = shape;
+        let taps = rows * columns;
+        assert!(!weights.is_empty() && weights.len() == channels * inputs * taps);
+        assert_eq!(channels % groups, 0);
+        let width = tile::VECTORS * cpu.level().lanes();
+        let mut filters = Self {
+            values: Buffer::default(),
+            groups,
+            inputs,
+            outputs: channels / groups,
+            taps: [rows, columns],
+            width,
+            exact,
+        };
+        if filters.is_depthwise() {
+            filters.values = Buffer::zeroed(weights.len() + MAX_LANES);
+            for (index, &weight) in weights.iter().enumerate() {
+                filters.values[index % taps * channels + index / taps] = weight;
+            }
+            return filters;
+        }
+        let panel_len = filters.panel_len();
+        let mut values = Buffer::zeroed(filters.panels() * panel_len);
+        cpu.chunks(&mut values, panel_len, |offset, panel| {
+            let (_, channels) = filters.channels_of(offset / panel_len);
+            let weights = &weights[channels.start * inputs * taps..channels.end * inputs * taps];
+            for input in 0..inputs {
+                for tap in 0..taps {
+                    let row = &mut panel[(tap * inputs + input) * width..][..channels.len()];
+                    for (channel, weight) in row.iter_mut().enumerate() {
+                        *weight = weights[(channel * inputs + input) * taps + tap];
+                    }
+                }
+            }
+        });
+        Self { values, ..filters }
+    }
+
+    fn is_depthwise(&self) -> bool {
+        (self.inputs, self.outputs) == (1, 1)
+    }
+
+    fn panels(&self) -> usize {
+        self.groups * self.outputs.div_ceil(self.width)
+    }
+
+    #[inline]
+    fn panel_len(&self) -> usize {
+        self.taps[0] * self.taps[1] * self.inputs * self.width
+    }
+
+    #[inline]
+    fn panel(&self, panel: usize) -> &[f32] {
+        &self.values[panel * self.panel_len()..][..self.panel_len()]
+    }
+
+    /// The group of a panel, and its output channels.
+    #[inline]
+    fn channels_of(&self, panel: usize) -> (usize, Range<usize>) {
+        let per_group = self.outputs.div_ceil(self.width);
+        let group = panel / per_group;
+        let start = group * self.outputs + panel % per_group * self.width;
+        (
+            group,
+            start..(start + self.width).min((group + 1) * self.outputs),
+        )
+    }
+}
+
+/// Convolves `input` into the channels-last `out`. The rows of `epilogue` are output pixels.
+pub fn convolve(
+    cpu: &Cpu,
+    input: Images,
+    filters: &Filters,
+    slides: [Slide; 2],
+    epilogue: Epilogue,
+    out: &mut [f32],
+) {
+    let channels = filters.groups * filters.outputs;
+    assert_eq!(filters.width, tile::VECTORS * cpu.level().lanes());
+    assert_eq!(input.channels, filters.groups * filters.inputs);
+    assert_eq!(slides.map(|slide| slide.taps), filters.taps);
+    assert_eq!(
+        out.len(),
+        input.batch * slides[0].outputs * slides[1].outputs * channels
+    );
+    if out.is_empty() {
+        return;
+    }
+    Output::fill(cpu, out, channels, epilogue, |output| {
+        if filters.is_depthwise() {
+            channelwise::convolve(cpu, input, &filters.values, slides, output);
+        } else if !filters.exact && winograd::pays(input.batch, filters, slides) {
+            winograd::convolve(cpu, input, filters, slides, output);
+        } else {
+            direct::convolve(cpu, input, filters, slides, output);
+        }
+    });
+}
