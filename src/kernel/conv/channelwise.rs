@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::output::Output;
 use super::{Images, Slide};
-use crate::kernel::simd::{Isa, dispatch};
+use crate::kernel::simd::{Isa, MAX_LANES, dispatch};
 use crate::kernel::{Cpu, Epilogue, math};
 
 /// Vectors of channels folded at once, to hide the latency of each fold.
@@ -48,24 +48,26 @@ pub(super) fn convolve(
     input: Images,
     weights: &[f32],
     slides: [Slide; 2],
-    output: &Output,
+    output: Output,
 ) {
-    let channels = input.channels;
-    slide(cpu, Weighted { weights, channels }, input, slides, output);
+    assert!(weights.len() >= slides[0].taps * slides[1].taps * input.channels + MAX_LANES);
+    slide(cpu, Weighted(weights), input, slides, output);
 }
 
 /// How the taps of a window combine.
 trait Fold: Copy + Sync {
     const START: f32;
 
-    /// Takes in `values`, the vector at `channel` under `tap`.
-    fn fold<I: Isa>(
+    /// Takes in `values`, whose weights, if any, are a vector from index `at`.
+    ///
+    /// # Safety
+    /// `at` must be a tap times the channels, plus a channel.
+    unsafe fn fold<I: Isa>(
         self,
         isa: I,
         so_far: I::Vector,
         values: I::Vector,
-        tap: usize,
-        channel: usize,
+        at: usize,
     ) -> I::Vector;
 }
 
@@ -76,12 +78,11 @@ impl Fold for Max {
     const START: f32 = f32::NEG_INFINITY;
 
     #[inline(always)]
-    fn fold<I: Isa>(
+    unsafe fn fold<I: Isa>(
         self,
         isa: I,
         so_far: I::Vector,
         values: I::Vector,
-        _: usize,
         _: usize,
     ) -> I::Vector {
         math::max(isa, so_far, values)
@@ -95,45 +96,38 @@ impl Fold for Sum {
     const START: f32 = 0.0;
 
     #[inline(always)]
-    fn fold<I: Isa>(
+    unsafe fn fold<I: Isa>(
         self,
         _: I,
         so_far: I::Vector,
         values: I::Vector,
-        _: usize,
         _: usize,
     ) -> I::Vector {
         so_far + values
     }
 }
 
+/// A row of channels for each tap, and a spare vector.
 #[derive(Clone, Copy)]
-struct Weighted<'a> {
-    /// Followed by a spare vector.
-    weights: &'a [f32],
-    channels: usize,
-}
+struct Weighted<'a>(&'a [f32]);
 
 impl Fold for Weighted<'_> {
     const START: f32 = 0.0;
 
     #[inline(always)]
-    fn fold<I: Isa>(
+    unsafe fn fold<I: Isa>(
         self,
         isa: I,
         so_far: I::Vector,
         values: I::Vector,
-        tap: usize,
-        channel: usize,
+        at: usize,
     ) -> I::Vector {
-        values.mul_add(
-            isa.load(&self.weights[tap * self.channels + channel..]),
-            so_far,
-        )
+        // SAFETY: the caller's promise, and the spare vector.
+        values.mul_add(unsafe { isa.read(self.0.as_ptr().add(at)) }, so_far)
     }
 }
 
-fn slide<F: Fold>(cpu: &Cpu, fold: F, input: Images, slides: [Slide; 2], output: &Output) {
+fn slide<F: Fold>(cpu: &Cpu, fold: F, input: Images, slides: [Slide; 2], output: Output) {
     let [rows, columns] = slides;
     let pixels = input.batch * rows.outputs * columns.outputs;
     let grain = cpu.grain(
@@ -153,9 +147,7 @@ fn slide<F: Fold>(cpu: &Cpu, fold: F, input: Images, slides: [Slide; 2], output:
         cpu.run(pixels.div_ceil(grain), &|task| {
             let (mut start, end) = (task * grain, pixels.min((task + 1) * grain));
             while start < end {
-                let count = (end - start)
-                    .min(columns.outputs - start % columns.outputs)
-                    .min(RUN_PIXELS);
+                let count = (end - start).min(columns.outputs - start % columns.outputs);
                 dispatch!(cpu.level(), isa => sliding.run(isa, start, count));
                 start += count;
             }
@@ -163,38 +155,80 @@ fn slide<F: Fold>(cpu: &Cpu, fold: F, input: Images, slides: [Slide; 2], output:
     });
 }
 
-/// Pixels finished before moving on, so that their input stays in the cache for every channel.
-const RUN_PIXELS: usize = 32;
-
+#[derive(Clone, Copy)]
 struct Sliding<'a, F> {
     fold: F,
     input: Images<'a>,
     slides: [Slide; 2],
-    output: &'a Output<'a>,
+    output: Output<'a>,
+}
+
+/// The part of a window that lies inside the image.
+struct Window<'a> {
+    pixel: usize,
+    /// From the first channel of its first tap to the last channel of its last.
+    values: &'a [f32],
+    first_tap: usize,
+    rows: usize,
+    columns: usize,
 }
 
 impl<F: Fold> Sliding<'_, F> {
     /// Computes `count` pixels of one row, from `start`. No two calls may overlap.
     #[inline(always)]
-    fn run<I: Isa>(&self, isa: I, start: usize, count: usize) {
-        let mut channel = 0;
-        while channel + VECTORS * I::LANES <= self.input.channels {
-            self.vectors::<I, VECTORS>(isa, start, count, channel);
-            channel += VECTORS * I::LANES;
-        }
-        while channel < self.input.channels {
-            self.vectors::<I, 1>(isa, start, count, channel);
-            channel += I::LANES;
+    fn run<I: Isa>(self, isa: I, start: usize, count: usize) {
+        let Self {
+            input,
+            slides: [rows, columns],
+            ..
+        } = self;
+        let (row, first) = (start / columns.outputs, start % columns.outputs);
+        let (image, y) = (row / rows.outputs, row % rows.outputs);
+        let down = rows.taps_inside(y, input.height);
+        for (pixel, x) in (start..start + count).zip(first..) {
+            let across = columns.taps_inside(x, input.width);
+            let mut window = Window {
+                pixel,
+                values: &[],
+                first_tap: down.start * columns.taps + across.start,
+                rows: 0,
+                columns: across.len(),
+            };
+            if !down.is_empty() && !across.is_empty() {
+                let first = input.offset(
+                    image,
+                    rows.position(y, down.start),
+                    columns.position(x, across.start),
+                );
+                let last = input.offset(
+                    image,
+                    rows.position(y, down.end - 1),
+                    columns.position(x, across.end - 1),
+                );
+                (window.values, window.rows) =
+                    (&input.values[first..last + input.channels], down.len());
+            }
+            let mut channel = 0;
+            while channel + VECTORS * I::LANES <= input.channels {
+                self.vectors::<I, VECTORS, true>(isa, &window, channel);
+                channel += VECTORS * I::LANES;
+            }
+            while channel + I::LANES <= input.channels {
+                self.vectors::<I, 1, true>(isa, &window, channel);
+                channel += I::LANES;
+            }
+            if channel < input.channels {
+                self.vectors::<I, 1, false>(isa, &window, channel);
+            }
         }
     }
 
-    /// As [`Self::run`], for `COUNT` vectors from `channel`. Only a lone vector may be partial.
+    /// Folds `COUNT` vectors of a window from `channel`, which are `WHOLE` unless the channels end.
     #[inline(always)]
-    fn vectors<I: Isa, const COUNT: usize>(
+    fn vectors<I: Isa, const COUNT: usize, const WHOLE: bool>(
         &self,
         isa: I,
-        start: usize,
-        count: usize,
+        window: &Window,
         channel: usize,
     ) {
         let Self {
@@ -202,41 +236,34 @@ impl<F: Fold> Sliding<'_, F> {
             input,
             slides: [rows, columns],
             output,
-        } = *self;
-        let (row, first) = (start / columns.outputs, start % columns.outputs);
-        let (image, y) = (row / rows.outputs, row % rows.outputs);
-        let row_taps = rows.taps_inside(y, input.height);
-        let mut lanes = [output.lanes(isa, channel, input.channels); COUNT];
-        for (vector, lanes) in lanes.iter_mut().enumerate().skip(1) {
-            *lanes = output.lanes(isa, channel + vector * I::LANES, input.channels);
-        }
-        for (pixel, x) in (start..start + count).zip(first..) {
-            let column_taps = columns.taps_inside(x, input.width);
-            let mut folded = [isa.splat(F::START); COUNT];
-            for row_tap in row_taps.clone() {
-                for column_tap in column_taps.clone() {
-                    let at = input.offset(
-                        image,
-                        rows.position(y, row_tap),
-                        columns.position(x, column_tap),
-                    );
-                    let values = &input.values[at + channel..];
-                    let values = if COUNT > 1 {
-                        &values[..COUNT * I::LANES]
-                    } else {
-                        values
-                    };
-                    let tap = row_tap * columns.taps + column_tap;
-                    for (vector, folded) in folded.iter_mut().enumerate() {
-                        let values = isa.load_padded(&values[vector * I::LANES..], 0.0);
-                        *folded = fold.fold(isa, *folded, values, tap, channel + vector * I::LANES);
+        } = self;
+        let mut folded = [isa.splat(F::START); COUNT];
+        for row in 0..window.rows {
+            for column in 0..window.columns {
+                let at = input.offset(0, row * rows.dilation, column * columns.dilation) + channel;
+                let weights =
+                    (window.first_tap + row * columns.taps + column) * input.channels + channel;
+                for (vector, folded) in folded.iter_mut().enumerate() {
+                    // SAFETY: the window was sliced to the end of its last tap, whole vectors lie
+                    // within a pixel, and the tap is one of the filter's.
+                    unsafe {
+                        let values = match WHOLE {
+                            true => isa.read(window.values.as_ptr().add(at + vector * I::LANES)),
+                            false => isa.load_padded(&window.values[at..], 0.0),
+                        };
+                        *folded = fold.fold(isa, *folded, values, weights + vector * I::LANES);
                     }
                 }
             }
-            for (lanes, folded) in lanes.iter().zip(folded) {
-                // SAFETY: this call alone has these pixels.
-                unsafe { lanes.store(pixel, folded) };
-            }
+        }
+        let len = if WHOLE {
+            I::LANES
+        } else {
+            input.channels - channel
+        };
+        for (vector, folded) in folded.into_iter().enumerate() {
+            // SAFETY: this call of `run` alone has the pixel.
+            unsafe { output.store(isa, window.pixel, channel + vector * I::LANES, len, folded) };
         }
     }
 }

@@ -25,7 +25,7 @@ struct Direct<'a> {
     /// Where each run starts, from the corner of its window. Ascending.
     runs: &'a [usize],
     run_len: usize,
-    output: &'a Output<'a>,
+    output: Output<'a>,
 }
 
 pub(super) fn convolve(
@@ -33,7 +33,7 @@ pub(super) fn convolve(
     input: Images,
     filters: &Filters,
     slides: [Slide; 2],
-    output: &Output,
+    output: Output,
 ) {
     let [rows, columns] = slides;
     let pixels = input.batch * rows.outputs * columns.outputs;
@@ -81,7 +81,13 @@ impl Direct<'_> {
     /// Computes the channels of one panel for `pixels`. No two calls may overlap.
     #[inline(always)]
     fn block<I: Isa>(&self, isa: I, pixels: Range<usize>, panel: usize) {
-        let [rows, columns] = self.slides;
+        let Self {
+            input,
+            slides: [rows, columns],
+            output,
+            ..
+        } = *self;
+        let step = input.offset(0, 0, columns.stride);
         let weights = self.filters.panel(panel);
         let (group, channels) = self.filters.channels_of(panel);
         let next = self.filters.panel((panel + 1) % self.filters.panels());
@@ -92,32 +98,42 @@ impl Direct<'_> {
             pixels.start / columns.outputs,
         );
         let (mut y, mut image) = (row % rows.outputs, row / rows.outputs);
+        let first_channel = group * self.filters.inputs;
+        let mut next_corner =
+            input.offset(image, y * rows.stride, x * columns.stride) + first_channel;
         let mut pixel = pixels.start;
         let mut sums = [[isa.splat(0.0); VECTORS]; MAX_ROWS];
         while pixel < pixels.end {
             let height = tile::next_height::<I>(pixels.end - pixel);
             let mut corners = [0; MAX_ROWS];
             for corner in &mut corners[..height] {
-                *corner = self
-                    .input
-                    .offset(image, y * rows.stride, x * columns.stride)
-                    + group * self.filters.inputs;
+                *corner = next_corner;
+                next_corner += step;
                 x += 1;
                 if x == columns.outputs {
                     (x, y) = (0, y + 1);
                     if y == rows.outputs {
                         (y, image) = (0, image + 1);
                     }
+                    next_corner = input.offset(image, y * rows.stride, 0) + first_channel;
                 }
             }
             let ahead = next.get(prefetched..).unwrap_or(weights).as_ptr();
             prefetched += weights.len() / (VECTORS * I::LANES * STEPS_PER_PREFETCH) * LINE;
-            with_rows!(I, height, ROWS => self.tile::<I, ROWS>(isa, &corners, weights, ahead, &mut sums));
-            for (vector, start) in channels.clone().step_by(I::LANES).enumerate() {
-                let lanes = self.output.lanes(isa, start, channels.end);
-                for (row, sums) in sums[..height].iter().enumerate() {
-                    // SAFETY: this call alone has this panel of these pixels.
-                    unsafe { lanes.store(pixel + row, sums[vector]) };
+            with_rows!(I, height, ROWS => isa.enter(#[inline(always)] || self.tile::<I, ROWS>(isa, &corners, weights, ahead, &mut sums)));
+            for (row, &[low, high]) in sums[..height].iter().enumerate() {
+                // SAFETY: this call alone has this panel of these pixels.
+                unsafe {
+                    output.store(isa, pixel + row, channels.start, channels.len(), low);
+                    if channels.len() > I::LANES {
+                        output.store(
+                            isa,
+                            pixel + row,
+                            channels.start + I::LANES,
+                            channels.len() - I::LANES,
+                            high,
+                        );
+                    }
                 }
             }
             pixel += height;

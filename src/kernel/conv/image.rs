@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::kernel::{Cpu, with_scratch};
+use crate::kernel::copy::copy_matrix;
+use crate::kernel::{Cpu, Level, Matrix, MatrixMut, with_scratch};
 
 /// How a window slides along one axis. Whatever it covers outside the input is padding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,7 +138,7 @@ impl<'a> Images<'a> {
                         let (before, rest) = values.split_at_mut(left * self.channels);
                         let (inside, after) = rest.split_at_mut(self.width * self.channels);
                         before.fill(0.0);
-                        self.copy_row(row / height, y, inside);
+                        self.copy_row(cpu.level(), row / height, y, inside);
                         after.fill(0.0);
                     }
                 },
@@ -146,25 +147,31 @@ impl<'a> Images<'a> {
         });
     }
 
-    fn copy_row(&self, image: usize, y: usize, to: &mut [f32]) {
-        /// Pixels gathered at once: their lines stay in L1 until every channel has been written.
-        const PIXELS: usize = 64;
+    fn copy_row(&self, level: Level, image: usize, y: usize, to: &mut [f32]) {
         if to.is_empty() {
             return;
         }
-        let [image_stride, row_stride, pixel_stride, channel_stride] = self.strides;
-        let from = &self.values[image * image_stride + y * row_stride..];
+        let [_, _, pixel_stride, channel_stride] = self.strides;
+        let from = &self.values[self.offset(image, y, 0)..];
         if (pixel_stride, channel_stride) == (self.channels, 1) {
-            return to.copy_from_slice(&from[..to.len()]);
-        }
-        for (block, pixels) in to.chunks_mut(PIXELS * self.channels).enumerate() {
-            let count = pixels.len() / self.channels;
+            to.copy_from_slice(&from[..to.len()]);
+        } else if pixel_stride == 1 && self.channels < 4 {
+            // Too narrow for the blocks of a transpose, and what every colour image is.
             for channel in 0..self.channels {
-                let from = &from[block * PIXELS * pixel_stride + channel * channel_stride..];
-                for x in 0..count {
-                    pixels[x * self.channels + channel] = from[x * pixel_stride];
+                let plane = &from[channel * channel_stride..][..self.width];
+                for (pixel, &value) in to.chunks_exact_mut(self.channels).zip(plane) {
+                    pixel[channel] = value;
                 }
             }
+        } else {
+            let from = Matrix::strided(
+                from,
+                self.width,
+                self.channels,
+                pixel_stride,
+                channel_stride,
+            );
+            copy_matrix(level, from, MatrixMut::new(to, self.width, self.channels));
         }
     }
 

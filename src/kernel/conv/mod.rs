@@ -18,8 +18,12 @@ pub use channelwise::{Pooling, pool};
 pub use image::{Images, Slide};
 use output::Output;
 
+use super::copy::copy_matrix;
 use super::simd::MAX_LANES;
-use super::{Buffer, Cpu, Epilogue};
+use super::{Buffer, Cpu, Epilogue, Matrix, MatrixMut, with_scratch};
+
+/// Input channels transposed at once while packing: a 3x3 panel of them stays in L1.
+const PACKED_INPUTS: usize = 32;
 
 /// The weights of a convolution, packed for one instruction set.
 pub struct Filters {
@@ -62,18 +66,47 @@ impl Filters {
             return filters;
         }
         let panel_len = filters.panel_len();
-        let mut values = Buffer::zeroed(filters.panels() * panel_len);
+        let mut values = Buffer::lasting(filters.panels() * panel_len);
         cpu.chunks(&mut values, panel_len, |offset, panel| {
             let (_, channels) = filters.channels_of(offset / panel_len);
             let weights = &weights[channels.start * inputs * taps..channels.end * inputs * taps];
-            for input in 0..inputs {
-                for tap in 0..taps {
-                    let row = &mut panel[(tap * inputs + input) * width..][..channels.len()];
-                    for (channel, weight) in row.iter_mut().enumerate() {
-                        *weight = weights[(channel * inputs + input) * taps + tap];
+            // Row `input * taps + tap` of the transpose belongs at `tap * inputs + input`.
+            let depth = inputs * taps;
+            with_scratch(
+                PACKED_INPUTS.min(inputs) * taps * width,
+                |rows: &mut [f32]| {
+                    for first in (0..inputs).step_by(PACKED_INPUTS) {
+                        let count = PACKED_INPUTS.min(inputs - first);
+                        let from = Matrix::strided(
+                            &weights[first * taps..],
+                            count * taps,
+                            channels.len(),
+                            1,
+                            depth,
+                        );
+                        copy_matrix(
+                            cpu.level(),
+                            from,
+                            MatrixMut::strided(rows, count * taps, channels.len(), width),
+                        );
+                        for tap in 0..taps {
+                            let from = Matrix::strided(
+                                &rows[tap * width..],
+                                count,
+                                channels.len(),
+                                taps * width,
+                                1,
+                            );
+                            let to = &mut panel[(tap * inputs + first) * width..];
+                            copy_matrix(
+                                cpu.level(),
+                                from,
+                                MatrixMut::strided(to, count, channels.len(), width),
+                            );
+                        }
                     }
-                }
-            }
+                },
+            );
         });
         Self { values, ..filters }
     }

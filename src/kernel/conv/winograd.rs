@@ -52,7 +52,7 @@ pub(super) fn convolve(
     input: Images,
     filters: &Filters,
     slides: [Slide; 2],
-    output: &Output,
+    output: Output,
 ) {
     let patches =
         input.batch * slides[0].outputs.div_ceil(PATCH) * slides[1].outputs.div_ceil(PATCH);
@@ -88,7 +88,7 @@ struct Block<'a> {
     filters: &'a Filters,
     slides: [Slide; 2],
     patches: Range<usize>,
-    output: &'a Output<'a>,
+    output: Output<'a>,
 }
 
 impl Block<'_> {
@@ -199,16 +199,17 @@ impl Block<'_> {
         let plain = self.filters.panel(panel);
         for (slab, first) in (0..channels).step_by(DEPTH).enumerate() {
             let depth = DEPTH.min(channels - first);
-            let taps: [_; 9] = std::array::from_fn(|tap| {
-                &plain[(tap * channels + first) * width..][..depth * width]
-            });
+            let taps = &plain[first * width..];
             let next = if first + depth < channels {
                 (first + depth) * width
             } else {
                 plain.len()
             };
             for row in 0..SIDE {
-                evaluate_filters(isa, &taps, row, weights);
+                isa.enter(
+                    #[inline(always)]
+                    || evaluate_filters(isa, taps, channels * width, depth * width, row, weights),
+                );
                 for (column, weights) in weights.chunks_exact(DEPTH * width + LINE).enumerate() {
                     let point = row * SIDE + column;
                     let inputs = &inputs[(slab * POINTS + point) * input_stride..];
@@ -242,12 +243,11 @@ impl Block<'_> {
         let stride = self.point_stride(width);
         assert!(sums.len() >= POINTS * stride);
         let (rows, columns) = (self.slides[0].outputs, self.slides[1].outputs);
-        let (_, channels) = self.filters.channels_of(panel);
+        let ((_, channels), output) = (self.filters.channels_of(panel), self.output);
         let mut across = [[isa.splat(0.0); PATCH]; SIDE];
         for patch in 0..self.patches.len() {
             let (image, top, left) = self.corner(patch);
             for (vector, start) in channels.clone().step_by(I::LANES).enumerate() {
-                let lanes = self.output.lanes(isa, start, channels.end);
                 for (row, across) in across.iter_mut().enumerate() {
                     let mut values = [isa.splat(0.0); SIDE];
                     for (column, value) in values.iter_mut().enumerate() {
@@ -264,7 +264,7 @@ impl Block<'_> {
                         if top + row < rows {
                             let pixel = (image * rows + top + row) * columns + left + column;
                             // SAFETY: patches do not overlap, and this call alone has this panel.
-                            unsafe { lanes.store(pixel, value) };
+                            unsafe { output.store(isa, pixel, start, channels.end - start, value) };
                         }
                     }
                 }
@@ -319,20 +319,27 @@ fn multiply_tile<I: Isa, const ROWS: usize>(
     }
 }
 
-/// Evaluates a slab of filters, given tap by tap, at one `row` of points.
+/// Evaluates a slab of filters at one `row` of points. Its nine `taps` are `len` long and `apart`.
 #[inline(always)]
-fn evaluate_filters<I: Isa>(isa: I, taps: &[&[f32]; 9], row: usize, out: &mut [f32]) {
-    let (len, stride) = (taps[0].len(), DEPTH * VECTORS * I::LANES + LINE);
-    assert!(taps.iter().all(|tap| tap.len() == len) && len <= stride && out.len() >= SIDE * stride);
+fn evaluate_filters<I: Isa>(
+    isa: I,
+    taps: &[f32],
+    apart: usize,
+    len: usize,
+    row: usize,
+    out: &mut [f32],
+) {
+    let stride = DEPTH * VECTORS * I::LANES + LINE;
+    assert!(taps.len() >= 8 * apart + len && len <= stride && out.len() >= SIDE * stride);
     let point = isa.splat([0.0, NEAR, -NEAR, FAR, -FAR, 0.0][row]);
     macro_rules! each {
         ($tap:ident, $column:ident => $down:expr) => {
             for vector in 0..len / I::LANES {
                 let at = vector * I::LANES;
                 let mut $tap = [point; 9];
-                for (value, tap) in $tap.iter_mut().zip(taps) {
+                for (tap, value) in $tap.iter_mut().enumerate() {
                     // SAFETY: every tap has `len` values.
-                    *value = unsafe { isa.read(tap.as_ptr().add(at)) };
+                    *value = unsafe { isa.read(taps.as_ptr().add(tap * apart + at)) };
                 }
                 let mut values = [point; 3];
                 for ($column, value) in values.iter_mut().enumerate() {

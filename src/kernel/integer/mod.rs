@@ -14,7 +14,7 @@ use fearless_simd::prelude::*;
 pub use quantize::{Quantization, quantize};
 
 use super::conv::tile::{self, VECTORS, with_rows};
-use super::simd::{dispatch, prefetch};
+use super::simd::{MAX_LANES, dispatch, prefetch};
 use super::{Buffer, Cpu, Epilogue, MatrixMut, with_scratch};
 
 /// The most rows that meet one panel before the next: they stay in L2.
@@ -66,18 +66,10 @@ impl ByteWeights {
             VECTORS * cpu.level().lanes(),
         );
         let panel_len = depth.next_multiple_of(terms) * width;
-        let mut values = Buffer::zeroed(columns.div_ceil(width) * panel_len);
+        let mut values = Buffer::lasting(columns.div_ceil(width) * panel_len);
         cpu.chunks(&mut values, panel_len, |offset, panel| {
-            let first = offset / panel_len * width;
-            for (word, packed) in panel.chunks_exact_mut(terms * width).enumerate() {
-                for (term, row) in (word * terms..depth).take(terms).enumerate() {
-                    let row = &weights.values[row * columns..][first..columns.min(first + width)];
-                    for (column, &weight) in row.iter().enumerate() {
-                        packed[column * terms + term] = weight ^ flip;
-                    }
-                }
-            }
-        });
+            dispatch!(cpu.level(), isa => pack_panel(isa, &weights, offset / panel_len * width, panel));
+});
         let zero_points: Vec<_> = (0..columns)
             .map(|column| signed(weights.zero_point(column)))
             .collect();
@@ -96,6 +88,29 @@ impl ByteWeights {
             width,
             zero_points,
             sums,
+        }
+    }
+}
+
+/// Packs the columns from `first` on.
+#[inline(always)]
+fn pack_panel<I: Dot>(_: I, weights: &ByteMatrix, first: usize, panel: &mut [u8]) {
+    let ([depth, columns], width) = (weights.shape, VECTORS * I::LANES);
+    let flip = if weights.signed { 0 } else { 0x80 };
+    let mut rows = [[0; VECTORS * MAX_LANES]; 4];
+    for (word, packed) in panel.chunks_exact_mut(I::TERMS * width).enumerate() {
+        for (term, row) in rows[..I::TERMS].iter_mut().enumerate() {
+            // The inputs that meet a row past the last are zero, so any row will do there.
+            let start = (word * I::TERMS + term).min(depth - 1) * columns;
+            match &weights.values[start + first..start + columns] {
+                rest if rest.len() < width => row[..rest.len()].copy_from_slice(rest),
+                rest => row[..width].copy_from_slice(&rest[..width]),
+            }
+        }
+        for column in 0..width {
+            for term in 0..I::TERMS {
+                packed[column * I::TERMS + term] = rows[term][column] ^ flip;
+            }
         }
     }
 }
