@@ -26,8 +26,8 @@ pub(super) trait Dot: Isa {
     /// `from` must be valid for reading `TERMS * LANES` bytes.
     #[inline(always)]
     unsafe fn weights(self, from: *const u8) -> Words<Self> {
-        // SAFETY: the caller's promise.
         Words::<Self>::from_fn(self.token(), |lane| {
+            // SAFETY: the caller's promise.
             u32::from_le_bytes(unsafe { *from.add(4 * lane).cast() })
         })
     }
