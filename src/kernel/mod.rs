@@ -27,7 +27,7 @@ mod simd;
 #[cfg(test)]
 mod testing;
 
-pub use buffer::{Buffer, with_scratch};
+pub use buffer::{Buffer, close_slab, with_scratch};
 pub use cpu::Cpu;
 pub use epilogue::{Activation, Epilogue};
 pub use layout::{Axes, Layout, View};

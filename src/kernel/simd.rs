@@ -173,7 +173,7 @@ pub enum Level {
 /// Evaluates `$body` with `$isa` bound to the [`Isa`] of a [`Level`], compiled for it.
 macro_rules! dispatch {
     ($level:expr, $isa:ident => $body:expr) => {{
-        use $crate::kernel::simd::{Level, dispatch};
+        use $crate::kernel::simd::Level;
         match $level {
             Level::Portable($isa) => dispatch!(@enter $isa, $body),
             #[cfg(target_arch = "aarch64")]
