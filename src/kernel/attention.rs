@@ -3,9 +3,11 @@
 //! Heads are read where they lie, under any strides. Only the scores of one band exist at once,
 //! and each of its rows is whole, so the softmax rounds as it does when it is spelled out.
 
+use fearless_simd::prelude::*;
+
 use super::cpu::l2_cache_bytes;
 use super::gemm::{Packed, gemm, packed_len};
-use super::norm::{exponentiate, largest};
+use super::norm::exponentiate;
 use super::simd::{Isa, dispatch};
 use super::{Cpu, Epilogue, Matrix, MatrixMut, View, with_scratch};
 
@@ -21,7 +23,7 @@ pub struct Attention<'a> {
     pub key: View<'a, f32>,
     /// `[batch, groups, keys, width]`.
     pub value: View<'a, f32>,
-    /// `[batch, heads, queries, keys]`.
+    /// `[batch, heads, queries, keys]`, dense along the keys.
     pub mask: View<'a, f32>,
     pub scale: f32,
     /// Whether probabilities that are NaN become zero.
@@ -118,53 +120,66 @@ impl Attention<'_> {
                         MatrixMut::new(scores, height, padded),
                         &Epilogue::default(),
                     );
-                    dispatch!(cpu.level(), isa => {
-                        for (row, scores) in scores.chunks_exact_mut(padded).take(height).enumerate() {
-                            self.weigh(isa, scores, mask.part(row..row + 1, 0..keys));
-                        }
-                    });
-                    let out = out.part(top..top + height, member * width..(member + 1) * width);
+                    let mut factors = [0.0; *BAND.end()];
+                    let factors = &mut factors[..height];
+                    dispatch!(cpu.level(), isa => self.weigh(isa.paired(), MatrixMut::new(scores, height, padded), mask, factors));
+                    let mut out = out.part(top..top + height, member * width..(member + 1) * width);
+                    let weights = Matrix::strided(scores, height, keys, padded, 1);
                     gemm(
                         cpu,
-                        Matrix::strided(scores, height, keys, padded, 1),
+                        weights,
                         &value,
-                        out,
+                        out.part(0..height, 0..width),
                         &Epilogue::default(),
                     );
+                    dispatch!(cpu.level(), _isa => {
+                        for (row, factor) in factors.iter().enumerate() {
+                            out.row(row).iter_mut().for_each(|sum| *sum *= factor);
+                        }
+                    });
                 }
             }
         });
     }
 
-    /// Turns one padded row of products into probabilities.
+    /// Turns padded rows of products into weights, which `factors` would make probabilities.
     #[inline(always)]
-    fn weigh<I: Isa>(&self, isa: I, scores: &mut [f32], mask: Matrix) {
-        let (keys, scale) = (mask.columns(), self.scale);
-        let scores = &mut scores[..keys.next_multiple_of(I::LANES)];
-        let (real, padding) = scores.split_at_mut(keys);
-        if mask.has_dense_rows() {
-            real.iter_mut()
-                .zip(mask.row(0))
-                .for_each(|(score, term)| *score = *score * scale + term);
-        } else if mask.column_stride() == 0 {
-            let term = mask.at(0, 0);
-            real.iter_mut()
-                .for_each(|score| *score = *score * scale + term);
-        } else {
-            real.iter_mut()
-                .enumerate()
-                .for_each(|(key, score)| *score = *score * scale + mask.at(0, key));
+    fn weigh<I: Isa>(&self, isa: I, mut scores: MatrixMut, mask: Matrix, factors: &mut [f32]) {
+        let keys = mask.columns();
+        let (whole, padded) = (keys / I::LANES * I::LANES, keys.next_multiple_of(I::LANES));
+        let lanes = I::Vector::from_fn(isa.token(), |lane| lane as f32);
+        let real = lanes.simd_lt((keys - whole) as f32);
+        let mut last_terms = isa.splat(0.0);
+        // One pass for all rows and then the next, so that the latencies of short rows overlap.
+        for (row, top) in factors.iter_mut().enumerate() {
+            let (scores, terms) = (scores.row(row), mask.row(row));
+            let mut largest = isa.splat(f32::NEG_INFINITY);
+            for (scores, terms) in scores
+                .chunks_exact_mut(I::LANES)
+                .zip(terms.chunks_exact(I::LANES))
+            {
+                let masked = isa.load(scores) * self.scale + isa.load(terms);
+                isa.store(masked, scores);
+                largest = largest.max(masked);
+            }
+            if whole < keys {
+                if row == 0 || mask.row_stride() != 0 {
+                    last_terms = isa.load_padded(&terms[whole..], 0.0);
+                }
+                let masked = isa.load(&scores[whole..]) * self.scale + last_terms;
+                let masked = real.select(masked, isa.splat(f32::NEG_INFINITY));
+                isa.store(masked, &mut scores[whole..]);
+                largest = largest.max(masked);
+            }
+            *top = largest.reduce_max();
         }
-        padding.fill(f32::NEG_INFINITY);
-        let factor = 1.0 / exponentiate(isa, scores, largest(isa, scores));
-        if self.guard && factor.is_nan() {
-            scores.fill(0.0);
-        } else {
-            isa.update(
-                scores,
-                #[inline(always)]
-                |weight| weight * factor,
-            );
+        for (row, factor) in factors.iter_mut().enumerate() {
+            let scores = &mut scores.row(row)[..padded];
+            *factor = 1.0 / exponentiate(isa, None, *factor, scores);
+            if self.guard && factor.is_nan() {
+                scores.fill(0.0);
+                *factor = 1.0;
+            }
         }
     }
 }

@@ -13,13 +13,14 @@ use super::{Cpu, Layout, Level, Matrix, MatrixMut, View};
 const SQUARE: usize = 16;
 
 /// Copies `from` into `to`, which has the same size.
-pub fn copy_matrix(level: Level, from: Matrix, mut to: MatrixMut) {
+pub fn copy_matrix(level: Level, from: Matrix, to: MatrixMut) {
     assert!(from.rows() == to.rows() && from.columns() == to.columns());
     if from.has_dense_rows() {
-        dispatch!(level, isa => {
-            for row in 0..from.rows() {
-                copy_row(isa, from.row(row), to.row(row));
-            }
+        // Rows as wide as a panel are too short for a call to `memcpy` each.
+        dispatch!(level, _isa => match from.columns() {
+            16 => copy_rows(from, 16, to),
+            64 => copy_rows(from, 64, to),
+            columns => copy_rows(from, columns, to),
         });
     } else if from.row_stride() == 1 {
         dispatch!(level, isa => transpose(isa, from, to));
@@ -28,18 +29,10 @@ pub fn copy_matrix(level: Level, from: Matrix, mut to: MatrixMut) {
     }
 }
 
-/// Faster than a call to `memcpy` for rows of a few vectors.
 #[inline(always)]
-fn copy_row<I: Isa>(isa: I, from: &[f32], to: &mut [f32]) {
-    match from.len() / I::LANES {
-        vectors @ 1..=4 => {
-            for start in [0, 1, 2, 3].map(|vector| vector.min(vectors - 1) * I::LANES) {
-                isa.store(isa.load(&from[start..]), &mut to[start..]);
-            }
-            let last = from.len() - I::LANES;
-            isa.store(isa.load(&from[last..]), &mut to[last..]);
-        }
-        _ => to.copy_from_slice(from),
+fn copy_rows(from: Matrix, columns: usize, mut to: MatrixMut) {
+    for row in 0..from.rows() {
+        to.row(row)[..columns].copy_from_slice(&from.row(row)[..columns]);
     }
 }
 

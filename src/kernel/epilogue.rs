@@ -29,6 +29,7 @@ impl Activation {
     /// Applies it to every element of `tile`.
     #[inline]
     pub fn apply<I: Isa>(self, isa: I, tile: &mut MatrixMut) {
+        let isa = isa.paired();
         macro_rules! each {
             ($x:ident => $result:expr) => {
                 isa.enter(

@@ -50,7 +50,8 @@ pub fn min<I: Isa>(_: I, a: I::Vector, b: I::Vector) -> I::Vector {
 /// `max(x, 0)`.
 #[inline(always)]
 pub fn relu<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
-    x.simd_lt(0.0).select(isa.splat(0.0), x)
+    // Without the addition, an update in place compiles to a masked store, which is slow on AMD.
+    x.simd_lt(0.0).select(isa.splat(0.0), x + 0.0)
 }
 
 /// Splits `e^x` into `fraction * 2^n`, and returns the fraction and `n + ROUNDER`.

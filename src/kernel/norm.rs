@@ -44,8 +44,7 @@ fn normalize_row<I: Isa>(isa: I, norm: Norm, from: &[f32], out: &mut [f32]) {
     let share = 1.0 / from.len() as f64;
     match norm {
         Norm::Softmax => {
-            out.copy_from_slice(from);
-            let factor = 1.0 / exponentiate(isa, out, largest(isa, from));
+            let factor = 1.0 / exponentiate(isa.paired(), Some(from), largest(isa, from), out);
             out.iter_mut().for_each(|weight| *weight *= factor);
         }
         Norm::Layer {
@@ -92,7 +91,7 @@ fn normalize_row<I: Isa>(isa: I, norm: Norm, from: &[f32], out: &mut [f32]) {
 
 /// The largest of `values`. With a NaN among them it is unspecified, as the weights are NaN anyway.
 #[inline(always)]
-pub(super) fn largest<I: Isa>(isa: I, values: &[f32]) -> f32 {
+fn largest<I: Isa>(isa: I, values: &[f32]) -> f32 {
     let lowest = (f32::NEG_INFINITY, f32::NEG_INFINITY);
     fold(
         isa,
@@ -106,27 +105,34 @@ pub(super) fn largest<I: Isa>(isa: I, values: &[f32]) -> f32 {
     .reduce_max()
 }
 
-/// Replaces each value by `e^(value - top)`, and returns their sum.
+/// Sets each of `out` to `e^(x - top)`, where `x` is from `from` or else from `out` itself, and
+/// returns their sum.
 #[inline(always)]
-pub(super) fn exponentiate<I: Isa>(isa: I, values: &mut [f32], top: f32) -> f32 {
-    let mut vectors = values.chunks_exact_mut(I::LANES);
-    for vector in &mut vectors {
-        isa.store(math::exp_weight(isa, isa.load(vector) - top), vector);
-    }
-    let rest = vectors.into_remainder();
-    if !rest.is_empty() {
-        isa.store_clipped(
-            math::exp_weight(isa, isa.load_padded(rest, top) - top),
-            rest,
+pub(super) fn exponentiate<I: Isa>(isa: I, from: Option<&[f32]>, top: f32, out: &mut [f32]) -> f32 {
+    /// The most elements that are summed in single precision.
+    const RUN: usize = 2048;
+    let mut total = 0.0;
+    for (index, out) in out.chunks_mut(RUN).enumerate() {
+        let (from, whole) = (
+            from.map(|from| &from[index * RUN..]),
+            out.len() / I::LANES * I::LANES,
         );
+        let mut sum = isa.splat(0.0);
+        for (index, out) in out.chunks_exact_mut(I::LANES).enumerate() {
+            let values = from.map_or(&*out, |from| &from[index * I::LANES..]);
+            let weights = math::exp_weight(isa, isa.load(values) - top);
+            isa.store(weights, out);
+            sum += weights;
+        }
+        if whole < out.len() {
+            let rest = isa.load_padded(&from.unwrap_or(out)[whole..], f32::NEG_INFINITY);
+            let weights = math::exp_weight(isa, rest - top);
+            isa.store_clipped(weights, &mut out[whole..]);
+            sum += weights;
+        }
+        total += f64::from(sum.reduce_sum());
     }
-    sum_of(
-        isa,
-        values,
-        0.0,
-        #[inline(always)]
-        |sum, x| sum + x,
-    ) as f32
+    total as f32
 }
 
 #[cfg(test)]

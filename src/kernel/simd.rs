@@ -26,8 +26,14 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Vector registers, which bound the size of a tile.
     const REGISTERS: usize;
 
+    /// The instruction set for long chains of dependent operations, such as polynomials.
+    type Paired: Isa;
+
     /// The token.
     fn token(self) -> Self::Token;
+
+    /// Vectors of two registers each, where that keeps more units busy; else the same.
+    fn paired(self) -> Self::Paired;
 
     /// Runs `body` in a function of its own that is compiled for this instruction set.
     #[inline(always)]
@@ -111,45 +117,42 @@ pub trait Isa: Copy + Send + Sync + 'static {
     }
 }
 
+/// AVX-512's vectors on pairs of AVX2 registers. Tests also run AVX-512's tiles on it, so that any
+/// recent x86 CPU checks them.
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy, Debug)]
+pub struct Wide(Avx2);
+
 macro_rules! impl_isa {
-    ($token:ty, $vector:ident, $registers:literal) => {
-        impl Isa for $token {
-            type Token = Self;
-            type Vector = $vector<Self>;
+    ($isa:ty, $this:ident: $token:ty = $get:expr, $vector:ident * $registers:literal, $paired:ty = $pair:expr) => {
+        impl Isa for $isa {
+            type Token = $token;
+            type Vector = $vector<$token>;
+            type Paired = $paired;
             const REGISTERS: usize = $registers;
 
             #[inline(always)]
-            fn token(self) -> Self {
-                self
+            fn token($this) -> $token {
+                $get
+            }
+
+            #[inline(always)]
+            fn paired($this) -> $paired {
+                $pair
             }
         }
     };
 }
 
-impl_isa!(Fallback, f32x4, 16);
+impl_isa!(Fallback, self: Self = self, f32x4 * 16, Self = self);
 #[cfg(target_arch = "aarch64")]
-impl_isa!(Neon, f32x4, 32);
+impl_isa!(Neon, self: Self = self, f32x4 * 32, Self = self);
 #[cfg(target_arch = "x86_64")]
-impl_isa!(Avx2, f32x8, 16);
+impl_isa!(Avx2, self: Self = self, f32x8 * 16, Wide = Wide(self));
 #[cfg(target_arch = "x86_64")]
-impl_isa!(Avx512, f32x16, 32);
-
-/// AVX-512's vectors and tiles on pairs of AVX2 registers, so that any recent x86 CPU tests them.
-#[cfg(all(test, target_arch = "x86_64"))]
-#[derive(Clone, Copy, Debug)]
-pub struct Wide(Avx2);
-
-#[cfg(all(test, target_arch = "x86_64"))]
-impl Isa for Wide {
-    type Token = Avx2;
-    type Vector = f32x16<Avx2>;
-    const REGISTERS: usize = 32;
-
-    #[inline(always)]
-    fn token(self) -> Avx2 {
-        self.0
-    }
-}
+impl_isa!(Avx512, self: Self = self, f32x16 * 32, Self = self);
+#[cfg(target_arch = "x86_64")]
+impl_isa!(Wide, self: Avx2 = self.0, f32x16 * 32, Self = self);
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]

@@ -77,9 +77,9 @@ struct Tile {
     b: *const f32,
     out: Rows,
     addends: [Option<Rows>; 2],
-    upcoming: *const u8,
-    /// Bytes between two prefetches.
-    upcoming_step: usize,
+    upcoming: *const f32,
+    /// Which of how many tiles of its strip this is. Each fetches its share of `upcoming`.
+    turn: (usize, usize),
 }
 
 impl Strip<'_> {
@@ -107,11 +107,10 @@ impl Strip<'_> {
         // Tiles of nearly equal height, as a low one has too few sums to hide their latency.
         let tiles = rows.div_ceil(TILE_ROWS);
         let (low, taller) = (rows / tiles, rows % tiles);
-        let upcoming_step = (2 * CACHE_LINE).div_ceil(tiles);
         let mut top = 0;
         for index in 0..tiles {
             let height = low + usize::from(index < taller);
-            let fetched = index * depth * width / tiles;
+
             let tile = Tile {
                 depth,
                 a: Rows::of(self.a).skip(top),
@@ -121,8 +120,8 @@ impl Strip<'_> {
                     addends[0].map(|all| all.skip(top)),
                     addends[1].map(|all| all.skip(top)),
                 ],
-                upcoming: self.upcoming.as_ptr().wrapping_add(fetched).cast(),
-                upcoming_step,
+                upcoming: self.upcoming.as_ptr(),
+                turn: (index, tiles),
             };
             // SAFETY: the assertions above cover `height` rows from `top`, `columns` wide.
             unsafe {
@@ -217,15 +216,22 @@ impl Tile {
             }
         }
         let mut sums = [[isa.splat(0.0); VECTORS]; ROWS];
-        let mut upcoming = self.upcoming;
+        // Memory delivers several streams faster than one. Low tiles are the ones that wait for it.
+        let streams =
+            (UNROLL * width * 4 / CACHE_LINE / if ROWS < TILE_ROWS { 1 } else { 2 }).min(8);
+        let stream_bytes = 4 * self.depth * width / streams;
+        let advance = (4 * UNROLL * width / streams).div_ceil(self.turn.1);
+        let mut upcoming = self
+            .upcoming
+            .wrapping_byte_add(stream_bytes * self.turn.0 / self.turn.1);
         let mut step = 0;
         // SAFETY: the caller's promise; `step` stays below `depth`.
         unsafe {
             while step + UNROLL <= self.depth {
-                for _ in 0..UNROLL * width * 4 / (2 * CACHE_LINE) {
-                    prefetch(upcoming);
-                    upcoming = upcoming.wrapping_add(self.upcoming_step);
+                for stream in 0..streams {
+                    prefetch(upcoming.wrapping_byte_add(stream * stream_bytes));
                 }
+                upcoming = upcoming.wrapping_byte_add(advance);
                 add_step(isa, &mut sums, a, self.b, step);
                 add_step(isa, &mut sums, a, self.b, step + 1);
                 add_step(isa, &mut sums, a, self.b, step + 2);
