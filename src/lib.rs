@@ -1,6 +1,21 @@
 //! Optimizes tensor graphs with dynamic shapes, and runs them on the CPU.
 
+mod dim;
+mod error;
+mod files;
+mod graph;
 mod kernel;
+mod lang;
+mod op;
+mod random;
+mod tensor;
+
+pub use dim::{Constraint, Dim, Verdict};
+pub use error::{Error, ErrorKind, Result};
+pub use graph::{Arguments, Builder, Graph, Input};
+pub use lang::{RuleInfo, Rules};
+pub use op::{NodeId, Type};
+pub use tensor::{DType, Element, Tensor};
 
 /// The kernels, for the benchmarks only. No part of the API.
 #[doc(hidden)]

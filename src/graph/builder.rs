@@ -1,0 +1,347 @@
+//! Builds a graph one op at a time, typing each and collecting its constraints.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
+
+use super::{Graph, Input, MAX_NODES};
+use crate::dim::{Condition, Dim, Facts, identifier, parse_conditions};
+use crate::error::{Result, did_you_mean, ensure, error};
+use crate::lang::{self, Foreign, Host, Node, Op, Rules};
+use crate::op::{Args, Context, INPUT, Info, NodeId, RESULT, Type, Value};
+use crate::tensor::{DType, Tensor};
+
+/// Builds a [`Graph`]. `docs/ops.md` lists the ops and their parameters.
+///
+/// ```
+/// use eggshape::{Builder, DType};
+///
+/// let mut builder = Builder::new();
+/// let x = builder.input("x", DType::F32, &["N".into(), 3.into(), "H".into(), "W".into()])?;
+/// let rows = builder.op("flatten", (x, 1, 3))?;
+/// let halves = builder.op("mul", (rows, 0.5))?;
+/// assert_eq!(builder.type_of(halves).unwrap().to_string(), "f32[N, 3*H*W]");
+/// builder.output("y", halves)?;
+/// let graph = builder.finish()?;
+/// # Ok::<(), eggshape::Error>(())
+/// ```
+pub struct Builder {
+    graph: Graph,
+    /// Nodes by the hash of their op and arguments.
+    memo: FxHashMap<u64, SmallVec<[NodeId; 1]>>,
+    /// What the next constraints come from.
+    source: Arc<str>,
+    /// What rules get from `setting`.
+    pub(crate) settings: Vec<(&'static str, Value)>,
+    fresh: usize,
+}
+
+/// The arguments of an op, usually made from a tuple.
+///
+/// Each is a [`NodeId`], a [`Tensor`], a [`Dim`], an integer, a float, a `bool`, a [`DType`], a
+/// `&str`, or an array, slice or vector of those. A number in place of an operand becomes a 0-D
+/// tensor with the dtype of the other operands.
+#[derive(Clone, Debug, Default)]
+pub struct Arguments(Vec<Value>);
+
+impl Arguments {
+    /// Adds one more argument.
+    #[must_use]
+    pub fn and(mut self, argument: impl Into<Value>) -> Self {
+        self.0.push(argument.into());
+        self
+    }
+}
+
+impl From<NodeId> for Arguments {
+    fn from(operand: NodeId) -> Self {
+        Self(vec![operand.into()])
+    }
+}
+
+impl From<Vec<Value>> for Arguments {
+    fn from(values: Vec<Value>) -> Self {
+        Self(values)
+    }
+}
+
+macro_rules! tuples {
+    ($(($($item:ident $at:tt),+))*) => {$(
+        impl<$($item: Into<Value>),+> From<($($item,)+)> for Arguments {
+            fn from(tuple: ($($item,)+)) -> Self { Self(vec![$(tuple.$at.into()),+]) }
+        }
+    )*};
+}
+tuples! {
+    (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5) (A 0, B 1, C 2, D 3, E 4, F 5, G 6) (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Builder {
+    /// A builder with the built-in ops.
+    pub fn new() -> Self {
+        Self::with_rules(&Rules::builtin())
+    }
+
+    /// A builder that also has the ops which `rules` define.
+    pub fn with_rules(rules: &Rules) -> Self {
+        let (nodes, inputs, outputs, names, labels, binders, facts) = Default::default();
+        let graph = Graph {
+            nodes,
+            inputs,
+            outputs,
+            names,
+            labels,
+            binders,
+            facts,
+            rules: rules.clone(),
+            envelope: None,
+        };
+        Self { graph, memo: FxHashMap::default(), source: "the graph".into(), settings: Vec::new(), fresh: 0 }
+    }
+
+    /// Adds an input. Sizes of the same name are equal.
+    pub fn input(&mut self, name: &str, dtype: DType, shape: &[Dim]) -> Result<NodeId> {
+        self.add_input(name, Some(dtype), Some(shape.to_vec()), None)
+    }
+
+    /// Adds a constant.
+    pub fn constant(&mut self, data: Tensor) -> Result<NodeId> {
+        lang::constant(self, data)
+    }
+
+    /// Applies the op called `name`. If that fails, the builder stays as it was.
+    pub fn op(&mut self, name: &str, arguments: impl Into<Arguments>) -> Result<NodeId> {
+        let (op, args) = (self.graph.rules.op(name)?, arguments.into().0);
+        ensure!(op.kind() != Some(crate::op::Kind::Declared), Model, "`{name}` nodes are not made by `op`");
+        self.check_known(&args)?;
+        self.blame(format!("op {} ({name})", self.graph.nodes.len()));
+        self.attempt(|builder| lang::apply(builder, &op, args)).map_err(|error| error.at(&self.source))
+    }
+
+    /// Assumes a condition on the sizes of the inputs so far, such as `h % 32 == 0`. Runs check it.
+    pub fn assume(&mut self, condition: &str) -> Result<()> {
+        let source: Arc<str> = format!("the assumption `{}`", condition.trim()).into();
+        let known: Vec<_> = self.graph.inputs.iter().flat_map(Input::symbols).collect();
+        self.attempt(|builder| {
+            for condition in parse_conditions(condition)? {
+                if let Some(name) = condition.symbols().iter().find(|name| !known.contains(name)) {
+                    let hint = did_you_mean(name, &known);
+                    let listed = crate::error::join(known.iter().collect::<indexmap::IndexSet<_>>(), ", ");
+                    return Err(
+                        error!(Rules, "no input has a size `{name}` (there are: {listed}){hint}").at(&source)
+                    );
+                }
+                builder.graph.facts.assume(condition, &source).map_err(|error| error.at(&source))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The type of a tensor, unless its rank is unknown.
+    pub fn type_of(&self, tensor: NodeId) -> Option<&Type> {
+        self.graph.nodes.get(tensor.index())?.info.ty.as_ref()
+    }
+
+    /// Makes a tensor the next output.
+    pub fn output(&mut self, name: &str, tensor: NodeId) -> Result<()> {
+        self.check_known(&[tensor.into()])?;
+        let clash = self.graph.inputs.iter().any(|input| *input.name == *name && input.node != tensor)
+            || self.graph.outputs.iter().any(|output| *output.0 == *name && output.1 != tensor);
+        ensure!(!clash, Model, "the output name `{name}` is taken by another input or output");
+        self.name(tensor, name);
+        self.graph.outputs.push((name.into(), tensor));
+        Ok(())
+    }
+
+    /// The graph, with every shape in its simplest form under all the constraints.
+    pub fn finish(mut self) -> Result<Graph> {
+        let bound: Vec<_> = self
+            .graph
+            .inputs
+            .iter()
+            .flat_map(|input| input.shape.iter().flatten())
+            .filter_map(Dim::as_symbol)
+            .collect();
+        for input in &self.graph.inputs {
+            if let Some(name) = input.symbols().into_iter().find(|name| !bound.contains(&name)) {
+                return Err(error!(
+                    Model,
+                    "input `{}`: `{name}` is not by itself the size of any input's axis", input.name
+                ));
+            }
+        }
+        self.graph.simplify();
+        Ok(self.graph)
+    }
+
+    fn check_known(&self, args: &[Value]) -> Result<()> {
+        let foreign = Args(args).operands().iter().any(|id| id.index() >= self.graph.nodes.len());
+        ensure!(!foreign, Model, "a tensor belongs to another builder");
+        let mut symbols = Vec::new();
+        Args(args).for_each_leaf(|leaf| symbols.extend(leaf.as_dim().map(Dim::symbols).unwrap_or_default()));
+        let known = |name| self.graph.binders.contains_key(name) || self.graph.facts.declares(name);
+        match symbols.iter().find(|&name| !known(name)) {
+            Some(name) => Err(error!(Model, "no input has a size `{name}`")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// What importers and the optimizer need besides.
+impl Builder {
+    /// The graph so far.
+    pub(crate) fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    pub(crate) fn graph_mut(&mut self) -> &mut Graph {
+        &mut self.graph
+    }
+
+    /// Says where the next constraints come from, such as ``node `fc1` (MatMul)``.
+    pub(crate) fn blame(&mut self, source: impl Into<Arc<str>>) {
+        self.source = source.into();
+    }
+
+    /// An input whose dtype or rank may be unknown, and that may have a default value.
+    pub(crate) fn add_input(
+        &mut self,
+        name: &str,
+        dtype: Option<DType>,
+        shape: Option<Vec<Dim>>,
+        default: Option<Tensor>,
+    ) -> Result<NodeId> {
+        ensure!(!self.graph.names.contains_key(name), Model, "two inputs are called `{name}`");
+        for symbol in shape.iter().flatten().flat_map(Dim::symbols) {
+            let valid = identifier(&symbol);
+            ensure!(*valid == *symbol, Model, "input `{name}`: `{symbol}` cannot name a size; try `{valid}`");
+            self.graph.facts.declare(&symbol);
+        }
+        self.blame(format!("input `{name}`"));
+        let node = self.call(INPUT, (name, dtype, shape.clone())).map_err(|error| error.at(&self.source))?;
+        self.name(node, name);
+        self.graph.inputs.push(Input { name: name.into(), node, dtype, shape, default });
+        Ok(node)
+    }
+
+    /// Applies a built-in op. Its constraints are blamed on the current source.
+    pub(crate) fn call(&mut self, name: &str, arguments: impl Into<Arguments>) -> Result<NodeId> {
+        lang::apply(self, &Rules::builtin_op(name), arguments.into().0)
+    }
+
+    /// Adds a foreign call, whose outputs are then added by [`Self::result`] or [`lang::result_meaning`].
+    pub(crate) fn foreign(&mut self, op: Foreign, inputs: Vec<Value>) -> Result<NodeId> {
+        lang::apply(self, &Op::Foreign(op.into()), inputs)
+    }
+
+    /// An output of a foreign call that has no meaning here, with what is known of its type.
+    pub(crate) fn result(
+        &mut self,
+        call: NodeId,
+        index: usize,
+        dtype: Option<DType>,
+        shape: Option<Vec<Dim>>,
+    ) -> Result<NodeId> {
+        self.call(RESULT, (call, index, dtype, shape))
+    }
+
+    /// A new symbol for a size that depends on data. The first node with it in its shape binds it.
+    pub(crate) fn fresh_symbol(&mut self) -> Dim {
+        loop {
+            let name = format!("_{}", self.fresh);
+            self.fresh += 1;
+            if !self.graph.binders.contains_key(name.as_str()) {
+                return Dim::symbol(&name);
+            }
+        }
+    }
+
+    /// Gives a tensor one of the model's names.
+    pub(crate) fn name(&mut self, tensor: NodeId, name: &str) {
+        self.graph.names.insert(name.into(), tensor);
+    }
+
+    /// Records the model's name for the op at `node`. The first one stays.
+    pub(crate) fn label(&mut self, node: NodeId, label: &str) {
+        self.graph.labels.entry(node).or_insert_with(|| label.into());
+    }
+
+    /// Runs `build`, and takes back the nodes and constraints that it added if it fails.
+    pub(crate) fn attempt<T>(&mut self, build: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (nodes, constraints) = (self.graph.nodes.len(), self.graph.facts.constraints().len());
+        build(self).inspect_err(|_| {
+            for node in self.graph.nodes.drain(nodes..) {
+                self.memo.entry(key(&node.op, &node.args)).or_default().retain(|id| id.index() < nodes);
+            }
+            while self.graph.binders.last().is_some_and(|(_, id)| id.index() >= nodes) {
+                self.graph.binders.pop();
+            }
+            self.graph.facts.truncate(constraints);
+        })
+    }
+}
+
+fn key(op: &Op, args: &[Value]) -> u64 {
+    FxBuildHasher.hash_one((op, args))
+}
+
+impl Context for Builder {
+    fn facts(&self) -> &Facts {
+        &self.graph.facts
+    }
+
+    fn info(&self, id: NodeId) -> &Info {
+        &self.graph.node(id).info
+    }
+
+    fn require(&mut self, condition: Condition) -> Result<()> {
+        self.graph.facts.assume(condition, &self.source)
+    }
+}
+
+impl Host for Builder {
+    fn rules(&self) -> &Rules {
+        &self.graph.rules
+    }
+
+    fn find(&self, op: &Op, args: &[Value]) -> Option<NodeId> {
+        let same = |id: &NodeId| self.graph.node(*id).op == *op && self.graph.node(*id).args == args;
+        self.memo.get(&key(op, args))?.iter().copied().find(same)
+    }
+
+    fn push(&mut self, node: Node) -> Result<NodeId> {
+        ensure!(self.graph.nodes.len() < MAX_NODES, Limit, "the graph has over {MAX_NODES} nodes");
+        let id = NodeId::new(self.graph.nodes.len());
+        let symbols = node.info.ty.iter().flat_map(|ty| &ty.shape).filter_map(Dim::as_symbol);
+        for symbol in symbols.filter(|symbol| symbol.starts_with('_')) {
+            self.graph.binders.entry(symbol.clone()).or_insert(id);
+        }
+        self.memo.entry(key(&node.op, &node.args)).or_default().push(id);
+        self.graph.nodes.push(node);
+        Ok(id)
+    }
+
+    fn setting(&self, name: &str) -> Option<Value> {
+        self.settings.iter().find(|setting| setting.0 == name).map(|setting| setting.1.clone())
+    }
+}
+
+impl Graph {
+    /// Brings earlier nodes up to date with the constraints that came after them.
+    pub(crate) fn simplify(&mut self) {
+        let facts = &self.facts;
+        for node in &mut self.nodes {
+            node.info.simplify(facts);
+            node.args.iter_mut().for_each(|arg| *arg = arg.map(&|id| id, &|dim| facts.simplify(dim)));
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The plain evaluation of a graph: every op in primitives, one at a time. It defines right answers.
+
+use std::sync::Arc;
+
+use super::Graph;
+use crate::dim::Sizes;
+use crate::error::{Result, error};
+use crate::lang::{Foreign, Node, Op};
+use crate::op::{NodeId, RESULT, Value};
+use crate::tensor::Tensor;
+
+/// Runs a foreign op that had no meaning before its operands were there. Absent ones are `None`.
+pub type Resolver = dyn Fn(&Arc<Foreign>, &[Option<Tensor>]) -> Result<Vec<Tensor>> + Send + Sync;
+
+/// The value of a node: one tensor, or all the outputs of a foreign call.
+pub type Slot = Vec<Tensor>;
+
+/// Evaluates a primitive other than an input, or a foreign call, on the values of its operands.
+pub fn evaluate_node(
+    node: &Node,
+    value_of: &dyn Fn(NodeId) -> Slot,
+    sizes: &Sizes,
+    resolver: &Resolver,
+) -> Result<Slot> {
+    match &node.op {
+        Op::Foreign(foreign) => {
+            let operands: Vec<_> =
+                node.args.iter().map(|arg| arg.as_tensor().and_then(|id| value_of(id).pop())).collect();
+            resolver(foreign, &operands)
+        }
+        op if op.is(RESULT) => {
+            let (outputs, index) = (value_of(node.args().tensor(0)), node.args().size(1));
+            Ok(vec![
+                outputs
+                    .get(index)
+                    .cloned()
+                    .ok_or_else(|| error!(Unsupported, "output {index} is not supported"))?,
+            ])
+        }
+        Op::Primitive(primitive) => {
+            let mut concrete = |leaf: &Value| match leaf {
+                Value::Tensor(id) => Ok(value_of(*id).remove(0).into()),
+                Value::Dim(dim) => {
+                    dim.at(sizes).map(Value::from).ok_or_else(|| error!(Run, "the size {dim} has no value"))
+                }
+                other => Ok(other.clone()),
+            };
+            let args: Result<Vec<_>> = node.args.iter().map(|arg| arg.try_map(&mut concrete)).collect();
+            Ok(vec![primitive.run(&args?)?])
+        }
+        Op::Composite(_) => unreachable!("a composite is evaluated through its meaning"),
+    }
+}
+
+impl Graph {
+    /// The values of `wanted`, from one tensor for each input. Every inferred type is checked.
+    pub(crate) fn evaluate_nodes(
+        &self,
+        inputs: &[Tensor],
+        wanted: &[NodeId],
+        resolver: &Resolver,
+    ) -> Result<Vec<Tensor>> {
+        let signature = self.signature();
+        let mut sizes = signature.bind(inputs)?;
+        let plain = |id| self.resolve(id, &|_| false).index();
+        let order = self.needed_by(wanted.iter().copied(), &|_| false);
+        let mut uses = vec![0usize; self.nodes.len()];
+        let operands = order.iter().flat_map(|&id| self.node(id).args().operands());
+        operands.chain(wanted.iter().copied()).for_each(|id| uses[plain(id)] += 1);
+
+        let mut values: Vec<Slot> = vec![Vec::new(); self.nodes.len()];
+        self.inputs
+            .iter()
+            .zip(inputs)
+            .for_each(|(input, tensor)| values[input.node.index()] = vec![tensor.clone()]);
+        for id in order {
+            let node = self.node(id);
+            if !values[id.index()].is_empty() {
+                continue;
+            }
+            let value =
+                evaluate_node(node, &|id| values[plain(id)].clone(), &sizes, resolver).and_then(|value| {
+                    node.info
+                        .ty
+                        .as_ref()
+                        .map_or(Ok(()), |ty| signature.observe(&mut sizes, ty, &value[0]))?;
+                    Ok(value)
+                });
+            values[id.index()] = value.map_err(|error| error.at(self.describe(id)))?;
+            for operand in node.args().operands().into_iter().map(plain) {
+                uses[operand] -= 1;
+                if uses[operand] == 0 {
+                    values[operand].clear();
+                }
+            }
+        }
+        Ok(wanted.iter().map(|&id| values[plain(id)][0].clone()).collect())
+    }
+
+    /// The outputs, from one tensor for each input.
+    pub(crate) fn evaluate_plainly(&self, inputs: &[Tensor], resolver: &Resolver) -> Result<Vec<Tensor>> {
+        let outputs: Vec<_> = self.outputs.iter().map(|output| output.1).collect();
+        self.evaluate_nodes(inputs, &outputs, resolver)
+    }
+}

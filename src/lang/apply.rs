@@ -1,0 +1,202 @@
+//! Applies an op: checks its arguments, types it, expands a composite, and adds the node.
+
+use std::sync::Arc;
+
+use super::eval::{Frame, Stuck};
+use super::ops::{Composite, Foreign, Op};
+use super::rules::Rules;
+use super::tree::Presence;
+use crate::error::{Result, bail, ensure, error, join};
+use crate::op::{Args, CONSTANT, Context, Info, NodeId, RESULT, SIZES, Sort, Value};
+use crate::tensor::{DType, Tensor};
+
+/// An op applied to arguments, with what is known of the result.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub args: Vec<Value>,
+    pub info: Info,
+    /// The same tensor in plainer ops: the body of a composite, or the import of a foreign result.
+    pub meaning: Option<NodeId>,
+}
+
+impl Node {
+    pub fn args(&self) -> Args<'_> {
+        Args(&self.args)
+    }
+}
+
+/// Where nodes are added: a graph's builder, or the staging area of a rewrite.
+pub trait Host: Context {
+    fn rules(&self) -> &Rules;
+
+    /// The node that already applies `op` to `args`.
+    fn find(&self, op: &Op, args: &[Value]) -> Option<NodeId>;
+
+    fn push(&mut self, node: Node) -> Result<NodeId>;
+
+    /// A setting of the target, or of the model being read, that rules may ask for by name.
+    fn setting(&self, _name: &str) -> Option<Value> {
+        None
+    }
+}
+
+/// A number among the operands becomes a 0-D tensor with the dtype of the others.
+pub fn apply(host: &mut dyn Host, op: &Op, mut args: Vec<Value>) -> Result<NodeId> {
+    for arg in &mut args {
+        *arg = arg.map(&|id| id, &|dim| host.facts().simplify(dim));
+    }
+    if op.as_foreign().is_none() {
+        check_arguments(host, op, &mut args)?;
+    }
+    if let Some(id) = host.find(op, &args) {
+        return Ok(id);
+    }
+    let (info, meaning) = match op {
+        Op::Primitive(primitive) => (primitive.info(host, &args)?, None),
+        Op::Composite(composite) => {
+            let meaning = expand(host, composite, &args)?;
+            (host.info(meaning).clone(), Some(meaning))
+        }
+        Op::Foreign(_) => (Info::default(), None),
+    };
+    host.push(Node { op: op.clone(), args, info, meaning })
+}
+
+fn check_arguments(host: &mut dyn Host, op: &Op, args: &mut [Value]) -> Result<()> {
+    let params = op.params();
+    if params.len() != args.len() {
+        let names = join(params.iter().map(|param| param.0), ", ");
+        bail!(Model, "`{}` takes {} arguments ({names}), not {}", op.name(), params.len(), args.len());
+    }
+    // The condition of a `where` does not lend its dtype.
+    let peers = Args(&args[usize::from(op.is("where"))..]).operands();
+    let dtype = peers.first().and_then(|&peer| host.info(peer).ty.as_ref()).map(|ty| ty.dtype);
+    for (arg, (name, sort)) in args.iter_mut().zip(params) {
+        match (sort, &*arg, dtype) {
+            (Sort::Tensor, Value::Float(_) | Value::Dim(_) | Value::Bool(_), Some(dtype)) => {
+                *arg = scalar(host, dtype, arg)?.into();
+            }
+            (Sort::Tensor, Value::Array(array), _) => *arg = constant(host, array.clone())?.into(),
+            (Sort::Float, Value::Dim(_), _) if arg.as_int().is_some() => *arg = arg.as_float().into(),
+            _ => ensure!(sort.admits(arg), Model, "`{name}` of `{}` is {sort}, not {arg}", op.name()),
+        }
+    }
+    Ok(())
+}
+
+fn expand(host: &mut dyn Host, composite: &Composite, args: &[Value]) -> Result<NodeId> {
+    let name = &composite.name;
+    let mut frame = Frame::new(host, &composite.body, args.iter().cloned());
+    match frame.run(&composite.body) {
+        Ok(Value::Tensor(id)) => Ok(id),
+        Ok(other) => Err(error!(Rules, "the body of `{name}` gives {other}, not a tensor")),
+        Err(refusal) => Err(refusal.explain(&frame, &composite.body).at(format_args!("`{name}`"))),
+    }
+}
+
+pub fn constant(host: &mut dyn Host, array: impl Into<Arc<Tensor>>) -> Result<NodeId> {
+    apply(host, &Op::primitive(CONSTANT), vec![Value::Array(array.into())])
+}
+
+/// A 0-D tensor that holds a number, a truth value or the value of a dim.
+pub fn scalar(host: &mut dyn Host, dtype: DType, number: &Value) -> Result<NodeId> {
+    match number {
+        Value::Dim(dim) if dim.as_int().is_none() => {
+            let args = vec![dtype.into(), Value::list::<Value>([]), [dim].into()];
+            apply(host, &Op::primitive(SIZES), args)
+        }
+        _ => constant(host, array(dtype, &[], std::slice::from_ref(number))?),
+    }
+}
+
+/// An array of numbers. A complex one is a real number, or a list of its two parts.
+pub fn array(dtype: DType, shape: &[usize], numbers: &[Value]) -> Result<Tensor> {
+    let integer = |number: &Value| match number {
+        Value::Bool(truth) => Some(i128::from(*truth)),
+        Value::Float(float) => (float.get().fract() == 0.0).then(|| float.get() as i128),
+        other => other.as_int().map(i128::from),
+    };
+    let complex = |number: &Value| match number.as_list() {
+        Some([re, im]) if dtype.is_complex() => {
+            Some(num_complex::Complex64::new(re.as_float()?, im.as_float()?))
+        }
+        _ => number.as_float().or(integer(number).map(|truth| truth as f64)).map(Into::into),
+    };
+    let unfit = |number: &Value| error!(Model, "{number} is not a value of {dtype}");
+    if dtype.range().is_some() {
+        let values: Result<Vec<_>> = numbers.iter().map(|n| integer(n).ok_or_else(|| unfit(n))).collect();
+        return Tensor::narrow(dtype, shape, &values?);
+    }
+    let values: Result<Vec<_>> = numbers.iter().map(|n| complex(n).ok_or_else(|| unfit(n))).collect();
+    Tensor::narrow(dtype, shape, &values?)
+}
+
+/// Output `index` of the foreign `call`, which is known to equal `meaning`.
+pub fn result_meaning(host: &mut dyn Host, call: NodeId, index: usize, meaning: NodeId) -> Result<NodeId> {
+    let (op, info) = (Op::primitive(RESULT), host.info(meaning).clone());
+    let ty = info.ty.clone();
+    let args =
+        vec![call.into(), index.into(), ty.as_ref().map(|ty| ty.dtype).into(), ty.map(|ty| ty.shape).into()];
+    match host.find(&op, &args) {
+        Some(id) => Ok(id),
+        None => host.push(Node { op, args, info, meaning: Some(meaning) }),
+    }
+}
+
+/// The outputs of a foreign op by the `op` forms that define it, or `None` if there are no forms.
+///
+/// Of the forms with the latest `since` that the op's version has reached, the first whose guards
+/// pass is used. If none does, the error is `Unsupported`; nodes may have been added all the same.
+pub fn define(host: &mut dyn Host, foreign: &Foreign, inputs: &[Value]) -> Result<Option<Vec<NodeId>>> {
+    let rules = host.rules().clone();
+    let mut refusals = Vec::new();
+    'forms: for definition in rules.definitions(foreign) {
+        let mut given = inputs.iter().cloned();
+        let mut bound = Vec::new();
+        for presence in &definition.inputs {
+            bound.push(if *presence == Presence::Rest {
+                Value::list(&mut given)
+            } else {
+                given.next().unwrap_or_default()
+            });
+            if *presence == Presence::Required && bound.last() == Some(&Value::None) {
+                refusals.push(error!(Unsupported, "input {} is missing", bound.len()));
+                continue 'forms;
+            }
+        }
+        let known = |name: &Arc<str>| definition.attributes.iter().any(|(own, _)| own == name);
+        if let Some((name, _)) = foreign.attributes.iter().find(|(name, _)| !known(name)) {
+            refusals.push(error!(Unsupported, "the attribute `{name}` is not supported"));
+            continue;
+        }
+        if given.any(|extra| extra != Value::None) {
+            refusals.push(error!(Unsupported, "only {} inputs are supported", bound.len()));
+            continue;
+        }
+        for (name, default) in &definition.attributes {
+            let value = foreign.attribute(name).or(default.as_ref());
+            bound.push(value.cloned().ok_or_else(|| error!(Model, "the attribute `{name}` is missing"))?);
+        }
+        let mut frame = Frame::new(host, &definition.body, bound);
+        match frame.run(&definition.body) {
+            Ok(value) => {
+                let outputs = Args(std::slice::from_ref(&value)).operands().to_vec();
+                ensure!(
+                    outputs.len() >= foreign.outputs,
+                    Unsupported,
+                    "only {} outputs are supported",
+                    outputs.len()
+                );
+                return Ok(Some(outputs));
+            }
+            Err(refusal) if matches!(refusal.cause, Stuck::Failed(_)) => {
+                return Err(refusal.explain(&frame, &definition.body));
+            }
+            Err(refusal) => {
+                refusals.push(error!(Unsupported, "{}", refusal.explain(&frame, &definition.body)))
+            }
+        }
+    }
+    refusals.pop().map_or(Ok(None), Err)
+}

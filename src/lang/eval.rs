@@ -1,0 +1,333 @@
+//! Evaluates the clauses and the result of a form.
+
+use std::sync::Arc;
+
+use super::apply::{Host, apply, define, result_meaning};
+use super::ops::{Foreign, Op};
+use super::tree::{Bindings, Body, Clause, Each, Effect, Expr, Head};
+use crate::dim::{Condition, Relation};
+use crate::error::{Error, Result, error, join};
+use crate::op::{Args, NodeId, RESULT, Sort, Type, Value};
+use crate::tensor::Tensor;
+
+/// How many expressions one form may evaluate, which bounds what nested `map`s can cost.
+const FUEL: u32 = 2_000_000;
+
+/// Why an expression has no value.
+#[derive(Debug)]
+pub enum Stuck {
+    /// A guard is false.
+    Refuted,
+    /// Something that it needs is not known before a run.
+    Unknown(&'static str),
+    Failed(Error),
+}
+
+impl From<Error> for Stuck {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub type Outcome<T = Value> = std::result::Result<T, Stuck>;
+
+/// Why a form gave no result, and at which clause; `None` is the result itself.
+pub struct Refusal<'a> {
+    pub clause: Option<&'a Clause>,
+    pub cause: Stuck,
+}
+
+impl Refusal<'_> {
+    /// Says which clause refused, and on what values.
+    pub fn explain(&self, frame: &Frame, body: &Body) -> Error {
+        let text = self.clause.map_or("", |clause| &clause.text);
+        let words: Vec<&str> = text.split([' ', '(', ')']).map(|word| word.trim_end_matches("...")).collect();
+        let values = body.variables.iter().zip(&frame.bindings).filter_map(|((name, _), value)| {
+            let value = value.as_ref().filter(|_| words.contains(&&**name))?;
+            Some(format!("{name} is {}", frame.describe(value)))
+        });
+        let values = Some(join(values, ", ")).filter(|values| !values.is_empty());
+        let values = values.map(|values| format!(" where {values}")).unwrap_or_default();
+        match &self.cause {
+            Stuck::Failed(error) => error.clone(),
+            Stuck::Refuted => error!(Model, "`{text}` is false{values}"),
+            Stuck::Unknown(what) if text.is_empty() => error!(Unsupported, "{what}"),
+            Stuck::Unknown(what) => error!(Unsupported, "in `{text}`{values}, {what}"),
+        }
+    }
+}
+
+/// The variables of one use of a form, and where its nodes go.
+pub struct Frame<'h> {
+    pub host: &'h mut dyn Host,
+    pub bindings: Bindings,
+    /// The type of a foreign result that nothing defines: that of the tensor which it replaces.
+    pub expected: Option<Type>,
+    fuel: u32,
+}
+
+impl<'h> Frame<'h> {
+    /// A frame for `body` whose first variables are bound to `values`.
+    pub fn new(host: &'h mut dyn Host, body: &Body, values: impl IntoIterator<Item = Value>) -> Self {
+        let mut bindings: Bindings = values.into_iter().map(Some).collect();
+        bindings.resize(body.variables.len(), None);
+        Self::with(host, bindings)
+    }
+
+    pub fn with(host: &'h mut dyn Host, bindings: Bindings) -> Self {
+        Self { host, bindings, expected: None, fuel: FUEL }
+    }
+
+    pub fn run<'b>(&mut self, body: &'b Body) -> Result<Value, Refusal<'b>> {
+        let expected = self.clauses(body)?;
+        let result = match &body.result {
+            Expr::Foreign { name, inputs, attributes } => self.foreign(name, inputs, attributes, expected),
+            other => self.eval(other),
+        };
+        result.map_err(|cause| Refusal { clause: None, cause })
+    }
+
+    /// Runs the clauses in order, and hands back the type that is expected of the result.
+    pub fn clauses<'b>(&mut self, body: &'b Body) -> Result<Option<Type>, Refusal<'b>> {
+        for clause in &body.clauses {
+            self.clause(clause).map_err(|cause| Refusal { clause: Some(clause), cause })?;
+        }
+        Ok(self.expected.take())
+    }
+
+    pub fn clause(&mut self, clause: &Clause) -> Outcome<()> {
+        match clause.effect {
+            Effect::When if !self.truth(&clause.expr)? => return Err(Stuck::Refuted),
+            Effect::When => {}
+            Effect::Where(slot) => self.bindings[slot] = Some(self.eval(&clause.expr)?),
+            Effect::Require => {
+                for condition in self.conditions(&clause.expr)? {
+                    self.host
+                        .require(condition)
+                        .map_err(|error| error.at(format_args!("`{}`", clause.text)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn eval(&mut self, expr: &Expr) -> Outcome {
+        self.fuel =
+            self.fuel.checked_sub(1).ok_or_else(|| error!(Limit, "a form takes over {FUEL} steps"))?;
+        Ok(match expr {
+            Expr::Literal(value) => value.clone(),
+            Expr::Variable(slot) | Expr::Splice(slot) => {
+                self.bindings[*slot].clone().ok_or(Stuck::Unknown("a variable is not bound"))?
+            }
+            Expr::List(items) => Value::List(self.items(items)?.into()),
+            Expr::Op(head, args) => {
+                let args = self.items(args)?;
+                self.op(self.chosen(head)?, args)?
+            }
+            Expr::Function(function, args) => {
+                let args = self.items(args)?;
+                function.call(self.host, &args)?
+            }
+            Expr::Foreign { name, inputs, attributes } => self.foreign(name, inputs, attributes, None)?,
+            Expr::If(parts) => {
+                let branch = if self.truth(&parts[0])? { 1 } else { 2 };
+                self.eval(&parts[branch])?
+            }
+            Expr::DecidedBy(deciding, operands) => {
+                let mut open = None;
+                for operand in operands {
+                    match self.truth(operand) {
+                        Ok(truth) if truth == *deciding => return Ok(truth.into()),
+                        Ok(_) => {}
+                        Err(stuck) => open = open.or(Some(stuck)),
+                    }
+                }
+                open.map_or(Ok(!deciding), Err)?.into()
+            }
+            Expr::Proved(guard) => self.truth(guard).unwrap_or(false).into(),
+            Expr::Each(each, slot, parts) => {
+                let mut kept = Vec::new();
+                for item in self.list(&parts[0])?.iter() {
+                    self.bindings[*slot] = Some(item.clone());
+                    match each {
+                        Each::Map => kept.push(self.eval(&parts[1])?),
+                        Each::Filter if self.truth(&parts[1])? => kept.push(item.clone()),
+                        Each::All if !self.truth(&parts[1])? => return Ok(false.into()),
+                        Each::Filter | Each::All => {}
+                    }
+                }
+                if *each == Each::All { true.into() } else { checked_list(kept)? }
+            }
+            Expr::Fold([total_slot, item_slot], parts) => {
+                let mut total = self.eval(&parts[0])?;
+                for item in self.list(&parts[1])?.iter() {
+                    self.bindings[*total_slot] = Some(total);
+                    self.bindings[*item_slot] = Some(item.clone());
+                    total = self.eval(&parts[2])?;
+                }
+                total
+            }
+        })
+    }
+
+    /// A comparison of dims or of lists of dims, or an `and` or `or` of those, as constraints.
+    pub fn conditions(&mut self, expr: &Expr) -> Outcome<Vec<Condition>> {
+        let unfit = || error!(Rules, "a constraint compares sizes, or joins comparisons by `and` or `or`");
+        match expr {
+            Expr::DecidedBy(any, operands) => {
+                let mut conditions = Vec::new();
+                for operand in operands {
+                    let more = self.conditions(operand)?;
+                    if *any && more.len() != 1 {
+                        return Err(unfit().into());
+                    }
+                    conditions.extend(more);
+                }
+                let merged =
+                    |all: Vec<Condition>| vec![Condition(all.into_iter().flat_map(|c| c.0).collect())];
+                Ok(if *any { merged(conditions) } else { conditions })
+            }
+            Expr::Function(function, sides) if sides.len() == 2 => {
+                let sides = self.items(sides)?;
+                let pairs: Vec<(&Value, &Value)> = match (sides[0].as_list(), sides[1].as_list()) {
+                    (Some(a), Some(b)) if a.len() != b.len() => {
+                        return Err(error!(Model, "{} and {} differ in length", sides[0], sides[1]).into());
+                    }
+                    (Some(a), Some(b)) if function.name == "=" => a.iter().zip(b).collect(),
+                    _ => vec![(&sides[0], &sides[1])],
+                };
+                let relation =
+                    |(a, b): (&Value, &Value)| Relation::written(a.as_dim()?, function.name, b.as_dim()?);
+                let relations = pairs.into_iter().map(|pair| relation(pair).map(Condition::from));
+                Ok(relations.collect::<Option<_>>().ok_or_else(unfit)?)
+            }
+            _ => Err(unfit().into()),
+        }
+    }
+
+    /// A value for a message: a tensor by its type, or by its number if it is one.
+    pub fn describe(&self, value: &Value) -> String {
+        match value {
+            Value::Tensor(id) => match self.host.info(*id) {
+                crate::op::Info { constant: Some(array), .. } if array.len() <= 4 => format!("{array:?}"),
+                info => info.ty.as_ref().map_or("of unknown type".into(), Type::to_string),
+            },
+            Value::List(items) => format!("[{}]", join(items.iter().map(|item| self.describe(item)), ", ")),
+            other => other.to_string(),
+        }
+    }
+
+    fn truth(&mut self, expr: &Expr) -> Outcome<bool> {
+        match self.eval(expr)? {
+            Value::Bool(truth) => Ok(truth),
+            other => Err(error!(Rules, "expected a truth value, not {other}").into()),
+        }
+    }
+
+    fn list(&mut self, expr: &Expr) -> Outcome<Arc<[Value]>> {
+        match self.eval(expr)? {
+            Value::List(items) => Ok(items),
+            other => Err(error!(Rules, "expected a list, not {other}").into()),
+        }
+    }
+
+    fn items(&mut self, exprs: &[Expr]) -> Outcome<Vec<Value>> {
+        let mut items = Vec::with_capacity(exprs.len());
+        for expr in exprs {
+            match expr {
+                Expr::Splice(_) => items.extend_from_slice(&self.list(expr)?),
+                _ => items.push(self.eval(expr)?),
+            }
+        }
+        check_size(&items)?;
+        Ok(items)
+    }
+
+    fn chosen<'e>(&self, head: &'e Head) -> Outcome<&'e Op> {
+        let Head::Chosen(slot, ops) = head else { return Ok(&head.ops()[0]) };
+        let index = self.bindings[*slot].as_ref().and_then(Value::as_int);
+        index.and_then(|index| ops.get(index as usize)).ok_or(Stuck::Unknown("an op variable is not bound"))
+    }
+
+    /// An elementwise op of plain numbers is a plain number: `(sqrt 2)`.
+    fn op(&mut self, op: &Op, args: Vec<Value>) -> Outcome {
+        if let Op::Primitive(primitive) = op
+            && primitive.scalar.real.is_some()
+            && primitive.params.len() == args.len()
+            && primitive.params.iter().all(|param| param.1 == Sort::Tensor)
+            && let Some(numbers) = args.iter().map(Value::as_float).collect::<Option<Vec<_>>>()
+        {
+            let arrays: Vec<Value> = numbers.into_iter().map(|n| Tensor::scalar(n).into()).collect();
+            return Ok(primitive.run(&arrays)?.widen::<f64>()?[0].into());
+        }
+        Ok(apply(self.host, op, args)?.into())
+    }
+
+    /// The first result of a new foreign call. Attributes that are `none` are left out.
+    fn foreign(
+        &mut self,
+        name: &Arc<str>,
+        inputs: &[Expr],
+        attributes: &[(Arc<str>, Expr)],
+        expected: Option<Type>,
+    ) -> Outcome {
+        let mut inputs = self.items(inputs)?;
+        while inputs.pop_if(|last| *last == Value::None).is_some() {}
+        if let Some(other) = inputs.iter().find(|input| !matches!(input, Value::Tensor(_) | Value::None)) {
+            return Err(error!(Rules, "an input of `{name}` is a tensor or `none`, not {other}").into());
+        }
+        let mut foreign = Foreign { name: name.clone(), outputs: 1, ..Foreign::default() };
+        for (key, expr) in attributes {
+            let value = self.eval(expr)?;
+            let mut fixed = true;
+            Args(std::slice::from_ref(&value)).for_each_leaf(|leaf| {
+                fixed &= leaf.as_tensor().is_none() && leaf.as_dim().is_none_or(|dim| dim.as_int().is_some());
+            });
+            if !fixed {
+                return Err(Stuck::Unknown("an attribute is not a constant"));
+            }
+            foreign.attributes.extend((value != Value::None).then(|| (key.clone(), value)));
+        }
+        foreign.attributes.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(self.foreign_result(foreign, inputs, expected)?.into())
+    }
+
+    fn foreign_result(
+        &mut self,
+        foreign: Foreign,
+        inputs: Vec<Value>,
+        expected: Option<Type>,
+    ) -> Result<NodeId> {
+        let meaning = match define(self.host, &foreign, &inputs) {
+            Err(error) if error.kind() == crate::ErrorKind::Unsupported => None,
+            meanings => meanings?.map(|meanings| meanings[0]),
+        };
+        let call = apply(self.host, &Op::Foreign(foreign.into()), inputs)?;
+        if let Some(meaning) = meaning {
+            return result_meaning(self.host, call, 0, meaning);
+        }
+        let (dtype, shape) = expected.map(|ty| (ty.dtype, ty.shape)).unzip();
+        apply(self.host, &Op::primitive(RESULT), vec![call.into(), 0.into(), dtype.into(), shape.into()])
+    }
+}
+
+/// The most items that a list may hold, those of its inner lists included.
+pub const MAX_ITEMS: usize = 1 << 20;
+
+fn checked_list(items: Vec<Value>) -> Result<Value> {
+    check_size(&items)?;
+    Ok(Value::List(items.into()))
+}
+
+fn check_size(items: &[Value]) -> Result<()> {
+    fn fits(items: &[Value], depth: usize, room: &mut usize) -> bool {
+        room.checked_sub(items.len()).is_some_and(|left| {
+            *room = left;
+            depth > 0 && items.iter().filter_map(Value::as_list).all(|inner| fits(inner, depth - 1, room))
+        })
+    }
+    match fits(items, 8, &mut { MAX_ITEMS }) {
+        true => Ok(()),
+        false => Err(error!(Limit, "a list has over {MAX_ITEMS} items, or nests more than 8 deep")),
+    }
+}

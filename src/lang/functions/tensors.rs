@@ -1,0 +1,136 @@
+//! Functions that read the types and the constants of tensors, and that make constants.
+
+use super::{Function, function};
+use crate::error::error;
+use crate::lang::apply::{Host, apply, array, constant, scalar};
+use crate::lang::eval::{Outcome, Stuck};
+use crate::lang::ops::Op;
+use crate::op::Sort::{self, Any, Axes, Bool, Dims, Float, Int, List, Tensor};
+use crate::op::{Args, SIZES, Type, Value};
+use crate::tensor::DType;
+
+/// `values` lists no more elements than this.
+const MAX_LISTED: usize = 4096;
+
+#[rustfmt::skip]
+pub static FUNCTIONS: &[Function] = &[
+    function("shape", "x", &[Tensor], Dims, "The sizes of a tensor.", |host, args| Ok(ty(host, args)?.shape.clone().into())),
+    function("rank", "x", &[Tensor], Int, "The number of its axes.", |host, args| Ok(ty(host, args)?.rank().into())),
+    function("axes", "x", &[Tensor], Axes, "Its axes, in order.", |host, args| Ok(Value::list(0..ty(host, args)?.rank()))),
+    function("dim", "x axis", &[Tensor, Int], Sort::Dim, "The size of an axis. A negative one counts from the end.", |host, args| {
+        let (ty, axis) = (ty(host, args)?, args.int(1));
+        let size = ty.shape.get((if axis < 0 { axis + ty.rank() as i64 } else { axis }) as usize);
+        Ok(size.ok_or_else(|| error!(Model, "{ty} has no axis {axis}"))?.into())
+    }),
+    function("count", "x", &[Tensor], Sort::Dim, "The number of its elements.", |host, args| Ok(ty(host, args)?.count().into())),
+    function("dtype", "x", &[Any], Sort::DType, "The dtype of a tensor or of an array.", |host, args| Ok(dtype(host, args)?.into())),
+    function("is-float", "x", &[Any], Bool, "Whether a tensor or a dtype is `f16`, `f32` or `f64`.",
+        |host, args| Ok(dtype(host, args)?.is_float().into())),
+    function("is-integer", "x", &[Any], Bool, "Whether it is an integer type; `bool` is not.",
+        |host, args| Ok(dtype(host, args)?.is_integer().into())),
+    function("is-complex", "x", &[Any], Bool, "Whether it is `c64` or `c128`.", |host, args| Ok(dtype(host, args)?.is_complex().into())),
+    function("holds", "wide narrow", &[Sort::DType, Sort::DType], Bool, "Whether `wide` has every value of `narrow`.",
+        |_, args| Ok(holds(args.dtype(0), args.dtype(1)).into())),
+    function("lowest", "dtype", &[Sort::DType], Any, "The least finite value of a dtype.", |_, args| Ok(extreme(args.dtype(0), -1.0))),
+    function("highest", "dtype", &[Sort::DType], Any, "The greatest finite value.", |_, args| Ok(extreme(args.dtype(0), 1.0))),
+
+    function("is-constant", "x", &[Tensor], Bool, "Whether it is computed from constants alone, ahead of the runs.",
+        |host, args| Ok(host.info(args.tensor(0)).foldable.into())),
+    function("values", "x", &[Any], List, "The elements of a small constant, or the sizes that a shape tensor holds.",
+        |host, args| Ok(values(host, &args.0[0])?.into())),
+    function("value", "x", &[Any], Any, "The one value that all its elements have.", |host, args| value(host, &args.0[0])),
+    function("near", "x number", &[Any, Float], Bool, "Whether that value is the number, give or take its dtype's rounding.",
+        |host, args| {
+            let tolerance = match dtype(host, args) {
+                Ok(DType::F16) => 1e-3,
+                Ok(DType::F64) => 1e-12,
+                _ => 1e-6,
+            };
+            let found = value(host, &args.0[0])?.as_float().ok_or(Stuck::Unknown("the value is not a constant"))?;
+            Ok((found == args.float(1) || (found / args.float(1) - 1.0).abs() <= tolerance).into())
+        }),
+    function("const", "dtype shape values", &[Sort::DType, Dims, List], Tensor, "A tensor with these elements, which may be sizes.",
+        |host, args| {
+            let symbolic = args.list(2).iter().any(|item| item.as_dim().is_some() && item.as_int().is_none());
+            if symbolic {
+                return Ok(apply(host, &Op::primitive(SIZES), args.0.to_vec())?.into());
+            }
+            let shape = Type::new(args.dtype(0), args.dims(1)).static_shape();
+            let shape = shape.ok_or(Stuck::Unknown("the shape of a constant has a symbol"))?;
+            Ok(constant(host, array(args.dtype(0), &shape, args.list(2))?)?.into())
+        }),
+    function("scalar", "dtype number", &[Sort::DType, Any], Tensor, "A 0-D tensor.",
+        |host, args| Ok(scalar(host, args.dtype(0), &args.0[1])?.into())),
+];
+
+fn ty<'h>(host: &'h dyn Host, args: Args) -> Outcome<&'h Type> {
+    host.info(args.tensor(0)).ty.as_ref().ok_or(Stuck::Unknown("the type of a tensor is not known"))
+}
+
+fn dtype(host: &dyn Host, args: Args) -> Outcome<DType> {
+    match &args.0[0] {
+        Value::DType(dtype) => Ok(*dtype),
+        Value::Array(array) => Ok(array.dtype()),
+        Value::Tensor(_) => Ok(ty(host, args)?.dtype),
+        other => Err(error!(Model, "{other} has no dtype").into()),
+    }
+}
+
+fn holds(wide: DType, narrow: DType) -> bool {
+    let digits = |dtype: DType| {
+        [(2, 11), (4, 24), (8, 53)].iter().find(|d| d.0 == dtype.real().size()).map_or(0, |d| d.1)
+    };
+    match (wide.range(), narrow.range()) {
+        (Some(wide), Some(narrow)) => wide.0 <= narrow.0 && narrow.1 <= wide.1,
+        (None, Some(narrow)) => narrow.1 < 1 << digits(wide),
+        (None, None) => digits(wide) >= digits(narrow) && (wide.is_complex() || !narrow.is_complex()),
+        (Some(_), None) => false,
+    }
+}
+
+fn extreme(dtype: DType, sign: f64) -> Value {
+    match (dtype.range(), dtype.real()) {
+        (Some((least, most)), _) => i64::try_from(if sign < 0.0 { least } else { most }).unwrap_or(-1).into(),
+        (_, DType::F16) => (sign * f64::from(half::f16::MAX)).into(),
+        (_, DType::F32) => (sign * f64::from(f32::MAX)).into(),
+        _ => (sign * f64::MAX).into(),
+    }
+}
+
+fn elements(array: &crate::Tensor) -> Outcome<Vec<Value>> {
+    match array.dtype() {
+        dtype if dtype.is_complex() || array.len() > MAX_LISTED => {
+            Err(Stuck::Unknown("a constant is complex, or large"))
+        }
+        dtype if dtype.is_float() => Ok(array.widen::<f64>()?.into_iter().map(Value::from).collect()),
+        _ => {
+            let integers =
+                array.widen::<i128>()?.into_iter().map(|value| i64::try_from(value).ok().map(Value::from));
+            integers.collect::<Option<_>>().ok_or(Stuck::Unknown("an integer is past 2^63"))
+        }
+    }
+}
+
+fn values(host: &dyn Host, x: &Value) -> Outcome<Vec<Value>> {
+    let unknown = Stuck::Unknown("the elements of a tensor are not known");
+    match x {
+        Value::Array(array) => elements(array),
+        Value::Tensor(id) => match (&host.info(*id).contents, &host.info(*id).constant) {
+            (Some(contents), _) => Ok(contents.iter().map(|dim| host.facts().simplify(dim).into()).collect()),
+            (_, Some(array)) => elements(array),
+            _ => Err(unknown),
+        },
+        Value::List(items) => Ok(items.to_vec()),
+        Value::None => Err(unknown),
+        number => Ok(vec![number.clone()]),
+    }
+}
+
+fn value(host: &dyn Host, x: &Value) -> Outcome {
+    let differ = Stuck::Unknown("the elements of a tensor are not all the same");
+    if let Some(array) = x.as_tensor().and_then(|id| host.info(id).constant.as_ref()) {
+        return Ok(elements(&array.uniform().ok_or(differ)?)?.remove(0));
+    }
+    let values = values(host, x)?;
+    values.first().filter(|first| values.iter().all(|other| other == *first)).cloned().ok_or(differ)
+}

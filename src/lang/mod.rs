@@ -1,0 +1,27 @@
+//! The rule language, without the e-graph: reading, checking and evaluating its forms.
+//!
+//! `syntax` reads text into trees, `load` turns each form into an [`Entry`] of a set of [`Rules`],
+//! with `scope` and `patterns` resolving names and checking sorts. `eval` runs a form's clauses and
+//! result against a [`Host`], to which `apply` adds typed nodes. `docs/rules.md` is the reference.
+
+mod apply;
+mod diagnostic;
+mod eval;
+mod functions;
+mod load;
+mod ops;
+mod patterns;
+mod rules;
+mod scope;
+mod syntax;
+mod tree;
+
+pub use apply::{Host, Node, apply, array, constant, define, result_meaning, scalar};
+pub use diagnostic::{Diagnostics, Source, Span};
+pub use eval::{Frame, Stuck};
+pub use functions::FUNCTIONS;
+pub use ops::{Composite, Foreign, Op};
+pub use rules::{RuleInfo, Rules};
+pub use scope::{Scope, literal};
+pub use syntax::{Reader, Shape, Syntax, quote};
+pub use tree::*;

@@ -1,0 +1,171 @@
+//! S-expressions with positions, for rule files and the text form of graphs.
+//!
+//! `symbolic_expressions` builds the trees. It knows neither comments nor positions, reads one form
+//! only, trips over tabs and escapes, and recurses without limit, so a scan ahead of it splits the
+//! forms, notes where each token starts, caps the depth and hands it a plain copy.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use symbolic_expressions::Sexp;
+
+use super::diagnostic::{Diagnostics, Source, Span};
+use crate::error::join;
+
+/// How deep parentheses may nest.
+pub const MAX_DEPTH: usize = 64;
+
+#[derive(Clone)]
+pub struct Syntax {
+    pub shape: Shape,
+    pub at: Span,
+}
+
+#[derive(Clone)]
+pub enum Shape {
+    Word(Arc<str>),
+    /// A quoted text, with JSON's escapes.
+    Text(Arc<str>),
+    List(Vec<Syntax>),
+}
+
+impl Syntax {
+    pub fn word(&self) -> Option<&str> {
+        if let Shape::Word(word) = &self.shape { Some(word) } else { None }
+    }
+
+    pub fn list(&self) -> Option<&[Syntax]> {
+        if let Shape::List(items) = &self.shape { Some(items) } else { None }
+    }
+
+    /// The head and the arguments of `(head argument...)`.
+    pub fn call(&self) -> Option<(&str, &[Syntax])> {
+        let (head, arguments) = self.list()?.split_first()?;
+        Some((head.word()?, arguments))
+    }
+}
+
+impl Display for Syntax {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.shape {
+            Shape::Word(word) => f.write_str(word),
+            Shape::Text(text) => f.write_str(&quote(text)),
+            Shape::List(items) => write!(f, "({})", join(items, " ")),
+        }
+    }
+}
+
+/// `text` as a quoted text that reads back as itself.
+pub fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// The forms of a source, one at a time. A broken form is reported, and reading goes on after it.
+pub struct Reader {
+    source: Arc<Source>,
+    offset: usize,
+}
+
+/// One form as the scan saw it: a copy with only spaces and empty texts, and each token's extent.
+#[derive(Default)]
+struct Scanned {
+    plain: String,
+    tokens: Vec<(usize, usize)>,
+}
+
+impl Reader {
+    pub fn new(source: Arc<Source>) -> Self {
+        Self { source, offset: 0 }
+    }
+
+    pub fn next(&mut self, errors: &mut Diagnostics) -> Option<Syntax> {
+        while !errors.is_full() {
+            match self.scan() {
+                Ok(scanned) if scanned.tokens.is_empty() => break,
+                Ok(Scanned { plain, tokens }) => {
+                    let tree = symbolic_expressions::parser::parse_str(&plain);
+                    let tree = tree.expect("the scan passes balanced forms only");
+                    return Some(self.locate(&tree, &mut tokens.into_iter(), errors));
+                }
+                Err((offset, message)) => {
+                    errors.report(&Span::new(&self.source, offset), message);
+                    // The next form most likely starts a line.
+                    let rest = &self.source.text[offset..];
+                    self.offset = offset + rest.find("\n(").unwrap_or(rest.len());
+                }
+            }
+        }
+        None
+    }
+
+    fn scan(&mut self) -> Result<Scanned, (usize, String)> {
+        let (text, mut form, mut depth) = (&self.source.text, Scanned::default(), 0);
+        while let Some(first) = text[self.offset..].chars().next() {
+            let (start, rest) = (self.offset, &text[self.offset..]);
+            let (length, plain) = match first {
+                ';' => (rest.find('\n').unwrap_or(rest.len()), ""),
+                _ if first.is_whitespace() => (first.len_utf8(), ""),
+                '"' => (quoted_length(rest).ok_or((start, "this text has no closing `\"`".into()))?, "\"\""),
+                '(' if depth == MAX_DEPTH => {
+                    return Err((start, format!("nested more than {MAX_DEPTH} deep")));
+                }
+                ')' if depth == 0 => return Err((start, "this `)` closes nothing".into())),
+                '(' | ')' => (1, &rest[..1]),
+                _ => {
+                    let length = rest.find(|c: char| c.is_whitespace() || "();\"".contains(c));
+                    (length.unwrap_or(rest.len()), &rest[..length.unwrap_or(rest.len())])
+                }
+            };
+            self.offset += length;
+            if plain.is_empty() {
+                continue;
+            }
+            depth = depth + usize::from(first == '(') - usize::from(first == ')');
+            form.plain.extend([plain, " "]);
+            form.tokens.extend((first != ')').then_some((start, self.offset)));
+            if depth == 0 {
+                return Ok(form);
+            }
+        }
+        match form.tokens.first() {
+            Some(&(start, _)) => Err((start, "this `(` is never closed".into())),
+            None => Ok(form),
+        }
+    }
+
+    fn locate(
+        &self,
+        tree: &Sexp,
+        tokens: &mut impl Iterator<Item = (usize, usize)>,
+        errors: &mut Diagnostics,
+    ) -> Syntax {
+        let (start, end) = tokens.next().expect("each node of the tree starts with a token");
+        let (at, raw) = (Span::new(&self.source, start), &self.source.text[start..end]);
+        let shape = match tree {
+            Sexp::List(items) => {
+                Shape::List(items.iter().map(|item| self.locate(item, tokens, errors)).collect())
+            }
+            Sexp::String(word) if !raw.starts_with('"') => Shape::Word(word.as_str().into()),
+            _ => Shape::Text(serde_json::from_str::<String>(raw).map_or_else(
+                |_| {
+                    errors.report(&at, "this text has a bad escape or a control character".into());
+                    "".into()
+                },
+                Into::into,
+            )),
+        };
+        Syntax { shape, at }
+    }
+}
+
+/// The length of the quoted text at the start of `text`, which ends on the same line.
+fn quoted_length(text: &str) -> Option<usize> {
+    let mut escaped = true;
+    for (offset, c) in text.char_indices().take_while(|&(_, c)| c != '\n') {
+        if c == '"' && !escaped {
+            return Some(offset + 1);
+        }
+        escaped = c == '\\' && !escaped;
+    }
+    None
+}

@@ -1,0 +1,242 @@
+//! Rules as they are once loaded: names resolved, abbreviations expanded, variables numbered.
+
+use std::sync::Arc;
+
+use super::diagnostic::Span;
+use super::functions::Function;
+use super::ops::{Composite, Op};
+use crate::dim::{Dim, Operator};
+use crate::op::{Sort, Value};
+use crate::tensor::DType;
+
+/// The number of a variable within its form.
+pub type Slot = usize;
+
+/// The value of each variable, once it has one.
+pub type Bindings = Vec<Option<Value>>;
+
+/// What a call calls.
+pub enum Head {
+    Fixed(Op),
+    /// A variable of a `for` clause, which is bound to an index among these ops.
+    Chosen(Slot, Arc<[Op]>),
+}
+
+impl Head {
+    pub fn ops(&self) -> &[Op] {
+        match self {
+            Self::Fixed(op) => std::slice::from_ref(op),
+            Self::Chosen(_, ops) => ops,
+        }
+    }
+}
+
+pub enum Expr {
+    Literal(Value),
+    Variable(Slot),
+    /// `?items...` among the items of a list or the inputs of a foreign op.
+    Splice(Slot),
+    List(Vec<Expr>),
+    Op(Head, Vec<Expr>),
+    Function(&'static Function, Vec<Expr>),
+    Foreign {
+        name: Arc<str>,
+        inputs: Vec<Expr>,
+        attributes: Vec<(Arc<str>, Expr)>,
+    },
+    If(Box<[Expr; 3]>),
+    /// `and`, which any false operand decides, or `or`, which any true one does.
+    DecidedBy(bool, Vec<Expr>),
+    /// Whether a guard is proved: false where the guard is unknown.
+    Proved(Box<Expr>),
+    /// `map`, `filter` or `all`: the variable, the list and the body.
+    Each(Each, Slot, Box<[Expr; 2]>),
+    /// The accumulator and the item, then the start, the list and the body.
+    Fold([Slot; 2], Box<[Expr; 3]>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Each {
+    Map,
+    Filter,
+    All,
+}
+
+pub enum Pattern {
+    Variable(Slot),
+    Splice(Slot),
+    /// A parameter with this value, or a 0-D constant that holds this number.
+    Literal(Value),
+    List(Vec<Pattern>),
+    Op(Head, Vec<Pattern>),
+    /// Factors in any order and association, under `mul` and `div`; or terms, under `add` and `sub`.
+    /// Each comes with whether it divides, or is subtracted.
+    Chain([Op; 2], Vec<(Pattern, bool)>),
+    /// The first result of a foreign op that has no other attributes. Each may have a default.
+    Foreign {
+        name: Arc<str>,
+        inputs: Vec<Pattern>,
+        attributes: Vec<(Arc<str>, Pattern, Option<Value>)>,
+    },
+    Dim(Operator, Box<[Pattern; 2]>),
+    Either(Vec<Pattern>),
+    /// `(as ?name pattern)`.
+    Named(Slot, Box<Pattern>),
+    /// `(if pattern guard)`.
+    Guarded(Box<Pattern>, Clause),
+}
+
+/// What the outermost node of a match is.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Root {
+    Op(Op),
+    Foreign(Arc<str>),
+    Dim(Operator),
+    Other,
+}
+
+impl Pattern {
+    pub fn roots(&self) -> Vec<Root> {
+        match self {
+            Self::Op(head, _) => head.ops().iter().cloned().map(Root::Op).collect(),
+            Self::Chain(ops, _) => ops.iter().cloned().map(Root::Op).collect(),
+            Self::Foreign { name, .. } => vec![Root::Foreign(name.clone())],
+            Self::Dim(operator, _) => vec![Root::Dim(*operator)],
+            Self::Either(branches) => branches.iter().flat_map(Self::roots).collect(),
+            Self::Named(_, inner) | Self::Guarded(inner, _) => inner.roots(),
+            _ => vec![Root::Other],
+        }
+    }
+}
+
+impl Expr {
+    /// Calls `visit` on this expression and on each one within it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
+        visit(self);
+        let inner: &[Expr] = match self {
+            Self::Literal(_) | Self::Variable(_) | Self::Splice(_) => &[],
+            Self::List(items) | Self::Op(_, items) | Self::Function(_, items) | Self::DecidedBy(_, items) => {
+                items
+            }
+            Self::Foreign { inputs, attributes, .. } => {
+                attributes.iter().for_each(|(_, value)| value.walk(visit));
+                inputs
+            }
+            Self::If(parts) | Self::Fold(_, parts) => &parts[..],
+            Self::Each(_, _, parts) => &parts[..],
+            Self::Proved(guard) => std::slice::from_ref(guard),
+        };
+        inner.iter().for_each(|expr| expr.walk(visit));
+    }
+}
+
+impl Body {
+    /// The ops that it may apply.
+    pub fn ops(&self) -> Vec<Op> {
+        let mut ops = Vec::new();
+        for expr in self.clauses.iter().map(|clause| &clause.expr).chain([&self.result]) {
+            expr.walk(&mut |expr| {
+                if let Expr::Op(head, _) = expr {
+                    ops.extend_from_slice(head.ops());
+                }
+            });
+        }
+        ops
+    }
+}
+
+pub struct Clause {
+    pub effect: Effect,
+    pub expr: Expr,
+    /// As it was written, for messages.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// A guard, which must be proved.
+    When,
+    /// Names a value.
+    Where(Slot),
+    /// A constraint of an op.
+    Require,
+}
+
+/// What a form does once its parameters or its pattern's variables are bound.
+pub struct Body {
+    pub variables: Vec<(Arc<str>, Sort)>,
+    pub clauses: Vec<Clause>,
+    pub result: Expr,
+}
+
+pub struct Rule {
+    pub pattern: Pattern,
+    pub body: Body,
+    /// It may change rounding, and how far a NaN or an infinity spreads.
+    pub rounds: bool,
+    /// It fires only on nodes that the target does not have.
+    pub lowers: bool,
+}
+
+/// An implication between comparisons of dims. The body's result is the conclusion.
+pub struct Fact {
+    pub sign: &'static str,
+    pub sides: [Pattern; 2],
+    pub body: Body,
+}
+
+/// The meaning of a foreign op. The body gives a tensor, or a list with one for each output.
+pub struct Definition {
+    /// The first version of the op's domain that it holds for.
+    pub since: i64,
+    /// Inputs fill the first variables, and attributes the next.
+    pub inputs: Vec<Presence>,
+    pub attributes: Vec<(Arc<str>, Option<Value>)>,
+    pub body: Body,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Required,
+    Optional,
+    /// All the remaining inputs, as a list.
+    Rest,
+}
+
+pub enum Form {
+    Rule(Rule),
+    Op(Arc<Composite>),
+    Definition(Definition),
+    Fact(Fact),
+}
+
+/// A named form of a rule file.
+pub struct Entry {
+    pub name: Arc<str>,
+    pub at: Span,
+    pub builtin: bool,
+    pub form: Form,
+    pub examples: Vec<Example>,
+}
+
+/// An `example`, or a `no-match`.
+pub struct Example {
+    pub at: Span,
+    /// They fill the first variables.
+    pub tensors: Vec<Declaration>,
+    pub variables: usize,
+    pub assumptions: Vec<Expr>,
+    pub start: Expr,
+    /// What the form turns `start` into. An example of an `op` may leave it out.
+    pub goal: Option<Expr>,
+    /// False for a near miss.
+    pub fires: bool,
+}
+
+/// `(x f32 N 3)`, or `(w const f32 4 3)` for a constant of arbitrary values.
+pub struct Declaration {
+    pub name: Arc<str>,
+    pub constant: bool,
+    pub dtype: DType,
+    pub shape: Vec<Dim>,
+}

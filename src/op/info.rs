@@ -1,0 +1,213 @@
+//! The one shape engine: all that is known about the result of an op before a run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Args, Context, Infer, Kind, Primitive, Value};
+use crate::dim::{Dim, Facts, Sizes, show_shape};
+use crate::error::{Result, ensure};
+use crate::tensor::{DType, MAX_RANK, Tensor, element_count};
+
+/// Integer tensors of up to this many elements have their contents tracked. Shapes and pads fit.
+const MAX_CONTENTS: usize = 2 * MAX_RANK;
+
+/// Ops whose operands and result have up to this many elements are evaluated during inference.
+const MAX_FOLDED: usize = 256;
+
+/// A constant is worth computing ahead of a run if it is this many bytes, or this many times
+/// larger than its operands: enough to dequantize a weight, too little to fill a huge tensor.
+const FREE_BYTES: usize = 1 << 20;
+const MAX_GROWTH: usize = 8;
+
+/// The dtype and symbolic shape of a tensor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Type {
+    /// The type of the elements.
+    pub dtype: DType,
+    /// The size of each axis; empty for a 0-D tensor.
+    pub shape: Vec<Dim>,
+}
+
+impl Type {
+    pub(crate) fn new(dtype: DType, shape: Vec<Dim>) -> Self {
+        Self { dtype, shape }
+    }
+
+    pub(crate) fn of(array: &Tensor) -> Self {
+        Self::new(array.dtype(), array.shape().iter().map(|&size| size.into()).collect())
+    }
+
+    pub(crate) fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    pub(crate) fn count(&self) -> Dim {
+        self.shape.iter().product()
+    }
+
+    /// The shape, if it has no symbol.
+    pub(crate) fn static_shape(&self) -> Option<Vec<usize>> {
+        self.shape.iter().map(Dim::as_size).collect()
+    }
+
+    /// The size in bytes, if the shape has no symbol.
+    pub(crate) fn static_bytes(&self) -> Option<usize> {
+        self.count().as_size()?.checked_mul(self.dtype.size())
+    }
+
+    pub(crate) fn shape_at(&self, sizes: &Sizes) -> Option<Vec<usize>> {
+        self.shape.iter().map(|dim| dim.at(sizes)?.try_into().ok()).collect()
+    }
+
+    pub(crate) fn same_as(&self, other: &Self, facts: &Facts) -> bool {
+        self.dtype == other.dtype && facts.same_shape(&self.shape, &other.shape)
+    }
+
+    /// The type with `size` along `axis`.
+    #[must_use]
+    pub(crate) fn with(mut self, axis: usize, size: impl Into<Dim>) -> Self {
+        self.shape[axis] = size.into();
+        self
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}{}", self.dtype, show_shape(&self.shape)))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Info {
+    /// `None` for an unknown rank or dtype, and for what is no tensor. Only foreign ops take those.
+    pub ty: Option<Type>,
+    /// The value of a constant, or of a small result of constants.
+    pub constant: Option<Arc<Tensor>>,
+    /// The elements of a small integer or `bool` tensor, in row-major order.
+    pub contents: Option<Arc<[Dim]>>,
+    /// Whether it depends on constants alone, and is worth computing once, ahead of the runs.
+    pub foldable: bool,
+}
+
+impl Info {
+    pub fn of(array: Arc<Tensor>) -> Self {
+        let tracked = array.len() <= MAX_CONTENTS && array.dtype().range().is_some();
+        let contents = tracked.then(|| array.widen::<i128>().ok()).flatten().and_then(|values| {
+            values.into_iter().map(|value| i64::try_from(value).ok().map(Dim::from)).collect()
+        });
+        Self { ty: Some(Type::of(&array)), constant: Some(array), contents, foldable: true }
+    }
+
+    /// Puts every dim in its simplest form under `facts`.
+    pub fn simplify(&mut self, facts: &Facts) {
+        for dim in self.ty.iter_mut().flat_map(|ty| &mut ty.shape) {
+            *dim = facts.simplify(dim);
+        }
+        if let Some(contents) = self.contents.as_mut().filter(|_| self.constant.is_none()) {
+            *contents = contents.iter().map(|dim| facts.simplify(dim)).collect();
+        }
+    }
+}
+
+impl Primitive {
+    /// Checks `args`, hands the op's constraints to `context`, and describes the result.
+    pub fn info(&'static self, context: &mut dyn Context, args: &[Value]) -> Result<Info> {
+        match (self.kind, args) {
+            (Kind::Source, [Value::Array(array)]) => return Ok(Info::of(array.clone())),
+            (Kind::Declared, [.., Value::None, _] | [.., Value::None]) => return Ok(Info::default()),
+            _ => {}
+        }
+        let mut call = Infer::new(self, Args(args), context);
+        let mut ty = (self.infer)(&mut call)?;
+        ensure!(ty.rank() <= MAX_RANK, Limit, "the result has more than {MAX_RANK} axes");
+        ty.shape.iter_mut().for_each(|dim| *dim = call.facts().simplify(dim));
+        let too_large = ty.shape.iter().any(Dim::overflowed);
+        ensure!(!too_large, Limit, "a size of the result overflows, or its expression is too long");
+        let Some(shape) = ty.static_shape().filter(|_| self.kind != Kind::Declared) else {
+            return Ok(Info { ty: Some(ty), ..Info::default() });
+        };
+        let count = element_count(&shape)?;
+        if let Some(constant) = (count <= MAX_FOLDED).then(|| self.fold(&call)).flatten() {
+            return Ok(Info::of(constant.into()));
+        }
+        let tracked = count <= MAX_CONTENTS && ty.dtype.range().is_some();
+        let contents = tracked.then(|| self.track(&call, &shape, ty.dtype)).flatten();
+        let integers = contents.as_ref().and_then(|contents| {
+            contents.iter().map(|dim| dim.as_int().map(i128::from)).collect::<Option<Vec<_>>>()
+        });
+        if let Some(integers) = integers {
+            return Ok(Info::of(Tensor::narrow(ty.dtype, &shape, &integers)?.into()));
+        }
+        let foldable = constant_bytes(&call)
+            .is_some_and(|bytes| count * ty.dtype.size() <= FREE_BYTES.max(bytes.saturating_mul(MAX_GROWTH)));
+        Ok(Info { ty: Some(ty), constant: None, contents, foldable })
+    }
+
+    /// The result, if the operands are small constants. One that fails is left to fail in a run.
+    fn fold(&'static self, call: &Infer) -> Option<Tensor> {
+        let mut concrete = |leaf: &Value| match leaf {
+            Value::Tensor(id) => {
+                let moved = matches!(self.kind, Kind::View | Kind::Move);
+                let constant = call.info(*id).constant.clone();
+                constant.filter(|array| moved || array.len() <= MAX_FOLDED).map(Value::Array).ok_or(())
+            }
+            Value::Dim(dim) if dim.as_int().is_none() => Err(()),
+            other => Ok(other.clone()),
+        };
+        let args: Result<Vec<_>, ()> = call.args.0.iter().map(|arg| arg.try_map(&mut concrete)).collect();
+        self.run(&args.ok()?).ok()
+    }
+
+    fn track(&'static self, call: &Infer, shape: &[usize], dtype: DType) -> Option<Arc<[Dim]>> {
+        let contents = match self.kind {
+            Kind::View | Kind::Move => self.track_moves(call)?,
+            _ => (self.contents)(call, shape)?,
+        };
+        // Dims do not wrap. A 64-bit one that would is an error when it is evaluated.
+        let (least, most) = dtype.range()?;
+        let fits = |dim: &Dim| match call.facts().bounds(dim) {
+            _ if dim.overflowed() || dtype == DType::I64 => !dim.overflowed(),
+            (Some(low), Some(high)) => least <= low.into() && i128::from(high) <= most,
+            _ => false,
+        };
+        contents.iter().map(|dim| Some(call.facts().simplify(dim)).filter(fits)).collect()
+    }
+
+    /// Runs the op on the positions of its data, to see where each dim ends up.
+    fn track_moves(&'static self, call: &Infer) -> Option<Vec<Dim>> {
+        let (mut table, mut args) = (Vec::new(), Vec::new());
+        for (at, arg) in call.args.0.iter().enumerate() {
+            let mut concrete = |leaf: &Value| match leaf {
+                Value::Tensor(id) if at > 0 => call.info(*id).constant.clone().map(Value::Array),
+                Value::Tensor(id) => {
+                    let (info, start) = (call.info(*id), table.len() as i64);
+                    table.extend_from_slice(info.contents.as_ref()?);
+                    let positions = (start..table.len() as i64).collect();
+                    Tensor::new(&info.ty.as_ref()?.static_shape()?, positions).ok().map(Value::from)
+                }
+                Value::Dim(dim) if dim.as_int().is_none() => None,
+                other => Some(other.clone()),
+            };
+            args.push(arg.try_map(&mut |leaf| concrete(leaf).ok_or(())).ok()?);
+        }
+        let positions = self.run(&args).ok()?.integers().ok()?;
+        Some(positions.into_iter().map(|position| table[position as usize].clone()).collect())
+    }
+}
+
+/// The total size of the operands, if they are all foldable and no argument has a symbol.
+fn constant_bytes(call: &Infer) -> Option<usize> {
+    let mut total = Some(0usize);
+    call.args.for_each_leaf(|leaf| match leaf {
+        Value::Tensor(id) => {
+            let info = call.info(*id);
+            let bytes = info.ty.as_ref().filter(|_| info.foldable).and_then(Type::static_bytes);
+            total = total.zip(bytes).map(|(total, bytes)| total.saturating_add(bytes));
+        }
+        Value::Dim(dim) if dim.as_int().is_none() => total = None,
+        _ => {}
+    });
+    total
+}
