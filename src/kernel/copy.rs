@@ -56,30 +56,21 @@ fn transpose<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
                 let mut block = [f32x4::splat(isa.token(), 0.0); 4];
                 for (index, line) in block.iter_mut().enumerate() {
                     // SAFETY: the block lies within `from`, whose row stride is 1.
-                    let lanes =
-                        unsafe { *source.add((column + index) * source_stride + row).cast() };
+                    let lanes = unsafe { *source.add((column + index) * source_stride + row).cast() };
                     *line = f32x4::load_array(isa.token(), lanes);
                 }
                 let (low, high) = (block[0].interleave(block[2]), block[1].interleave(block[3]));
                 let (top, bottom) = (low.0.interleave(high.0), low.1.interleave(high.1));
                 for (index, line) in [top.0, top.1, bottom.0, bottom.1].into_iter().enumerate() {
                     // SAFETY: the block lies within `to`, which is as large as `from`.
-                    unsafe {
-                        *target.add((row + index) * target_stride + column).cast() = line.to_array()
-                    };
+                    unsafe { *target.add((row + index) * target_stride + column).cast() = line.to_array() };
                 }
             }
         }
     }
-    for (rows, columns) in [
-        (0..rows, columns..from.columns()),
-        (rows..from.rows(), 0..from.columns()),
-    ] {
+    for (rows, columns) in [(0..rows, columns..from.columns()), (rows..from.rows(), 0..from.columns())] {
         if !columns.is_empty() {
-            copy_elements(
-                from.part(rows.clone(), columns.clone()),
-                to.part(rows, columns),
-            );
+            copy_elements(from.part(rows.clone(), columns.clone()), to.part(rows, columns));
         }
     }
 }
@@ -95,25 +86,16 @@ pub fn copy<T: Pod + Send + Sync>(cpu: &Cpu, from: &View<T>, to: &mut [T], layou
     merge_axes(&mut layouts);
     let [source, target] = &layouts;
     let last = source.rank() - 1;
-    let nested =
-        |axis: usize| target.strides[axis] >= target.strides[axis + 1] * target.shape[axis + 1];
+    let nested = |axis: usize| target.strides[axis] >= target.strides[axis + 1] * target.shape[axis + 1];
     assert!((0..last).all(nested) && target.strides[last] > 0);
     if last > 0
         && source.strides[last - 1] == 1
         && source.strides[last] > 1
         && target.is_dense()
         && size_of::<T>() == 4
-        && let (Ok(from), Ok(to)) = (
-            bytemuck::try_cast_slice(from.values),
-            bytemuck::try_cast_slice_mut(to),
-        )
+        && let (Ok(from), Ok(to)) = (bytemuck::try_cast_slice(from.values), bytemuck::try_cast_slice_mut(to))
     {
-        return transpose_last_axes(
-            cpu,
-            from,
-            source,
-            &mut to[target.offset..][..target.count()],
-        );
+        return transpose_last_axes(cpu, from, source, &mut to[target.offset..][..target.count()]);
     }
     let (width, count) = (source.shape[last], source.count());
     let (source_step, target_step) = (source.strides[last], target.strides[last]);
@@ -142,9 +124,7 @@ pub fn copy<T: Pod + Send + Sync>(cpu: &Cpu, from: &View<T>, to: &mut [T], layou
 fn transpose_last_axes(cpu: &Cpu, from: &[f32], layout: &Layout, to: &mut [f32]) {
     let outer = layout.rank() - 2;
     let (rows, columns) = (layout.shape[outer], layout.shape[outer + 1]);
-    let grain = cpu
-        .grain(to.len() / columns, columns)
-        .next_multiple_of(SQUARE);
+    let grain = cpu.grain(to.len() / columns, columns).next_multiple_of(SQUARE);
     cpu.chunks(to, grain * columns, |offset, mut chunk| {
         let mut row = offset / columns;
         while !chunk.is_empty() {
@@ -208,10 +188,7 @@ mod tests {
             let expected: Vec<u32> = positions.map(|position| values[position]).collect();
             for cpu in cpus() {
                 let mut out = vec![0; layout.count()];
-                let from = View {
-                    values: &values,
-                    layout: layout.clone(),
-                };
+                let from = View { values: &values, layout: layout.clone() };
                 copy(&cpu, &from, &mut out, &Layout::dense(&layout.shape));
                 assert!(out == expected, "{layout:?} on {}", cpu.level().name());
             }
@@ -220,17 +197,9 @@ mod tests {
 
     #[test]
     fn a_copy_into_a_slice_leaves_the_rest() {
-        let from = View {
-            values: &[1u8, 2],
-            layout: Layout::dense(&[2, 1]),
-        };
+        let from = View { values: &[1u8, 2], layout: Layout::dense(&[2, 1]) };
         let mut out = [0; 6];
-        copy(
-            &cpus()[0],
-            &from,
-            &mut out,
-            &Layout::dense(&[2, 3]).sliced(1, 1, 1, 1),
-        );
+        copy(&cpus()[0], &from, &mut out, &Layout::dense(&[2, 3]).sliced(1, 1, 1, 1));
         assert_eq!(out, [0, 1, 0, 0, 2, 0]);
     }
 

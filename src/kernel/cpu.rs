@@ -37,10 +37,7 @@ pub struct Cpu {
 impl Cpu {
     /// Starts `threads - 1` workers; the caller of a kernel is the other thread.
     pub fn new(level: Level, threads: usize) -> Self {
-        Self {
-            level,
-            pool: (threads > 1).then(|| Pool::new(threads)),
-        }
+        Self { level, pool: (threads > 1).then(|| Pool::new(threads)) }
     }
 
     /// The same instruction set on the calling thread only, for kernels called inside a task.
@@ -81,12 +78,7 @@ impl Cpu {
 
     /// Cuts `out` into chunks of `size`, the last maybe shorter, and calls `body` with the offset
     /// of each and the chunk, in parallel.
-    pub fn chunks<T: Send>(
-        &self,
-        out: &mut [T],
-        size: usize,
-        body: impl Fn(usize, &mut [T]) + Sync,
-    ) {
+    pub fn chunks<T: Send>(&self, out: &mut [T], size: usize, body: impl Fn(usize, &mut [T]) + Sync) {
         let (len, size) = (out.len(), size.max(1));
         let out = Disjoint::new(out);
         self.run(len.div_ceil(size), &|task| {
@@ -129,11 +121,7 @@ unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
 impl<'a, T> Disjoint<'a, T> {
     /// Borrows `values` for the tasks.
     pub fn new(values: &'a mut [T]) -> Self {
-        Self {
-            start: values.as_mut_ptr(),
-            len: values.len(),
-            borrow: PhantomData,
-        }
+        Self { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
     }
 
     /// The elements in `range`, which is checked against the bounds.

@@ -63,13 +63,7 @@ pub enum Source<'a> {
 
 /// Fills `out` with the last value of `program`. Each input has a source and a layout, all of
 /// the output's shape.
-pub fn map(
-    cpu: &Cpu,
-    program: &[Instruction],
-    sources: &[Source],
-    layouts: &mut [Layout],
-    out: &mut [f32],
-) {
+pub fn map(cpu: &Cpu, program: &[Instruction], sources: &[Source], layouts: &mut [Layout], out: &mut [f32]) {
     assert!(sources.len() == layouts.len() && layouts[0].count() == out.len());
     if out.is_empty() {
         return;
@@ -86,7 +80,9 @@ pub fn map(
                 let limit = if width < MIN_ROW { size } else { size.min(width - start % width) };
                 let (chunk, rest) = out.split_at_mut(limit.min(out.len()));
                 let inputs = sources.iter().zip(layouts).zip(staging.chunks_mut(size));
-                let fetch = |((&source, layout), staging)| fetch(source, layout, (start, chunk.len()), staging, first);
+                let fetch = |((&source, layout), staging)| {
+                    fetch(source, layout, (start, chunk.len()), staging, first)
+                };
                 let values = inputs.map(fetch).collect();
                 dispatch!(cpu.level(), isa => run(isa, program, values, results.chunks_mut(size), chunk));
                 (start, out, first) = (start + chunk.len(), rest, false);
@@ -120,12 +116,7 @@ fn fetch<'a>(
     let mut done = 0;
     while done < len {
         let run = (width - column).min(len - done);
-        stage(
-            source,
-            layout.position(last, row) + column * step,
-            step,
-            &mut staging[done..done + run],
-        );
+        stage(source, layout.position(last, row) + column * step, step, &mut staging[done..done + run]);
         (done, row, column) = (done + run, row + 1, 0);
     }
     &staging[..len]
@@ -135,14 +126,12 @@ fn stage(source: Source, start: usize, step: usize, to: &mut [f32]) {
     match (source, step) {
         (Source::Floats(values), 0) => to.fill(values[start]),
         (Source::Floats(values), 1) => to.copy_from_slice(&values[start..][..to.len()]),
-        (Source::Floats(values), _) => to
-            .iter_mut()
-            .zip(values[start..].iter().step_by(step))
-            .for_each(|(to, from)| *to = *from),
-        (Source::Flags(flags), _) => to
-            .iter_mut()
-            .enumerate()
-            .for_each(|(index, to)| *to = flags[start + index * step].into()),
+        (Source::Floats(values), _) => {
+            to.iter_mut().zip(values[start..].iter().step_by(step)).for_each(|(to, from)| *to = *from)
+        }
+        (Source::Flags(flags), _) => {
+            to.iter_mut().enumerate().for_each(|(index, to)| *to = flags[start + index * step].into())
+        }
     }
 }
 
@@ -155,10 +144,7 @@ fn run<'a, I: Isa>(
     out: &'a mut [f32],
 ) {
     let len = out.len();
-    let targets = results
-        .take(program.len() - 1)
-        .map(|result| &mut result[..len])
-        .chain([out]);
+    let targets = results.take(program.len() - 1).map(|result| &mut result[..len]).chain([out]);
     for (&instruction, to) in program.iter().zip(targets) {
         match instruction {
             Instruction::Unary(function, x) => function.apply(isa, values[x], to),
@@ -308,10 +294,8 @@ mod tests {
             (Unary::Not, |x| (x == 0.0).into()),
             (Unary::IsNan, |x| x.is_nan().into()),
         ];
-        let inputs: Vec<f32> = (-9000..9000)
-            .map(|step| (step as f32 / 2000.0).powi(3))
-            .chain(EXTREMES)
-            .collect();
+        let inputs: Vec<f32> =
+            (-9000..9000).map(|step| (step as f32 / 2000.0).powi(3)).chain(EXTREMES).collect();
         for (function, scalar) in cases {
             for cpu in cpus() {
                 let mut out = vec![0.0; inputs.len()];
@@ -326,8 +310,8 @@ mod tests {
                 for (&x, &actual) in inputs.iter().zip(&out) {
                     let expected = scalar(x.into()) as f32;
                     // Four units in the last place, of denormal results too.
-                    let near = expected.is_finite()
-                        && (actual - expected).abs() <= 4.8e-7 * expected.abs() + 6e-45;
+                    let near =
+                        expected.is_finite() && (actual - expected).abs() <= 4.8e-7 * expected.abs() + 6e-45;
                     let same = actual == expected || actual.is_nan() && expected.is_nan();
                     assert!(
                         near || same,
@@ -347,20 +331,8 @@ mod tests {
             (Binary::Sub, |a, b| a - b),
             (Binary::Mul, |a, b| a * b),
             (Binary::Div, |a, b| a / b),
-            (Binary::Max, |a, b| {
-                if a.is_nan() || b.is_nan() {
-                    f32::NAN
-                } else {
-                    a.max(b)
-                }
-            }),
-            (Binary::Min, |a, b| {
-                if a.is_nan() || b.is_nan() {
-                    f32::NAN
-                } else {
-                    a.min(b)
-                }
-            }),
+            (Binary::Max, |a, b| if a.is_nan() || b.is_nan() { f32::NAN } else { a.max(b) }),
+            (Binary::Min, |a, b| if a.is_nan() || b.is_nan() { f32::NAN } else { a.min(b) }),
             (Binary::Equal, |a, b| (a == b).into()),
             (Binary::Less, |a, b| (a < b).into()),
             (Binary::LessEqual, |a, b| (a <= b).into()),
@@ -368,8 +340,7 @@ mod tests {
         for (function, scalar) in cases {
             let expected = EXTREMES.map(|a| EXTREMES.map(|b| scalar(a, b))).concat();
             for cpu in cpus() {
-                let mut layouts =
-                    [[12, 1], [1, 12]].map(|shape| Layout::dense(&shape).broadcast(&[12, 12]));
+                let mut layouts = [[12, 1], [1, 12]].map(|shape| Layout::dense(&shape).broadcast(&[12, 12]));
                 let mut out = [0.0; 144];
                 map(
                     &cpu,
@@ -402,8 +373,7 @@ mod tests {
                 Layout::dense(&[rows, 1]).broadcast(&shape),
             ];
             let element = |index| {
-                let [a, b, c, d] =
-                    [0, 1, 2, 3].map(|input| values[layouts[input].position(2, index)]);
+                let [a, b, c, d] = [0, 1, 2, 3].map(|input| values[layouts[input].position(2, index)]);
                 if flags[index / columns] { a * b + c } else { d }
             };
             let expected: Vec<f32> = (0..rows * columns).map(element).collect();

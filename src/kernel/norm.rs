@@ -15,11 +15,7 @@ pub enum Norm<'a> {
     /// `e^x / sum(e^x)`.
     Softmax,
     /// `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
-    Layer {
-        scale: &'a [f32],
-        bias: &'a [f32],
-        epsilon: f32,
-    },
+    Layer { scale: &'a [f32], bias: &'a [f32], epsilon: f32 },
     /// `x / sqrt(mean(x^2) + epsilon) * scale`.
     Rms { scale: &'a [f32], epsilon: f32 },
 }
@@ -47,11 +43,7 @@ fn normalize_row<I: Isa>(isa: I, norm: Norm, from: &[f32], out: &mut [f32]) {
             let factor = 1.0 / exponentiate(isa.paired(), Some(from), largest(isa, from), out);
             out.iter_mut().for_each(|weight| *weight *= factor);
         }
-        Norm::Layer {
-            scale,
-            bias,
-            epsilon,
-        } => {
+        Norm::Layer { scale, bias, epsilon } => {
             let mean = (sum_of(
                 isa,
                 from,
@@ -113,10 +105,7 @@ pub(super) fn exponentiate<I: Isa>(isa: I, from: Option<&[f32]>, top: f32, out: 
     const RUN: usize = 2048;
     let mut total = 0.0;
     for (index, out) in out.chunks_mut(RUN).enumerate() {
-        let (from, whole) = (
-            from.map(|from| &from[index * RUN..]),
-            out.len() / I::LANES * I::LANES,
-        );
+        let (from, whole) = (from.map(|from| &from[index * RUN..]), out.len() / I::LANES * I::LANES);
         let mut sum = isa.splat(0.0);
         for (index, out) in out.chunks_exact_mut(I::LANES).enumerate() {
             let values = from.map_or(&*out, |from| &from[index * I::LANES..]);
@@ -145,11 +134,9 @@ mod tests {
         let len = row.len() as f64;
         let (mean, scale, bias, epsilon) = match norm {
             Norm::Softmax => return softmax(&row).iter().map(|&x| x as f32).collect(),
-            Norm::Layer {
-                scale,
-                bias,
-                epsilon,
-            } => (row.iter().sum::<f64>() / len, scale, Some(bias), epsilon),
+            Norm::Layer { scale, bias, epsilon } => {
+                (row.iter().sum::<f64>() / len, scale, Some(bias), epsilon)
+            }
             Norm::Rms { scale, epsilon } => (0.0, scale, None, epsilon),
         };
         let deviation =
@@ -171,20 +158,10 @@ mod tests {
             values[3 * width] = f32::INFINITY;
             for norm in [
                 Norm::Softmax,
-                Norm::Layer {
-                    scale,
-                    bias,
-                    epsilon: 1e-5,
-                },
-                Norm::Rms {
-                    scale,
-                    epsilon: 1e-5,
-                },
+                Norm::Layer { scale, bias, epsilon: 1e-5 },
+                Norm::Rms { scale, epsilon: 1e-5 },
             ] {
-                let expected: Vec<f32> = values
-                    .chunks(width)
-                    .flat_map(|row| plain(norm, row))
-                    .collect();
+                let expected: Vec<f32> = values.chunks(width).flat_map(|row| plain(norm, row)).collect();
                 for cpu in cpus() {
                     let mut out = vec![0.0; values.len()];
                     normalize(&cpu, norm, &values, width, &mut out);

@@ -23,33 +23,18 @@ pub enum Pooling {
 
 /// Pools `input` into the channels-last `out`.
 pub fn pool(cpu: &Cpu, pooling: Pooling, input: Images, slides: [Slide; 2], out: &mut [f32]) {
-    assert_eq!(
-        out.len(),
-        input.batch * slides[0].outputs * slides[1].outputs * input.channels
-    );
+    assert_eq!(out.len(), input.batch * slides[0].outputs * slides[1].outputs * input.channels);
     if out.is_empty() {
         return;
     }
-    Output::fill(
-        cpu,
-        out,
-        input.channels,
-        Epilogue::default(),
-        |output| match pooling {
-            Pooling::Max => slide(cpu, Max, input, slides, output),
-            Pooling::Sum => slide(cpu, Sum, input, slides, output),
-        },
-    );
+    Output::fill(cpu, out, input.channels, Epilogue::default(), |output| match pooling {
+        Pooling::Max => slide(cpu, Max, input, slides, output),
+        Pooling::Sum => slide(cpu, Sum, input, slides, output),
+    });
 }
 
 /// Convolves each channel with its own filter. `weights` has a row of channels for each tap.
-pub(super) fn convolve(
-    cpu: &Cpu,
-    input: Images,
-    weights: &[f32],
-    slides: [Slide; 2],
-    output: Output,
-) {
+pub(super) fn convolve(cpu: &Cpu, input: Images, weights: &[f32], slides: [Slide; 2], output: Output) {
     assert!(weights.len() >= slides[0].taps * slides[1].taps * input.channels + MAX_LANES);
     slide(cpu, Weighted(weights), input, slides, output);
 }
@@ -62,13 +47,7 @@ trait Fold: Copy + Sync {
     ///
     /// # Safety
     /// `at` must be a tap times the channels, plus a channel.
-    unsafe fn fold<I: Isa>(
-        self,
-        isa: I,
-        so_far: I::Vector,
-        values: I::Vector,
-        at: usize,
-    ) -> I::Vector;
+    unsafe fn fold<I: Isa>(self, isa: I, so_far: I::Vector, values: I::Vector, at: usize) -> I::Vector;
 }
 
 #[derive(Clone, Copy)]
@@ -78,13 +57,7 @@ impl Fold for Max {
     const START: f32 = f32::NEG_INFINITY;
 
     #[inline(always)]
-    unsafe fn fold<I: Isa>(
-        self,
-        isa: I,
-        so_far: I::Vector,
-        values: I::Vector,
-        _: usize,
-    ) -> I::Vector {
+    unsafe fn fold<I: Isa>(self, isa: I, so_far: I::Vector, values: I::Vector, _: usize) -> I::Vector {
         math::max(isa, so_far, values)
     }
 }
@@ -96,13 +69,7 @@ impl Fold for Sum {
     const START: f32 = 0.0;
 
     #[inline(always)]
-    unsafe fn fold<I: Isa>(
-        self,
-        _: I,
-        so_far: I::Vector,
-        values: I::Vector,
-        _: usize,
-    ) -> I::Vector {
+    unsafe fn fold<I: Isa>(self, _: I, so_far: I::Vector, values: I::Vector, _: usize) -> I::Vector {
         so_far + values
     }
 }
@@ -115,13 +82,7 @@ impl Fold for Weighted<'_> {
     const START: f32 = 0.0;
 
     #[inline(always)]
-    unsafe fn fold<I: Isa>(
-        self,
-        isa: I,
-        so_far: I::Vector,
-        values: I::Vector,
-        at: usize,
-    ) -> I::Vector {
+    unsafe fn fold<I: Isa>(self, isa: I, so_far: I::Vector, values: I::Vector, at: usize) -> I::Vector {
         // SAFETY: the caller's promise, and the spare vector.
         values.mul_add(unsafe { isa.read(self.0.as_ptr().add(at)) }, so_far)
     }
@@ -130,20 +91,9 @@ impl Fold for Weighted<'_> {
 fn slide<F: Fold>(cpu: &Cpu, fold: F, input: Images, slides: [Slide; 2], output: Output) {
     let [rows, columns] = slides;
     let pixels = input.batch * rows.outputs * columns.outputs;
-    let grain = cpu.grain(
-        pixels,
-        input
-            .channels
-            .saturating_mul(rows.taps.saturating_mul(columns.taps))
-            / 4,
-    );
+    let grain = cpu.grain(pixels, input.channels.saturating_mul(rows.taps.saturating_mul(columns.taps)) / 4);
     input.with_dense(cpu, |input| {
-        let sliding = Sliding {
-            fold,
-            input,
-            slides,
-            output,
-        };
+        let sliding = Sliding { fold, input, slides, output };
         cpu.run(pixels.div_ceil(grain), &|task| {
             let (mut start, end) = (task * grain, pixels.min((task + 1) * grain));
             while start < end {
@@ -177,11 +127,7 @@ impl<F: Fold> Sliding<'_, F> {
     /// Computes `count` pixels of one row, from `start`. No two calls may overlap.
     #[inline(always)]
     fn run<I: Isa>(self, isa: I, start: usize, count: usize) {
-        let Self {
-            input,
-            slides: [rows, columns],
-            ..
-        } = self;
+        let Self { input, slides: [rows, columns], .. } = self;
         let (row, first) = (start / columns.outputs, start % columns.outputs);
         let (image, y) = (row / rows.outputs, row % rows.outputs);
         let down = rows.taps_inside(y, input.height);
@@ -195,18 +141,11 @@ impl<F: Fold> Sliding<'_, F> {
                 columns: across.len(),
             };
             if !down.is_empty() && !across.is_empty() {
-                let first = input.offset(
-                    image,
-                    rows.position(y, down.start),
-                    columns.position(x, across.start),
-                );
-                let last = input.offset(
-                    image,
-                    rows.position(y, down.end - 1),
-                    columns.position(x, across.end - 1),
-                );
-                (window.values, window.rows) =
-                    (&input.values[first..last + input.channels], down.len());
+                let first =
+                    input.offset(image, rows.position(y, down.start), columns.position(x, across.start));
+                let last =
+                    input.offset(image, rows.position(y, down.end - 1), columns.position(x, across.end - 1));
+                (window.values, window.rows) = (&input.values[first..last + input.channels], down.len());
             }
             let mut channel = 0;
             while channel + VECTORS * I::LANES <= input.channels {
@@ -231,18 +170,12 @@ impl<F: Fold> Sliding<'_, F> {
         window: &Window,
         channel: usize,
     ) {
-        let Self {
-            fold,
-            input,
-            slides: [rows, columns],
-            output,
-        } = self;
+        let Self { fold, input, slides: [rows, columns], output } = self;
         let mut folded = [isa.splat(F::START); COUNT];
         for row in 0..window.rows {
             for column in 0..window.columns {
                 let at = input.offset(0, row * rows.dilation, column * columns.dilation) + channel;
-                let weights =
-                    (window.first_tap + row * columns.taps + column) * input.channels + channel;
+                let weights = (window.first_tap + row * columns.taps + column) * input.channels + channel;
                 for (vector, folded) in folded.iter_mut().enumerate() {
                     // SAFETY: the window was sliced to the end of its last tap, whole vectors lie
                     // within a pixel, and the tap is one of the filter's.
@@ -256,11 +189,7 @@ impl<F: Fold> Sliding<'_, F> {
                 }
             }
         }
-        let len = if WHOLE {
-            I::LANES
-        } else {
-            input.channels - channel
-        };
+        let len = if WHOLE { I::LANES } else { input.channels - channel };
         for (vector, folded) in folded.into_iter().enumerate() {
             // SAFETY: this call of `run` alone has the pixel.
             unsafe { output.store(isa, window.pixel, channel + vector * I::LANES, len, folded) };

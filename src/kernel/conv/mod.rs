@@ -72,41 +72,24 @@ impl Filters {
             let weights = &weights[channels.start * inputs * taps..channels.end * inputs * taps];
             // Row `input * taps + tap` of the transpose belongs at `tap * inputs + input`.
             let depth = inputs * taps;
-            with_scratch(
-                PACKED_INPUTS.min(inputs) * taps * width,
-                |rows: &mut [f32]| {
-                    for first in (0..inputs).step_by(PACKED_INPUTS) {
-                        let count = PACKED_INPUTS.min(inputs - first);
-                        let from = Matrix::strided(
-                            &weights[first * taps..],
-                            count * taps,
-                            channels.len(),
-                            1,
-                            depth,
-                        );
-                        copy_matrix(
-                            cpu.level(),
-                            from,
-                            MatrixMut::strided(rows, count * taps, channels.len(), width),
-                        );
-                        for tap in 0..taps {
-                            let from = Matrix::strided(
-                                &rows[tap * width..],
-                                count,
-                                channels.len(),
-                                taps * width,
-                                1,
-                            );
-                            let to = &mut panel[(tap * inputs + first) * width..];
-                            copy_matrix(
-                                cpu.level(),
-                                from,
-                                MatrixMut::strided(to, count, channels.len(), width),
-                            );
-                        }
+            with_scratch(PACKED_INPUTS.min(inputs) * taps * width, |rows: &mut [f32]| {
+                for first in (0..inputs).step_by(PACKED_INPUTS) {
+                    let count = PACKED_INPUTS.min(inputs - first);
+                    let from =
+                        Matrix::strided(&weights[first * taps..], count * taps, channels.len(), 1, depth);
+                    copy_matrix(
+                        cpu.level(),
+                        from,
+                        MatrixMut::strided(rows, count * taps, channels.len(), width),
+                    );
+                    for tap in 0..taps {
+                        let from =
+                            Matrix::strided(&rows[tap * width..], count, channels.len(), taps * width, 1);
+                        let to = &mut panel[(tap * inputs + first) * width..];
+                        copy_matrix(cpu.level(), from, MatrixMut::strided(to, count, channels.len(), width));
                     }
-                },
-            );
+                }
+            });
         });
         Self { values, ..filters }
     }
@@ -135,10 +118,7 @@ impl Filters {
         let per_group = self.outputs.div_ceil(self.width);
         let group = panel / per_group;
         let start = group * self.outputs + panel % per_group * self.width;
-        (
-            group,
-            start..(start + self.width).min((group + 1) * self.outputs),
-        )
+        (group, start..(start + self.width).min((group + 1) * self.outputs))
     }
 }
 
@@ -155,10 +135,7 @@ pub fn convolve(
     assert_eq!(filters.width, tile::VECTORS * cpu.level().lanes());
     assert_eq!(input.channels, filters.groups * filters.inputs);
     assert_eq!(slides.map(|slide| slide.taps), filters.taps);
-    assert_eq!(
-        out.len(),
-        input.batch * slides[0].outputs * slides[1].outputs * channels
-    );
+    assert_eq!(out.len(), input.batch * slides[0].outputs * slides[1].outputs * channels);
     if out.is_empty() {
         return;
     }

@@ -41,10 +41,7 @@ impl Output<'_> {
         let bias = epilogue.bias.map(|bias| &bias[..channels]);
         let residual = epilogue.residual.map(|residual| {
             assert!(residual.has_dense_rows());
-            (
-                residual.part(0..pixels, 0..channels).as_ptr(),
-                residual.row_stride(),
-            )
+            (residual.part(0..pixels, 0..channels).as_ptr(), residual.row_stride())
         });
         compute(Output {
             values: values.as_mut_ptr(),

@@ -62,13 +62,8 @@ impl Dot for Avx2 {
     #[inline(always)]
     fn dot(self, sums: Words<Self>, inputs: Words<Self>, weights: Words<Self>) -> Words<Self> {
         // SAFETY: the token proves AVX2.
-        unsafe {
-            _mm256_add_epi32(
-                sums.into(),
-                _mm256_madd_epi16(inputs.into(), weights.into()),
-            )
-        }
-        .simd_into(self)
+        unsafe { _mm256_add_epi32(sums.into(), _mm256_madd_epi16(inputs.into(), weights.into())) }
+            .simd_into(self)
     }
 }
 
