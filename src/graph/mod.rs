@@ -6,6 +6,7 @@
 
 mod builder;
 mod evaluate;
+mod import;
 mod signature;
 #[cfg(test)]
 mod tests;
@@ -18,9 +19,10 @@ use smallvec::SmallVec;
 
 pub use builder::{Arguments, Builder};
 pub use evaluate::{Resolver, Slot, evaluate_node};
+pub use import::Import;
 pub use signature::{Input, Signature};
 
-use crate::dim::{Facts, Symbol};
+use crate::dim::{Constraint, Facts, Symbol};
 use crate::lang::{Node, Rules};
 use crate::op::{NodeId, Type, Value};
 
@@ -68,6 +70,16 @@ impl Graph {
     /// The name and the type of each output, in order. The type is `None` if its rank is unknown.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, Option<&Type>)> {
         self.outputs.iter().map(|(name, id)| (&**name, self.ty(*id)))
+    }
+
+    /// Every tensor that the model names, inputs first, with its type unless its rank is unknown.
+    pub fn tensors(&self) -> impl ExactSizeIterator<Item = (&str, Option<&Type>)> {
+        self.names.iter().map(|(name, id)| (&**name, self.ty(*id)))
+    }
+
+    /// The conditions on sizes that its ops and the user's assumptions set. Each run checks them.
+    pub fn constraints(&self) -> &[Constraint] {
+        self.facts.constraints()
     }
 
     /// What must run before a node: its operands, and what binds the sizes in its arguments.

@@ -39,6 +39,11 @@ impl Input {
         self.default.as_ref()
     }
 
+    /// Whether `symbol` is by itself the size of one of its axes.
+    pub(crate) fn binds(&self, symbol: &Symbol) -> bool {
+        self.shape.iter().flatten().any(|dim| dim.as_symbol() == Some(symbol))
+    }
+
     pub(crate) fn symbols(&self) -> Vec<Symbol> {
         self.shape.iter().flatten().flat_map(Dim::symbols).collect()
     }
