@@ -1,5 +1,6 @@
 //! Optimizes tensor graphs with dynamic shapes, and runs them on the CPU.
 
+mod api;
 mod dim;
 mod error;
 mod files;
@@ -10,6 +11,7 @@ mod op;
 mod random;
 mod tensor;
 
+pub use api::{Compiler, Loader, Model, save_npz};
 pub use dim::{Constraint, Dim, Verdict};
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Arguments, Builder, Graph, Input};

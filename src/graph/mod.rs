@@ -7,6 +7,7 @@
 mod builder;
 mod evaluate;
 mod import;
+mod sample;
 mod signature;
 #[cfg(test)]
 mod tests;

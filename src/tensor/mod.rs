@@ -202,12 +202,19 @@ impl Hash for Tensor {
     }
 }
 
-impl fmt::Debug for Tensor {
+/// The type and the first elements: 32, or as many as the precision says (`{:.6}`).
+impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 32;
-        let more = if self.len() > SHOWN { " ..." } else { "" };
-        let elements = (0..self.len().min(SHOWN)).map(|offset| self.show_element(offset));
+        let shown = f.precision().unwrap_or(32);
+        let more = if self.len() > shown { " ..." } else { "" };
+        let elements = (0..self.len().min(shown)).map(|offset| self.show_element(offset));
         let elements = crate::error::join(elements, ", ");
         write!(f, "{}{} {{{elements}{more}}}", self.dtype, show_shape(&self.shape))
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }

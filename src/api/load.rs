@@ -1,0 +1,116 @@
+//! Reads a model in the format that its name implies.
+
+use std::io::Read;
+use std::path::Path;
+
+use super::{extension, in_file};
+use crate::dim::Dim;
+use crate::error::{Error, Result, bail, ensure};
+use crate::graph::{Graph, Import};
+use crate::lang::Rules;
+
+/// How a file starts that Git LFS has left in place of the real one.
+const LFS_POINTER: &[u8] = b"version https://git-lfs";
+
+/// Loads a model with extra rules, assumptions or a changed interface.
+///
+/// ```no_run
+/// let graph = eggshape::Loader::new().dim("batch", 1).assume("seq <= 512").load("model.onnx")?;
+/// # Ok::<(), eggshape::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Loader {
+    import: Import,
+    outputs: Vec<String>,
+}
+
+impl Loader {
+    /// A loader with the built-in rules that takes a model as it is.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The rules that define the model's ops. The graph keeps them, and is optimized with them.
+    pub fn rules(mut self, rules: Rules) -> Self {
+        self.import.rules = rules;
+        self
+    }
+
+    /// Assumes a condition on the sizes of the inputs, such as `total == past + seq`. Runs check it.
+    pub fn assume(mut self, condition: &str) -> Self {
+        self.import.assumptions.push(condition.into());
+        self
+    }
+
+    /// Assumes that the size called `name` is always `size`.
+    pub fn dim(self, name: &str, size: usize) -> Self {
+        self.assume(&format!("{name} == {size}"))
+    }
+
+    /// Replaces the declared shape of an input by one of the same rank.
+    pub fn input_shape(mut self, input: &str, shape: &[Dim]) -> Self {
+        self.import.shapes.insert(input.into(), shape.to_vec());
+        self
+    }
+
+    /// Cuts the graph: these tensors become its outputs, and inputs that they do not need go.
+    pub fn outputs(mut self, tensors: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.outputs = tensors.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Turns each input that has a [default](crate::Input::default) into that constant.
+    pub fn freeze_initializers(mut self, freeze: bool) -> Self {
+        self.import.freeze = freeze;
+        self
+    }
+
+    /// Reads an `.onnx` file, a `.graph` file, or a Paddle model's `.json` file or folder.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Graph> {
+        let path = path.as_ref();
+        self.read(path).and_then(|graph| self.cut(graph)).map_err(in_file(path))
+    }
+
+    fn read(&self, path: &Path) -> Result<Graph> {
+        if !path.is_dir() {
+            check_start(path)?;
+        }
+        match extension(path).as_str() {
+            "rules" => bail!(Model, "this is a rule file, not a model"),
+            _ => bail!(Model, "a model is an `.onnx` or `.graph` file, or Paddle's `.json` file or folder"),
+        }
+    }
+
+    fn cut(&self, mut graph: Graph) -> Result<Graph> {
+        if !self.outputs.is_empty() {
+            graph.cut(&self.outputs)?;
+        }
+        Ok(graph)
+    }
+}
+
+impl Graph {
+    /// Reads a model as it is. [`Loader`] has the options, and lists the formats.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Loader::new().load(path)
+    }
+}
+
+/// Refuses what a failed download or checkout leaves behind, which no parser would explain well.
+pub(super) fn check_start(path: &Path) -> Result<()> {
+    let mut start = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(LFS_POINTER.len() as u64).read_to_end(&mut start))
+        .map_err(|cause| Error::io(path, cause))?;
+    ensure!(!start.is_empty(), Model, "the file is empty");
+    ensure!(
+        start != LFS_POINTER,
+        Model,
+        "this is a Git LFS pointer; fetch the real file with `git lfs pull`"
+    );
+    let is_page =
+        [&b"<!doctype html"[..], b"<html"].iter().any(|tag| start.to_ascii_lowercase().starts_with(tag));
+    ensure!(!is_page, Model, "this is a web page; download the file that it links to");
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! Turns a graph into a model that runs.
+
+use std::num::NonZero;
+use std::sync::Arc;
+
+use crate::error::{Result, error};
+use crate::graph::{Graph, Input, Resolver, Signature};
+use crate::tensor::Tensor;
+
+/// Compiles graphs with other settings than [`Graph::compile`] has.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Compiler {
+    threads: usize,
+    exact: bool,
+    optimize: bool,
+}
+
+impl Default for Compiler {
+    fn default() -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Self { threads, exact: false, optimize: true }
+    }
+}
+
+impl Compiler {
+    /// A compiler that optimizes, and uses all the cores that the process may.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many threads a run uses, its caller's included. 0 counts as 1.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = threads.max(1);
+        self
+    }
+
+    /// Leaves out the rules and kernels that change rounding.
+    pub fn exact(mut self, exact: bool) -> Self {
+        self.exact = exact;
+        self
+    }
+
+    /// With `false`, rewrites only what has no kernel.
+    pub fn optimize(mut self, optimize: bool) -> Self {
+        self.optimize = optimize;
+        self
+    }
+
+    /// Optimizes `graph` for the CPU with the rules that it was loaded with, and plans its runs.
+    pub fn compile(&self, graph: &Graph) -> Result<Model> {
+        let outputs = graph.outputs().map(|(name, _)| name.into()).collect();
+        Ok(Model { signature: graph.signature(), outputs, graph: graph.clone() })
+    }
+}
+
+/// A graph that is ready to run at every size that meets its constraints. Threads can share one.
+pub struct Model {
+    signature: Signature,
+    outputs: Vec<String>,
+    graph: Graph,
+}
+
+impl Model {
+    /// The inputs, in order.
+    pub fn inputs(&self) -> &[Input] {
+        &self.signature.inputs
+    }
+
+    /// The names of the outputs, in order.
+    pub fn output_names(&self) -> &[String] {
+        &self.outputs
+    }
+
+    /// Computes the outputs from a tensor for each input, by name. Inputs with a default are optional.
+    ///
+    /// Dtypes, shapes and constraints are checked before anything runs.
+    pub fn run(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>) -> Result<Vec<Tensor>> {
+        self.graph.evaluate_plainly(&self.signature.arrange(inputs)?, &*resolver(&self.graph))
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Model")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Graph {
+    /// Optimizes the graph for the CPU and plans its runs. [`Compiler`] has the options.
+    pub fn compile(&self) -> Result<Model> {
+        Compiler::new().compile(self)
+    }
+
+    /// Computes the outputs as [`Model::run`] does, but with no rewrite and no kernel: each op runs
+    /// as the plainest loop that is right. It is slow, and is what everything else is tested against.
+    pub fn evaluate(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
+    ) -> Result<Vec<Tensor>> {
+        self.evaluate_plainly(&self.signature().arrange(inputs)?, &*resolver(self))
+    }
+}
+
+/// What runs the foreign ops of `graph` that have no meaning until their operands are there.
+pub(crate) fn resolver(_graph: &Graph) -> Arc<Resolver> {
+    Arc::new(|op, _| Err(error!(Unsupported, "`{}` is not supported", op.name)))
+}

@@ -1,0 +1,66 @@
+//! The command line: a file for each command, on the library's public API alone.
+
+mod bench;
+mod inputs;
+mod options;
+mod run;
+mod shapes;
+mod table;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Optimizes tensor graphs with dynamic shapes, and runs them on the CPU.
+#[derive(Parser)]
+#[command(version)]
+#[command(after_help = "Exit status: 0 on success, 1 for a bad model, rule or input, 2 for bad usage.")]
+enum Command {
+    Run(run::Run),
+    Bench(bench::Bench),
+    Shapes(shapes::Shapes),
+}
+
+/// A failure is a message for the user, and exit status 1.
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+pub fn main() -> ExitCode {
+    let out = &mut io::BufWriter::new(Stdout);
+    let outcome = match Command::parse() {
+        Command::Run(command) => command.execute(out),
+        Command::Bench(command) => command.execute(out),
+        Command::Shapes(command) => command.execute(out),
+    };
+    let flushed = out.flush().map_err(Into::into);
+    match outcome.and(flushed) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tell("error", error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Writes a line to standard error. If that is closed, there is no one left to tell.
+fn tell(label: &str, message: impl Display) {
+    let _ = writeln!(io::stderr(), "{label}: {message}");
+}
+
+/// Standard output, where a reader that has left (`| head`) changes neither the work nor its status.
+struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        unless_closed(io::stdout().write(bytes), bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        unless_closed(io::stdout().flush(), ())
+    }
+}
+
+fn unless_closed<T>(result: io::Result<T>, otherwise: T) -> io::Result<T> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(otherwise) } else { Err(error) })
+}
