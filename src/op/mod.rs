@@ -7,6 +7,7 @@
 
 mod call;
 mod elementwise;
+mod fourier;
 mod info;
 mod layout;
 mod matmul;
@@ -126,6 +127,6 @@ impl Primitive {
 /// Every primitive by name, in the order of the op reference.
 pub static PRIMITIVES: LazyLock<IndexMap<&'static str, &'static Primitive>> = LazyLock::new(|| {
     let tables: &[&'static [Primitive]] =
-        &[source::OPS, elementwise::OPS, layout::OPS, reduce::OPS, matmul::OPS, window::OPS];
+        &[source::OPS, elementwise::OPS, layout::OPS, reduce::OPS, matmul::OPS, window::OPS, fourier::OPS];
     tables.iter().copied().flatten().map(|op| (op.name, op)).collect()
 });
