@@ -26,7 +26,8 @@ pub static OPS: &[Primitive] = &[
         PARAMS.split_at(4).0,
         |call| {
             let (x, last) = checked(call, false)?;
-            let dtype = x.dtype.complex().ok_or_else(|| error!(Model, "`fft-r2c` does not take {}", x.dtype))?;
+            let dtype =
+                x.dtype.complex().ok_or_else(|| error!(Model, "`fft-r2c` does not take {}", x.dtype))?;
             let bins = x.shape[last].floor_div(&2.into()) + 1;
             Ok(Type { dtype, ..x.with(last, bins) })
         },
@@ -57,7 +58,10 @@ const fn transform(
     eval: fn(&Eval) -> Result<Tensor>,
 ) -> Primitive {
     // A fast transform takes `5 log2 n` operations an element; this is that at a length of 1024.
-    Primitive { flops: |_, result| 50.0 * result.iter().product::<f64>(), ..Primitive::new(name, doc, params, infer, eval) }
+    Primitive {
+        flops: |_, result| 50.0 * result.iter().product::<f64>(),
+        ..Primitive::new(name, doc, params, infer, eval)
+    }
 }
 
 /// What the result of a transform is multiplied by, when its signal has this shape.
@@ -75,7 +79,11 @@ fn checked(call: &Infer, complex: bool) -> Result<(Type, usize)> {
     let (x, normalization) = (call.ty(0)?, call.text(2));
     ensure!(x.dtype.is_complex() == complex, Model, "`{}` does not take {}", call.op.name, x.dtype);
     let known = ["backward", "ortho", "forward"].contains(&normalization);
-    ensure!(known, Model, "the normalization is {normalization:?}, not \"backward\", \"ortho\" or \"forward\"");
+    ensure!(
+        known,
+        Model,
+        "the normalization is {normalization:?}, not \"backward\", \"ortho\" or \"forward\""
+    );
     let Some(last) = call.axes(1, &x)?.pop() else { bail!(Model, "there is no axis to transform") };
     Ok((x, last))
 }
