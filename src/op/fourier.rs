@@ -41,7 +41,7 @@ pub static OPS: &[Primitive] = &[
         |call| {
             let ((x, last), size) = (checked(call, true)?, call.dim(4));
             call.require(size.at_least(0), || format!("the size {size} is negative"))?;
-            call.require(x.shape[last].at_least(size.floor_div(&2.into()) + 1), || {
+            call.require((size.floor_div(&2.into()) + 1).at_most(&x.shape[last]), || {
                 format!("axis {last} of {x} has too few bins for a signal of {size}")
             })?;
             Ok(Type { dtype: x.dtype.real(), ..x.with(last, size.clone()) })
