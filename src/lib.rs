@@ -9,6 +9,7 @@ mod kernel;
 mod lang;
 mod op;
 mod random;
+mod runtime;
 mod tensor;
 
 pub use api::{Compiler, Loader, Model, save_npz};
@@ -17,6 +18,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use graph::{Arguments, Builder, Graph, Input};
 pub use lang::{RuleInfo, Rules};
 pub use op::{NodeId, Type};
+pub use runtime::Profile;
 pub use tensor::{DType, Element, Tensor};
 
 /// The kernels, for the benchmarks only. No part of the API.

@@ -26,6 +26,24 @@ pub enum Activation {
 }
 
 impl Activation {
+    /// Those that are ops of their own.
+    pub const NAMED: [Self; 6] =
+        [Self::Relu, Self::Sigmoid, Self::Tanh, Self::Silu, Self::Gelu, Self::GeluTanh];
+
+    /// The name of the op.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::Relu => "relu",
+            Self::Clamp(..) => "clip",
+            Self::Sigmoid => "sigmoid",
+            Self::Tanh => "tanh",
+            Self::Silu => "silu",
+            Self::Gelu => "gelu",
+            Self::GeluTanh => "gelu-tanh",
+        }
+    }
+
     /// Applies it to every element of `tile`.
     #[inline]
     pub fn apply<I: Isa>(self, isa: I, tile: &mut MatrixMut) {

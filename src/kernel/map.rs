@@ -20,13 +20,12 @@ pub enum Unary {
     Neg,
     Abs,
     Sqrt,
-    Reciprocal,
     Exp,
     Log,
     Erf,
     Floor,
     Ceil,
-    Not,
+    Round,
     IsNan,
     Activation(Activation),
 }
@@ -41,6 +40,7 @@ pub enum Binary {
     Max,
     Min,
     Equal,
+    Unequal,
     Less,
     LessEqual,
 }
@@ -58,7 +58,8 @@ pub enum Instruction {
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
     Floats(&'a [f32]),
-    Flags(&'a [bool]),
+    /// Bytes that are 0 or 1.
+    Flags(&'a [u8]),
 }
 
 /// Fills `out` with the last value of `program`. Each input has a source and a layout, all of
@@ -214,13 +215,12 @@ impl Unary {
             Self::Neg => each!(x => -x),
             Self::Abs => each!(x => x.abs()),
             Self::Sqrt => each!(x => x.sqrt()),
-            Self::Reciprocal => each!(x => x.recip()),
             Self::Exp => each!(x => math::exp(isa, x)),
             Self::Log => each!(x => math::log(isa, x)),
             Self::Erf => each!(x => math::erf(isa, x)),
             Self::Floor => each!(x => x.floor()),
             Self::Ceil => each!(x => x.ceil()),
-            Self::Not => each!(x => x.simd_eq(0.0).select(isa.splat(1.0), isa.splat(0.0))),
+            Self::Round => each!(x => x.round_ties_even()),
             Self::IsNan => each!(x => x.is_nan().select(isa.splat(1.0), isa.splat(0.0))),
             Self::Activation(activation) => {
                 to.copy_from_slice(from);
@@ -252,6 +252,7 @@ impl Binary {
             Self::Max => each!(a, b => math::max(isa, a, b)),
             Self::Min => each!(a, b => math::min(isa, a, b)),
             Self::Equal => each!(a, b => a.simd_eq(b).select(isa.splat(1.0), isa.splat(0.0))),
+            Self::Unequal => each!(a, b => a.simd_eq(b).select(isa.splat(0.0), isa.splat(1.0))),
             Self::Less => each!(a, b => a.simd_lt(b).select(isa.splat(1.0), isa.splat(0.0))),
             Self::LessEqual => each!(a, b => a.simd_le(b).select(isa.splat(1.0), isa.splat(0.0))),
         }
@@ -281,17 +282,16 @@ mod tests {
     #[test]
     fn unary_functions_match_the_scalar_ones() {
         type Scalar = fn(f64) -> f64;
-        let cases: [(Unary, Scalar); 11] = [
+        let cases: [(Unary, Scalar); 10] = [
             (Unary::Neg, |x| -x),
             (Unary::Abs, f64::abs),
             (Unary::Sqrt, f64::sqrt),
-            (Unary::Reciprocal, f64::recip),
             (Unary::Exp, f64::exp),
             (Unary::Log, f64::ln),
             (Unary::Erf, libm::erf),
             (Unary::Floor, f64::floor),
             (Unary::Ceil, f64::ceil),
-            (Unary::Not, |x| (x == 0.0).into()),
+            (Unary::Round, f64::round_ties_even),
             (Unary::IsNan, |x| x.is_nan().into()),
         ];
         let inputs: Vec<f32> =
@@ -326,7 +326,7 @@ mod tests {
     #[test]
     fn binary_functions_match_the_scalar_ones() {
         type Scalar = fn(f32, f32) -> f32;
-        let cases: [(Binary, Scalar); 9] = [
+        let cases: [(Binary, Scalar); 10] = [
             (Binary::Add, |a, b| a + b),
             (Binary::Sub, |a, b| a - b),
             (Binary::Mul, |a, b| a * b),
@@ -334,6 +334,7 @@ mod tests {
             (Binary::Max, |a, b| if a.is_nan() || b.is_nan() { f32::NAN } else { a.max(b) }),
             (Binary::Min, |a, b| if a.is_nan() || b.is_nan() { f32::NAN } else { a.min(b) }),
             (Binary::Equal, |a, b| (a == b).into()),
+            (Binary::Unequal, |a, b| (a != b).into()),
             (Binary::Less, |a, b| (a < b).into()),
             (Binary::LessEqual, |a, b| (a <= b).into()),
         ];
@@ -363,7 +364,7 @@ mod tests {
         ];
         for (rows, columns) in [(0, 3), (1, 1), (3, 7), (70, 17), (5, 129), (20, 1100)] {
             let values = noise(rows * columns + columns + 1, 1);
-            let flags: Vec<bool> = noise(rows, 2).iter().map(|&x| x > 0.0).collect();
+            let flags: Vec<u8> = noise(rows, 2).iter().map(|&x| (x > 0.0).into()).collect();
             let shape = [rows, columns];
             let layouts = [
                 Layout::dense(&shape),
@@ -374,7 +375,7 @@ mod tests {
             ];
             let element = |index| {
                 let [a, b, c, d] = [0, 1, 2, 3].map(|input| values[layouts[input].position(2, index)]);
-                if flags[index / columns] { a * b + c } else { d }
+                if flags[index / columns] == 1 { a * b + c } else { d }
             };
             let expected: Vec<f32> = (0..rows * columns).map(element).collect();
             let mut sources = [Source::Floats(&values); 5];

@@ -14,6 +14,8 @@ const WORK: usize = 3;
 pub enum Norm<'a> {
     /// `e^x / sum(e^x)`.
     Softmax,
+    /// `x - log(sum(e^x))`.
+    LogSoftmax,
     /// `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
     Layer { scale: &'a [f32], bias: &'a [f32], epsilon: f32 },
     /// `x / sqrt(mean(x^2) + epsilon) * scale`.
@@ -42,6 +44,11 @@ fn normalize_row<I: Isa>(isa: I, norm: Norm, from: &[f32], out: &mut [f32]) {
         Norm::Softmax => {
             let factor = 1.0 / exponentiate(isa.paired(), Some(from), largest(isa, from), out);
             out.iter_mut().for_each(|weight| *weight *= factor);
+        }
+        Norm::LogSoftmax => {
+            let top = largest(isa, from);
+            let logarithm = exponentiate(isa.paired(), Some(from), top, out).ln();
+            out.iter_mut().zip(from).for_each(|(out, x)| *out = (x - top) - logarithm);
         }
         Norm::Layer { scale, bias, epsilon } => {
             let mean = (sum_of(
@@ -133,6 +140,7 @@ mod tests {
         let row: Vec<f64> = row.iter().map(|&x| x.into()).collect();
         let len = row.len() as f64;
         let (mean, scale, bias, epsilon) = match norm {
+            Norm::LogSoftmax => return softmax(&row).iter().map(|&x| x.ln() as f32).collect(),
             Norm::Softmax => return softmax(&row).iter().map(|&x| x as f32).collect(),
             Norm::Layer { scale, bias, epsilon } => {
                 (row.iter().sum::<f64>() / len, scale, Some(bias), epsilon)
@@ -158,6 +166,7 @@ mod tests {
             values[3 * width] = f32::INFINITY;
             for norm in [
                 Norm::Softmax,
+                Norm::LogSoftmax,
                 Norm::Layer { scale, bias, epsilon: 1e-5 },
                 Norm::Rms { scale, epsilon: 1e-5 },
             ] {

@@ -112,7 +112,7 @@ pub static OPS: &[Primitive] = &[
 ];
 
 /// `index` as a position on an axis of `size`, counting a negative one from the end.
-pub(super) fn position(index: i64, size: usize) -> Result<usize> {
+pub fn position(index: i64, size: usize) -> Result<usize> {
     let wrapped = if index < 0 { index + size as i64 } else { index };
     ensure!((0..size as i64).contains(&wrapped), Run, "index {index} is out of range for a size of {size}");
     Ok(wrapped as usize)

@@ -22,6 +22,7 @@ use indexmap::IndexMap;
 
 pub use call::{Context, Eval, Infer};
 pub use info::{Info, Type};
+pub use layout::position;
 pub use source::{CONSTANT, INPUT, RESULT, SIZES};
 pub use value::{Args, NodeId, Sort, Value};
 

@@ -1,0 +1,197 @@
+//! One run: each step in turn, in memory that is kept for the next run.
+
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
+
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::call::{Call, Spares, size_at};
+use super::memory::{Schedule, Scheduled};
+use super::profile::Row;
+use super::steps::Action;
+use super::value::{Operand, Storage, Value, reserve};
+use super::{Plan, lock};
+use crate::dim::Sizes;
+use crate::error::Result;
+use crate::graph::{Resolver, Signature, Slot, evaluate_node};
+use crate::kernel::{Axes, Buffer, Cpu, Layout};
+use crate::lang::Node;
+use crate::op::Type;
+use crate::tensor::{Tensor, element_count};
+
+/// What steps run on.
+pub struct Machine {
+    pub cpu: Cpu,
+    pub resolver: Arc<Resolver>,
+}
+
+/// What the steps of one run share.
+pub struct Context<'a> {
+    pub machine: &'a Machine,
+    pub signature: &'a Signature,
+    pub sizes: Sizes,
+    pub spares: &'a Spares,
+}
+
+impl Context<'_> {
+    /// Computes a value of type `ty`. If it needs memory it takes `buffer`, which has the number `index`.
+    pub fn perform(
+        &mut self,
+        (action, ty): (&Action, Option<&Type>),
+        operands: &[Operand],
+        (buffer, index): (&mut Buffer<u8>, usize),
+    ) -> Result<Value> {
+        if let Action::Plain(node) = action {
+            return self.evaluate(node, operands);
+        }
+        let Type { dtype, shape } = ty.expect("only a plain step may lack a type");
+        let shape = shape.iter().map(|dim| size_at(dim, &self.sizes)).collect::<Result<Axes<_>>>()?;
+        let bytes = element_count(&shape)? * dtype.size();
+        let value = |storage, layout| Ok(Value { storage, dtype: *dtype, layout });
+        if bytes == 0 {
+            return value(Storage::Nothing, Layout::dense(&shape));
+        }
+        let call = self.call(&shape, operands);
+        if let Action::Kernel(kernel) = action {
+            return value(Storage::Buffer(index), kernel.run(&call, reserve(buffer, bytes)?)?);
+        }
+        if let Action::View(view) = action
+            && let Some(layout) = view.apply(call.layout(0), &call)?
+        {
+            return value(operands[0].value.storage.clone(), layout);
+        }
+        operands[0].copy_to(call.cpu, reserve(buffer, bytes)?, &Layout::dense(&call.layout(0).shape));
+        value(Storage::Buffer(index), Layout::dense(&shape))
+    }
+
+    pub fn call<'a>(&'a self, shape: &'a [usize], operands: &'a [Operand<'a>]) -> Call<'a> {
+        Call { cpu: &self.machine.cpu, shape, operands, sizes: &self.sizes, spares: self.spares }
+    }
+
+    /// The plain evaluation of one node. It binds the sizes that depend on its data.
+    fn evaluate(&mut self, node: &Node, operands: &[Operand]) -> Result<Value> {
+        let mut slots: FxHashMap<_, Slot> = FxHashMap::default();
+        for (id, operand) in node.args().operands().into_iter().zip(operands) {
+            let slot = match &operand.value.storage {
+                Storage::Results(results) => results.to_vec(),
+                _ => vec![operand.to_tensor(&self.machine.cpu)?],
+            };
+            slots.insert(id, slot);
+        }
+        let results = evaluate_node(node, &|id| slots[&id].clone(), &self.sizes, &*self.machine.resolver)?;
+        if node.op.as_foreign().is_some() {
+            return Ok(Value { storage: Storage::Results(results.into()), ..Value::default() });
+        }
+        if let Some(ty) = &node.info.ty {
+            self.signature.observe(&mut self.sizes, ty, &results[0])?;
+        }
+        Value::of(&results[0])
+    }
+}
+
+/// Buffers that outputs have given back, by their numbers.
+type Returned = Mutex<Vec<(usize, Buffer<u8>)>>;
+
+/// A buffer that has become an output. Fresh memory costs a page fault every 4 KiB, so it comes back
+/// when the caller drops the output.
+struct Loan {
+    buffer: Buffer<u8>,
+    index: usize,
+    home: Weak<Returned>,
+}
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        &self.buffer
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let Some(home) = self.home.upgrade() else { return };
+        let mut returned = lock(&home);
+        if returned.iter().all(|(index, _)| *index != self.index) {
+            returned.push((self.index, std::mem::take(&mut self.buffer)));
+        }
+    }
+}
+
+/// The memory of one caller.
+pub struct Workspace {
+    values: Vec<Value>,
+    buffers: Vec<Buffer<u8>>,
+    spares: Spares,
+    returned: Arc<Returned>,
+}
+
+impl Workspace {
+    pub fn new(schedule: &Schedule) -> Self {
+        let buffers = (0..schedule.buffers).map(|_| Buffer::default()).collect();
+        Self { values: schedule.values.clone(), buffers, spares: Spares::default(), returned: Arc::default() }
+    }
+
+    pub fn run(
+        &mut self,
+        plan: &Plan,
+        inputs: &[Tensor],
+        sizes: Sizes,
+        mut rows: Option<&mut Vec<Row>>,
+    ) -> Result<Vec<Tensor>> {
+        let Plan { schedule, machine, signature, .. } = plan;
+        let Self { values, buffers, spares, returned } = self;
+        lock(returned).drain(..).for_each(|(index, buffer)| buffers[index] = buffer);
+        for (value, input) in values.iter_mut().zip(inputs) {
+            *value = Value::of(input)?;
+        }
+        let mut context = Context { machine, signature, sizes, spares };
+        for scheduled @ Scheduled { step, .. } in &schedule.steps {
+            let start = rows.is_some().then(Instant::now);
+            let mut buffer =
+                scheduled.buffer.map(|index| std::mem::take(&mut buffers[index])).unwrap_or_default();
+            let operands: SmallVec<[_; 8]> =
+                scheduled.operands.iter().map(|&slot| values[slot].operand(buffers)).collect();
+            let own = (&mut buffer, scheduled.buffer.unwrap_or_default());
+            let value = context.perform((&step.action, step.ty.as_ref()), &operands, own);
+            let value = value.map_err(|error| error.at(step.origin()))?;
+            if let Some((rows, start)) = rows.as_deref_mut().zip(start) {
+                rows.push(Row::new(
+                    step,
+                    start.elapsed(),
+                    &context.call(&value.layout.shape, &operands),
+                    &value,
+                ));
+            }
+            drop(operands);
+            if let Some(index) = scheduled.buffer {
+                buffers[index] = buffer;
+            }
+            values[scheduled.result] = value;
+            scheduled.last_uses.iter().for_each(|&slot| values[slot].storage = Storage::Nothing);
+        }
+        let outputs =
+            schedule.outputs.iter().map(|&slot| self.output(schedule, &machine.cpu, slot)).collect();
+        for slot in (0..inputs.len()).chain(schedule.computed_outputs()) {
+            self.values[slot].storage = Storage::Nothing;
+        }
+        outputs
+    }
+
+    /// A value as a tensor. One that fills most of its buffer takes the buffer along.
+    fn output(&mut self, schedule: &Schedule, cpu: &Cpu, slot: usize) -> Result<Tensor> {
+        let operand = self.values[slot].operand(&self.buffers);
+        if let Storage::Buffer(index) = operand.value.storage
+            && operand.dense_bytes().is_some_and(|bytes| bytes.len() > operand.bytes.len() / 2)
+        {
+            let buffer = std::mem::take(&mut self.buffers[index]);
+            let bytes = Bytes::from_owner(Loan { buffer, index, home: Arc::downgrade(&self.returned) });
+            for &other in &schedule.outputs {
+                if matches!(self.values[other].storage, Storage::Buffer(own) if own == index) {
+                    self.values[other].storage = Storage::Shared(bytes.clone());
+                }
+            }
+        }
+        self.values[slot].operand(&self.buffers).to_tensor(cpu)
+    }
+}

@@ -1,0 +1,88 @@
+//! Runs a graph on the kernels: planned once from symbolic sizes, then run at any size.
+//!
+//! The `planner` walks back from the outputs and covers the graph with `steps`, folding `constants`
+//! and packing weights on the way. `memory` gives each step a buffer. A run goes through the steps
+//! in order (`execute`), each of which sees its operands as strided views (`call`).
+
+mod call;
+mod constants;
+mod execute;
+mod memory;
+mod planner;
+mod profile;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use profile::Profile;
+
+use crate::error::{Result, ensure};
+use crate::graph::{Graph, Resolver, Signature};
+use crate::kernel::{Cpu, Level, close_slab};
+use crate::tensor::Tensor;
+use execute::{Machine, Workspace};
+use memory::Schedule;
+use planner::Planner;
+
+/// How a plan runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The threads that share the work of one run, the caller's among them.
+    pub threads: usize,
+    /// Whether to leave out algorithms that round differently from plain sums, such as Winograd's.
+    pub exact: bool,
+}
+
+/// A graph that is ready to run. Callers on several threads may share it.
+pub struct Plan {
+    signature: Signature,
+    schedule: Schedule,
+    machine: Machine,
+    /// The memory of past runs. Each caller takes one, so there are as many as ever ran at once.
+    idle: Mutex<Vec<Workspace>>,
+}
+
+impl Plan {
+    /// Plans `graph`, which may be dropped afterwards. `resolver` runs its foreign ops.
+    pub fn new(graph: &Graph, settings: Settings, resolver: Arc<Resolver>) -> Result<Self> {
+        let machine = Machine { cpu: Cpu::new(Level::best(), settings.threads), resolver };
+        let signature = graph.signature();
+        let cover = Planner::new(graph, &machine, &signature, settings.exact).cover();
+        close_slab();
+        Ok(Self { signature, schedule: Schedule::new(graph, cover?), machine, idle: Mutex::default() })
+    }
+
+    /// The inputs, and the checks that every run makes of them.
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// The outputs, from one tensor for each input.
+    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.run_observed(inputs, None)
+    }
+
+    /// Runs several times, and reports what each step took.
+    pub fn profile(&self, inputs: &[Tensor]) -> Result<Profile> {
+        Profile::measure(|rows| self.run_observed(inputs, Some(rows)).map(drop))
+    }
+
+    fn run_observed(&self, inputs: &[Tensor], rows: Option<&mut Vec<profile::Row>>) -> Result<Vec<Tensor>> {
+        let (given, wanted) = (inputs.len(), self.signature.inputs.len());
+        ensure!(given == wanted, Input, "the model takes {wanted} inputs, not {given}");
+        let sizes = self.signature.bind(inputs)?;
+        let kept = lock(&self.idle).pop();
+        let mut workspace = kept.unwrap_or_else(|| Workspace::new(&self.schedule));
+        let outputs = workspace.run(self, inputs, sizes, rows)?;
+        lock(&self.idle).push(workspace);
+        Ok(outputs)
+    }
+}
+
+/// Our locks guard only lists of spare memory, which a panic cannot leave in a bad state.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,51 @@
+//! The `attention` composite. Heads are read where the projections or the cache left them.
+
+use super::{Call, Kernel, Kind, Planner, Step, floats, is_f32_op};
+use crate::error::Result;
+use crate::kernel::attention::Attention;
+use crate::kernel::{Layout, View};
+use crate::op::NodeId;
+use crate::runtime::call::stored_as;
+
+pub const KIND: Kind = Kind { keeps: |_, node| is_f32_op(node, &["attention"]), ..Kind::new(plan) };
+
+fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
+    let node = planner.node(id);
+    Ok(is_f32_op(node, &["attention"]).then(|| {
+        let heads = Heads { scale: node.args().float(4) as f32, guard: node.args().flag(5) };
+        Step::kernel("attention", planner.operands(id), heads)
+    }))
+}
+
+struct Heads {
+    scale: f32,
+    guard: bool,
+}
+
+impl Kernel for Heads {
+    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
+        let scores = [call.shape[0], call.shape[1], call.shape[2], call.layout(1).shape[2]];
+        let mut mask = View { layout: call.layout(3).broadcast(&scores), ..call.view(3) };
+        let copied;
+        if mask.layout.strides[3] != 1 && scores[3] > 1 {
+            // The kernel wants rows of the mask; those that only repeat are still written once.
+            for axis in 0..3 {
+                if mask.layout.strides[axis] == 0 {
+                    mask.layout.shape[axis] = 1;
+                }
+            }
+            let layout = Layout::dense(&mask.layout.shape).broadcast(&scores);
+            copied = call.densify(View { layout: mask.layout, ..call.view::<f32>(3) })?;
+            mask = View { values: &copied, layout };
+        }
+        let [query, key, value] = [0, 1, 2].map(|at| call.view(at));
+        Attention { query, key, value, mask, scale: self.scale, guard: self.guard }
+            .compute(call.cpu, floats(out));
+        Ok(stored_as(call.shape, &[0, 2, 1, 3]))
+    }
+
+    fn flops(&self, call: &Call) -> f64 {
+        let (key, rows) = (&call.layout(1).shape, call.shape[..3].iter().product::<usize>());
+        2.0 * rows as f64 * key[2] as f64 * (key[3] + call.shape[3]) as f64
+    }
+}

@@ -1,0 +1,115 @@
+//! Steps that copy elements of any dtype: concat, pad and gather.
+
+use super::{Call, Kernel, Kind, Planner, Step};
+use crate::dim::Dim;
+use crate::error::Result;
+use crate::kernel::copy::{copy, gather};
+use crate::kernel::{Layout, View};
+use crate::op::{NodeId, position};
+use crate::runtime::call::{storage_order, stored_as};
+use crate::runtime::value::by_size;
+use crate::tensor::{DType, Tensor};
+
+pub const KIND: Kind = Kind::new(plan);
+
+fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
+    let (args, operands) = (planner.node(id).args(), planner.operands(id));
+    Ok(Some(match planner.op(id) {
+        "concat" => Step::kernel("concat", operands, Concat { axis: args.size(1) }),
+        "pad" => Step::kernel("pad", operands, Pad { before: args.dims(2) }),
+        "gather" if matches!(planner.ty(operands[1]).dtype, DType::I32 | DType::I64) => {
+            let cpu = planner.cpu();
+            let table = planner.constant(operands[0])?.map(|table| table.to_tensor(cpu)).transpose()?;
+            let operands = [Some(operands[1]), table.is_none().then_some(operands[0])];
+            Step::kernel(
+                "gather",
+                operands.into_iter().flatten().collect(),
+                Gather { table, axis: args.size(2) },
+            )
+        }
+        _ => return Ok(None),
+    }))
+}
+
+struct Concat {
+    axis: usize,
+}
+
+impl Kernel for Concat {
+    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
+        // Parts that are all stored in one order, such as channels last, stay so.
+        let parts = || (0..call.operands.len()).map(|at| call.layout(at));
+        let shared = storage_order(call.layout(0))
+            .filter(|order| order.last() == Some(&1) && parts().all(|part| part.permuted(order).is_dense()));
+        let order = shared.unwrap_or_else(|| (0..call.shape.len()).collect());
+        let (whole, mut start) = (stored_as(call.shape, &order), 0);
+        for (at, part) in parts().enumerate() {
+            let to = whole.clone().sliced(self.axis, start, part.shape[self.axis], 1).permuted(&order);
+            by_size!(call.operands[at].value.dtype, T => {
+                let from = View { layout: part.permuted(&order), ..call.view::<T>(at) };
+                copy(call.cpu, &from, bytemuck::cast_slice_mut(out), &to);
+            });
+            start += part.shape[self.axis];
+        }
+        Ok(whole)
+    }
+}
+
+struct Pad {
+    before: Vec<Dim>,
+}
+
+impl Kernel for Pad {
+    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
+        let whole = Layout::dense(call.shape);
+        by_size!(call.operands[1].value.dtype, T => {
+            let value = View { layout: call.layout(1).broadcast(call.shape), ..call.view::<T>(1) };
+            copy(call.cpu, &value, bytemuck::cast_slice_mut(out), &whole);
+        });
+        let mut inside = whole.clone();
+        for (axis, before) in self.before.iter().enumerate() {
+            inside = inside.sliced(axis, call.size(before)?, call.layout(0).shape[axis], 1);
+        }
+        call.operands[0].copy_to(call.cpu, out, &inside);
+        Ok(whole)
+    }
+}
+
+/// The operands are the indices, and then the data unless that is the constant `table`.
+struct Gather {
+    /// It stays in the mapped file, aligned or not, so only the rows that runs name are ever read.
+    table: Option<Tensor>,
+    axis: usize,
+}
+
+impl Kernel for Gather {
+    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
+        match &self.table {
+            Some(table) => self.pick(call, table.bytes(), table.shape(), out)?,
+            None => by_size!(call.operands[1].value.dtype, T => {
+                self.pick(call, bytemuck::cast_slice(&call.dense::<T>(1)?), &call.layout(1).shape, out)?;
+            }),
+        }
+        Ok(Layout::dense(call.shape))
+    }
+}
+
+impl Gather {
+    fn pick(&self, call: &Call, data: &[u8], shape: &[usize], out: &mut [u8]) -> Result<()> {
+        let (size, mut positions) = (shape[self.axis], call.spare::<usize>(call.layout(0).count())?);
+        let mut place = |at: usize, index: i64| position(index, size).map(|found| positions[at] = found);
+        if call.operands[0].value.dtype == DType::I64 {
+            call.dense::<i64>(0)?.iter().enumerate().try_for_each(|(at, &index)| place(at, index))?;
+        } else {
+            call.dense::<i32>(0)?.iter().enumerate().try_for_each(|(at, &index)| place(at, index.into()))?;
+        }
+        // Arrays of bytes have no alignment, and those of a fixed length move as one word.
+        let run = data.len() / shape[..=self.axis].iter().product::<usize>();
+        if run.is_multiple_of(4) {
+            gather(call.cpu, data.as_chunks::<4>().0, (size, run / 4), &positions, out.as_chunks_mut().0);
+        } else {
+            gather(call.cpu, data, (size, run), &positions, out);
+        }
+        Ok(())
+    }
+}

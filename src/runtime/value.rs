@@ -1,0 +1,135 @@
+//! The result of a step: a layout over memory that other values may share.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use bytes::Bytes;
+
+use crate::error::{Result, error};
+use crate::kernel::copy::copy;
+use crate::kernel::{Buffer, Cpu, Layout, View};
+use crate::tensor::{DType, Tensor};
+
+/// Evaluates `$body` with `$T` as a plain type of the size of `$dtype`, for moving elements.
+macro_rules! by_size {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        by_size!($dtype, $T => $body; 1 u8, 2 u16, 4 u32, 8 u64, _ [u64; 2])
+    };
+    ($dtype:expr, $T:ident => $body:expr; $($size:tt $type:ty),*) => {
+        match $dtype.size() {
+            $($size => {
+                type $T = $type;
+                $body
+            })*
+        }
+    };
+}
+pub(super) use by_size;
+
+/// Where the elements of a value lie.
+#[derive(Clone, Default)]
+pub enum Storage {
+    /// There are none.
+    #[default]
+    Nothing,
+    /// In a buffer of the workspace.
+    Buffer(usize),
+    /// In an input, a constant or the result of a plain evaluation. Always aligned.
+    Shared(Bytes),
+    /// The value is no tensor, but all the outputs of a foreign call.
+    Results(Arc<[Tensor]>),
+}
+
+#[derive(Clone)]
+pub struct Value {
+    pub storage: Storage,
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+impl Default for Value {
+    fn default() -> Self {
+        Self { storage: Storage::Nothing, dtype: DType::U8, layout: Layout::default() }
+    }
+}
+
+impl Value {
+    /// Shares the elements of `tensor`, or copies them if they are not aligned, as in a mapped file.
+    pub fn of(tensor: &Tensor) -> Result<Self> {
+        let (dtype, mut bytes) = (tensor.dtype(), tensor.shared_bytes());
+        if !bytes.as_ptr().addr().is_multiple_of(dtype.size().min(8)) {
+            let mut aligned = allocate(bytes.len())?;
+            aligned.copy_from_slice(&bytes);
+            tensor.release();
+            bytes = Bytes::from_owner(aligned);
+        }
+        Ok(Self { storage: Storage::Shared(bytes), dtype, layout: Layout::dense(tensor.shape()) })
+    }
+
+    /// The value with its memory at hand.
+    pub fn operand<'a>(&'a self, buffers: &'a [Buffer<u8>]) -> Operand<'a> {
+        let bytes: &[u8] = match &self.storage {
+            Storage::Buffer(index) => &buffers[*index],
+            Storage::Shared(bytes) => bytes,
+            Storage::Nothing | Storage::Results(_) => &[],
+        };
+        Operand { value: self, bytes }
+    }
+}
+
+/// A value to read.
+#[derive(Clone, Copy)]
+pub struct Operand<'a> {
+    pub value: &'a Value,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Operand<'a> {
+    /// The elements as `T`s, which have the size of the dtype.
+    pub fn view<T: Pod>(self) -> View<'a, T> {
+        let whole = self.bytes.len() / size_of::<T>() * size_of::<T>();
+        let values = if whole == 0 { &[] } else { bytemuck::cast_slice(&self.bytes[..whole]) };
+        View { values, layout: self.value.layout.clone() }
+    }
+
+    /// The bytes of the elements in row-major order, if they lie so.
+    pub fn dense_bytes(self) -> Option<&'a [u8]> {
+        let Value { layout, dtype, .. } = self.value;
+        let start = layout.offset * dtype.size();
+        layout.is_dense().then(|| &self.bytes[start..][..layout.count() * dtype.size()])
+    }
+
+    /// Copies the elements to the places of `out` that `layout` names.
+    pub fn copy_to(self, cpu: &Cpu, out: &mut [u8], layout: &Layout) {
+        by_size!(self.value.dtype, T => copy::<T>(cpu, &self.view(), bytemuck::cast_slice_mut(out), layout));
+    }
+
+    /// A tensor that outlives the run.
+    pub fn to_tensor(self, cpu: &Cpu) -> Result<Tensor> {
+        let Value { storage, dtype, layout } = self.value;
+        let bytes = match (storage, self.dense_bytes()) {
+            (Storage::Shared(all), Some(part)) => all.slice_ref(part),
+            _ => {
+                let mut dense = allocate(layout.count() * dtype.size())?;
+                self.copy_to(cpu, &mut dense, &Layout::dense(&layout.shape));
+                Bytes::from_owner(dense)
+            }
+        };
+        Tensor::from_shared(*dtype, &layout.shape, bytes)
+    }
+}
+
+/// Aligned zeros, or an error where an allocation would abort.
+pub fn allocate(bytes: usize) -> Result<Buffer<u8>> {
+    Buffer::try_zeroed(bytes).ok_or_else(|| error!(Limit, "cannot allocate {bytes} bytes"))
+}
+
+/// The first `bytes` of `buffer`, which is replaced if it is too small.
+pub fn reserve(buffer: &mut Buffer<u8>, bytes: usize) -> Result<&mut [u8]> {
+    if buffer.len() < bytes {
+        // Freed first, so that the two never take memory at once.
+        *buffer = Buffer::default();
+        *buffer = allocate(bytes)?;
+    }
+    Ok(&mut buffer[..bytes])
+}
