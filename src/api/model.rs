@@ -4,7 +4,8 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use crate::error::{Result, error};
-use crate::graph::{Graph, Input, Resolver, Signature};
+use crate::graph::{Graph, Input, Resolver};
+use crate::runtime::{Plan, Profile, Settings};
 use crate::tensor::Tensor;
 
 /// Compiles graphs with other settings than [`Graph::compile`] has.
@@ -50,21 +51,21 @@ impl Compiler {
     /// Optimizes `graph` for the CPU with the rules that it was loaded with, and plans its runs.
     pub fn compile(&self, graph: &Graph) -> Result<Model> {
         let outputs = graph.outputs().map(|(name, _)| name.into()).collect();
-        Ok(Model { signature: graph.signature(), outputs, graph: graph.clone() })
+        let settings = Settings { threads: self.threads, exact: self.exact };
+        Ok(Model { plan: Plan::new(graph, settings, resolver(graph))?, outputs })
     }
 }
 
 /// A graph that is ready to run at every size that meets its constraints. Threads can share one.
 pub struct Model {
-    signature: Signature,
+    plan: Plan,
     outputs: Vec<String>,
-    graph: Graph,
 }
 
 impl Model {
     /// The inputs, in order.
     pub fn inputs(&self) -> &[Input] {
-        &self.signature.inputs
+        &self.plan.signature().inputs
     }
 
     /// The names of the outputs, in order.
@@ -76,7 +77,12 @@ impl Model {
     ///
     /// Dtypes, shapes and constraints are checked before anything runs.
     pub fn run(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>) -> Result<Vec<Tensor>> {
-        self.graph.evaluate_plainly(&self.signature.arrange(inputs)?, &*resolver(&self.graph))
+        self.plan.run(&self.plan.signature().arrange(inputs)?)
+    }
+
+    /// Runs the model several times on `inputs`, and reports what each of its steps took.
+    pub fn profile(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>) -> Result<Profile> {
+        self.plan.profile(&self.plan.signature().arrange(inputs)?)
     }
 }
 

@@ -22,6 +22,9 @@ pub struct Bench {
     /// Prints JSON, with times in milliseconds
     #[arg(long)]
     json: bool,
+    /// Also lists each step with its time and its rate
+    #[arg(long, conflicts_with = "json")]
+    profile: bool,
     #[command(flatten)]
     options: ModelOptions,
     #[command(flatten, next_help_heading = None)]
@@ -60,6 +63,9 @@ impl Bench {
                 out,
                 "median  {median_ms:10.3} ms  (least {min_ms:.3}, 90% under {p90_ms:.3}, {runs} runs)"
             )?;
+        }
+        if self.profile {
+            writeln!(out, "\n{}", model.profile(inputs).map_err(self.options.blame())?)?;
         }
         Ok(())
     }

@@ -1,1 +1,102 @@
+//! Plans against the plain evaluation.
 
+use super::*;
+use crate::error::error;
+use crate::random::Random;
+use crate::{Builder, DType, Dim};
+
+fn refuse() -> Arc<Resolver> {
+    Arc::new(|op, _| Err(error!(Unsupported, "{}", op.name)))
+}
+
+fn plan(graph: &Graph, threads: usize) -> Plan {
+    Plan::new(graph, Settings { threads, exact: false }, refuse()).unwrap()
+}
+
+fn noise(shape: &[usize], random: &mut Random) -> Tensor {
+    let values = (0..shape.iter().product()).map(|_| random.unit() as f32 - 0.5);
+    Tensor::new(shape, values.collect()).unwrap()
+}
+
+#[track_caller]
+fn assert_agree(found: &[Tensor], expected: &[Tensor], case: impl std::fmt::Debug) {
+    assert_eq!(found.len(), expected.len());
+    for (found, expected) in found.iter().zip(expected) {
+        assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()), "{case:?}");
+        if found.dtype() != DType::F32 {
+            assert_eq!(found, expected, "{case:?}");
+            continue;
+        }
+        for (found, expected) in found.values::<f32>().iter().zip(&*expected.values::<f32>()) {
+            // Sums of up to a few hundred terms, rounded in another order.
+            let near = expected.is_finite() && (found - expected).abs() <= 2e-5 * (1.0 + expected.abs());
+            let same = found == expected || found.is_nan() && expected.is_nan();
+            assert!(near || same, "{case:?}: {found}, not {expected}");
+        }
+    }
+}
+
+/// One layer of a transformer, 24 wide, with 2 heads.
+fn transformer() -> Result<Graph> {
+    let (mut builder, mut random) = (Builder::new(), Random::new(1));
+    let x = builder.input("x", DType::F32, &["B".into(), "S".into(), 24.into()])?;
+    let mask = builder.input("mask", DType::F32, &["S".into()])?;
+    let mut linear = |builder: &mut Builder, x| {
+        let product = builder.op("matmul", (x, noise(&[24, 24], &mut random)))?;
+        builder.op("add", (product, noise(&[24], &mut random)))
+    };
+    let mut heads = Vec::new();
+    for _ in 0..3 {
+        let projected = linear(&mut builder, x)?;
+        let split = builder.op("reshape", (projected, [Dim::from("B"), "S".into(), 2.into(), 12.into()]))?;
+        heads.push(builder.op("transpose", (split, [0, 2, 1, 3]))?);
+    }
+    let mixed = builder.op("attention", (heads[0], heads[1], heads[2], mask, 0.3, false))?;
+    let mixed = builder.op("transpose", (mixed, [0, 2, 1, 3]))?;
+    let mixed = builder.op("reshape", (mixed, [Dim::from("B"), "S".into(), 24.into()]))?;
+    let projected = linear(&mut builder, mixed)?;
+    let sum = builder.op("add", (x, projected))?;
+    let vector = noise(&[24], &mut Random::new(2));
+    let normal = builder.op("layer-norm", (sum, vector.clone(), vector, 1e-5))?;
+    let hidden = linear(&mut builder, normal)?;
+    let y = builder.op("gelu", hidden)?;
+    builder.output("y", y)?;
+    builder.finish()
+}
+
+#[test]
+fn a_transformer_layer_takes_five_kernels() {
+    let plan = plan(&transformer().unwrap(), 1);
+    let steps = plan.schedule.steps.iter().map(|scheduled| &scheduled.step);
+    let kernels = steps.filter(|step| !matches!(step.action, steps::Action::View(_)));
+    assert_eq!(
+        kernels.map(|step| &*step.name).collect::<Vec<_>>(),
+        ["3 matmuls", "attention", "matmul+bias+residual", "layer-norm", "matmul+bias+gelu"]
+    );
+}
+
+#[test]
+fn callers_on_several_threads_share_a_plan_at_any_sizes() {
+    let graph = transformer().unwrap();
+    let plan = plan(&graph, 2);
+    std::thread::scope(|scope| {
+        for seed in 0..3 {
+            let (graph, plan) = (&graph, &plan);
+            scope.spawn(move || {
+                let mut random = Random::new(seed);
+                // Outputs are compared only at the end, so a later run must not have written to one.
+                let run = |[batch, length]: [usize; 2]| {
+                    let inputs = [noise(&[batch, length, 24], &mut random), noise(&[length], &mut random)];
+                    (plan.run(&inputs).unwrap(), inputs)
+                };
+                for (found, inputs) in [[1, 1], [2, 70], [0, 3], [3, 0], [2, 70], [3, 7]].map(run) {
+                    assert_agree(
+                        &found,
+                        &graph.evaluate_plainly(&inputs, &*refuse()).unwrap(),
+                        inputs[0].shape(),
+                    );
+                }
+            });
+        }
+    });
+}
