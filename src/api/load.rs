@@ -72,11 +72,17 @@ impl Loader {
         self.read(path).and_then(|graph| self.cut(graph)).map_err(in_file(path))
     }
 
+    /// Reads a graph from its text form, as [`Graph::parse`] does.
+    pub fn parse(&self, text: &str) -> Result<Graph> {
+        self.cut(Graph::parse_text(text, &self.import)?)
+    }
+
     fn read(&self, path: &Path) -> Result<Graph> {
         if !path.is_dir() {
             check_start(path)?;
         }
         match extension(path).as_str() {
+            "graph" => Graph::load_text(path, &self.import),
             "rules" => bail!(Model, "this is a rule file, not a model"),
             _ => bail!(Model, "a model is an `.onnx` or `.graph` file, or Paddle's `.json` file or folder"),
         }

@@ -84,6 +84,8 @@ impl Graph {
         }
         // An input that nothing reads may still be the only one to give some size its value.
         self.inputs.retain(|input| is_live(input) || unbound.iter().any(|symbol| input.binds(symbol)));
+        let inputs: Vec<_> = self.inputs.iter().map(|input| input.node).collect();
+        self.names.retain(|_, id| live.binary_search(id).is_ok() || inputs.contains(id));
         Ok(())
     }
 }

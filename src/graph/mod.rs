@@ -5,12 +5,14 @@
 //! it was written and in primitives; a reader picks which by where it follows those links.
 
 mod builder;
+mod dot;
 mod evaluate;
 mod import;
 mod sample;
 mod signature;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::sync::Arc;
 

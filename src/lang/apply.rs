@@ -63,15 +63,18 @@ pub fn apply(host: &mut dyn Host, op: &Op, mut args: Vec<Value>) -> Result<NodeI
     host.push(Node { op: op.clone(), args, info, meaning })
 }
 
+/// The operands, of which the first lends its dtype to a number. A `where`'s condition is not one.
+pub fn peers(op: &Op, args: &[Value]) -> smallvec::SmallVec<[NodeId; 4]> {
+    Args(&args[usize::from(op.is("where"))..]).operands()
+}
+
 fn check_arguments(host: &mut dyn Host, op: &Op, args: &mut [Value]) -> Result<()> {
     let params = op.params();
     if params.len() != args.len() {
         let names = join(params.iter().map(|param| param.0), ", ");
         bail!(Model, "`{}` takes {} arguments ({names}), not {}", op.name(), params.len(), args.len());
     }
-    // The condition of a `where` does not lend its dtype.
-    let peers = Args(&args[usize::from(op.is("where"))..]).operands();
-    let dtype = peers.first().and_then(|&peer| host.info(peer).ty.as_ref()).map(|ty| ty.dtype);
+    let dtype = peers(op, args).first().and_then(|&peer| host.info(peer).ty.as_ref()).map(|ty| ty.dtype);
     for (arg, (name, sort)) in args.iter_mut().zip(params) {
         match (sort, &*arg, dtype) {
             (Sort::Tensor, Value::Float(_) | Value::Dim(_) | Value::Bool(_), Some(dtype)) => {

@@ -16,7 +16,7 @@ mod scope;
 mod syntax;
 mod tree;
 
-pub use apply::{Host, Node, apply, array, constant, define, result_meaning, scalar};
+pub use apply::{Host, Node, apply, array, constant, define, peers, result_meaning, scalar};
 pub use diagnostic::{Diagnostics, Source, Span};
 pub use eval::{Frame, Stuck};
 pub use functions::FUNCTIONS;

@@ -1,0 +1,315 @@
+//! Reads the statements of a graph's text, and builds it as it goes.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::VERSION;
+use super::values::{Name, expected, integer, is_foreign, name, text};
+use crate::dim::{Condition, Dim, Symbol, parse_conditions};
+use crate::error::{Error, Result, did_you_mean, error};
+use crate::files::file_beside;
+use crate::graph::{Builder, Graph, Import};
+use crate::lang::{self, Diagnostics, Foreign, Reader, Source, Span, Syntax};
+use crate::op::{Context, NodeId, Sort, Value};
+use crate::tensor::MappedFile;
+
+/// The most outputs that a foreign call may have.
+const MAX_OUTPUTS: usize = 1 << 20;
+
+const STATEMENTS: [&str; 8] = ["data", "uses", "input", "assume", "let", "call", "envelope", "output"];
+
+/// An error, and the place that it is about.
+pub struct Fault(Span, Error);
+
+pub type Read<T> = Result<T, Fault>;
+
+/// Ties an error to a place: `.map_err(at(syntax))`.
+pub fn at(syntax: &Syntax) -> impl Fn(Error) -> Fault {
+    |error| Fault(syntax.at.clone(), error)
+}
+
+pub struct Parser<'a> {
+    pub builder: Builder,
+    options: &'a Import,
+    path: Option<&'a Path>,
+    pub side_file: Option<MappedFile>,
+    /// The ops that `uses` takes from the user's rules, even if a built-in op has that name.
+    pub users_ops: FxHashSet<Arc<str>>,
+    pub tensors: FxHashMap<Name, NodeId>,
+    calls: FxHashMap<Name, NodeId>,
+    /// What the file's symbols stand for, where the user has replaced the shapes that had them.
+    pub replaced: FxHashMap<Symbol, Dim>,
+    /// Each symbol that is a size of an input in the file, with that size as it now is.
+    declared: Vec<(Symbol, Dim)>,
+    past_inputs: bool,
+    /// The name that the statement being read defines.
+    pub subject: Arc<str>,
+}
+
+pub fn read(source: Arc<Source>, path: Option<&Path>, options: &Import) -> Result<Graph> {
+    let (side_file, users_ops, tensors, calls, replaced, declared, past_inputs, subject) = Default::default();
+    let builder = options.builder();
+    let mut parser = Parser {
+        builder, options, path, side_file, users_ops, tensors, calls, replaced, declared, past_inputs, subject,
+    };
+    let (mut errors, mut kind) = (Diagnostics::default(), crate::ErrorKind::Model);
+    let outcome = parser.statements(&source, &mut errors);
+    // After a syntax error, whatever else went wrong only follows from it.
+    if let Some(Fault(place, error)) = outcome.err().filter(|_| errors.len() == 0) {
+        errors.report(&place, error.to_string());
+        kind = error.kind();
+    }
+    errors.finish(kind)?;
+    parser.builder.finish()
+}
+
+/// The clauses after the fixed part of a statement, each of which is taken once.
+struct Clauses<'s>(Vec<&'s Syntax>);
+
+impl<'s> Clauses<'s> {
+    fn take(&mut self, keyword: &str) -> Option<(&'s Syntax, &'s [Syntax])> {
+        let found = self.0.iter().position(|clause| clause.call().is_some_and(|(head, _)| head == keyword));
+        let clause = self.0.remove(found?);
+        Some((clause, clause.call()?.1))
+    }
+
+    /// The item of a clause that has one.
+    fn single(&mut self, keyword: &str) -> Read<Option<&'s Syntax>> {
+        match self.take(keyword) {
+            Some((_, [item])) => Ok(Some(item)),
+            Some((clause, _)) => Err(expected(clause, &format!("one item in `({keyword} ...)`"))),
+            None => Ok(None),
+        }
+    }
+
+    fn finish(self) -> Read<()> {
+        self.0.first().map_or(Ok(()), |extra| Err(expected(extra, "the end of the statement")))
+    }
+}
+
+impl Parser<'_> {
+    fn statements(&mut self, source: &Arc<Source>, errors: &mut Diagnostics) -> Read<()> {
+        let mut reader = Reader::new(source.clone());
+        let end = |message: &str| Fault(Span::new(source, source.text.trim_end().len()), error!(Model, "{message}"));
+        header(&reader.next(errors).ok_or_else(|| end("expected `(graph 1)`"))?)?;
+        while let Some(statement) = reader.next(errors).filter(|_| errors.len() == 0) {
+            self.statement(&statement)?;
+            if matches!(statement.call(), Some(("output", _))) {
+                return reader.next(errors).map_or(Ok(()), |extra| Err(expected(&extra, "nothing after `output`")));
+            }
+        }
+        Err(end("the text ends before its `(output ...)`"))
+    }
+
+    fn statement(&mut self, statement: &Syntax) -> Read<()> {
+        let (keyword, items) = statement.call().ok_or_else(|| expected(statement, "a statement such as `(let ...)`"))?;
+        if !matches!(keyword, "data" | "uses" | "input") && !self.past_inputs {
+            self.end_inputs().map_err(at(statement))?;
+        }
+        let malformed = |usage: &str| Err(at(statement)(error!(Model, "expected `({keyword} {usage})`")));
+        match (keyword, items) {
+            ("data", [file]) => {
+                let (name, nowhere) = (text(file)?, || error!(Io, "only a file can have a side file"));
+                let path = self.path.ok_or_else(nowhere).and_then(|path| file_beside(path, &name));
+                self.side_file = Some(path.and_then(|path| MappedFile::open(&path)).map_err(at(file))?);
+            }
+            ("data", _) => return malformed("\"FILE\""),
+            ("uses", ops) => ops.iter().try_for_each(|op| self.uses(op))?,
+            ("input", _) if self.past_inputs => {
+                return Err(at(statement)(error!(Model, "inputs come before all ops and assumptions")));
+            }
+            ("input", [name, rest @ ..]) => self.input(statement, name, rest)?,
+            ("input", _) => return malformed("NAME DTYPE SIZE..."),
+            ("assume", [condition, clauses @ ..]) => self.assume(condition, Clauses(clauses.iter().collect()))?,
+            ("assume", _) => return malformed("\"CONDITION\""),
+            ("let" | "call", [defined, value, clauses @ ..]) => {
+                self.define(keyword == "call", defined, value, Clauses(clauses.iter().collect()))?;
+            }
+            ("let" | "call", _) => return malformed("NAME (OP ARGUMENT...)"),
+            ("envelope", [data]) => self.builder.graph_mut().envelope = Some(self.bytes(data)?),
+            ("envelope", _) => return malformed("DATA"),
+            ("output", outputs) => outputs.iter().try_for_each(|output| self.output(output))?,
+            _ => {
+                let hint = did_you_mean(keyword, STATEMENTS);
+                return Err(at(statement)(error!(Model, "unknown statement `{keyword}`{hint}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn uses(&mut self, op: &Syntax) -> Read<()> {
+        let word = op.word().ok_or_else(|| expected(op, "the name of an op"))?;
+        if !self.options.rules.op(word).is_ok_and(|op| op.builtin_name().is_none()) {
+            return Err(at(op)(error!(Unsupported, "`{word}` is not built in; load the rule file that defines it")));
+        }
+        self.users_ops.insert(word.into());
+        Ok(())
+    }
+
+    fn input(&mut self, statement: &Syntax, defined: &Syntax, rest: &[Syntax]) -> Read<()> {
+        let own = self.new_name(defined)?;
+        let (default, declaration) = match rest.split_last().map(|(last, before)| (last.call(), before)) {
+            Some((Some(("default", [data])), before)) => (Some(self.array(data)?), before),
+            _ => (None, rest),
+        };
+        let (dtype, shape) = self.declaration(statement, declaration, &|_| true)?;
+        let id = self.options.input(&mut self.builder, &own.text, dtype, shape.clone(), default);
+        let id = id.map_err(at(statement))?;
+        let now = self.builder.type_of(id).map(|ty| ty.shape.clone()).or(shape.clone());
+        let sizes = shape.iter().flatten().zip(now.into_iter().flatten());
+        self.declared.extend(sizes.filter_map(|(old, new)| Some((old.as_symbol()?.clone(), new))));
+        self.tensors.insert(own, id);
+        Ok(())
+    }
+
+    /// Sizes that had one symbol in the file stay equal, whatever the user has put in their place.
+    fn end_inputs(&mut self) -> Result<()> {
+        self.past_inputs = true;
+        for (symbol, size) in std::mem::take(&mut self.declared) {
+            self.builder.blame(format!("the inputs that share the size `{symbol}`"));
+            let first = self.replaced.entry(symbol).or_insert_with(|| size.clone());
+            self.builder.require(first.equals(&size).into())?;
+        }
+        self.options.assume(&mut self.builder)
+    }
+
+    fn assume(&mut self, condition: &Syntax, mut clauses: Clauses) -> Read<()> {
+        let written = text(condition)?;
+        let source = clauses.single("from")?.map(text).transpose()?;
+        self.builder.blame(source.unwrap_or_else(|| format!("the assumption `{written}`").into()));
+        for Condition(relations) in parse_conditions(&written).map_err(at(condition))? {
+            let side = |dim| self.checked(condition, dim, &|symbol| symbol.starts_with('_'));
+            let relations = relations.iter().map(|relation| {
+                Ok(crate::dim::Relation { left: side(&relation.left)?, right: side(&relation.right)?, ..*relation })
+            });
+            let relations = relations.collect::<Read<_>>()?;
+            self.builder.require(Condition(relations)).map_err(at(condition))?;
+        }
+        clauses.finish()
+    }
+
+    fn new_name(&self, syntax: &Syntax) -> Read<Name> {
+        let new = name(syntax)?;
+        if self.tensors.contains_key(&new) || self.calls.contains_key(&new) {
+            return Err(at(syntax)(error!(Model, "`{}` is defined twice", new.text)));
+        }
+        Ok(new)
+    }
+
+    fn define(&mut self, is_call: bool, defined: &Syntax, value: &Syntax, mut clauses: Clauses) -> Read<()> {
+        let own = self.new_name(defined)?;
+        let label = clauses.single("label")?.map(text).transpose()?;
+        self.subject = label.clone().unwrap_or_else(|| own.text.clone());
+        let (labelled, id) = match value.call() {
+            _ if is_call || is_foreign(value) => {
+                let call = self.foreign_call(value, &mut clauses)?;
+                (call, if is_call { call } else { self.foreign_result(value, call, 0, &mut clauses)? })
+            }
+            Some(("result", [call, index])) => {
+                let found = self.calls.get(&name(call)?).copied();
+                let call = found.ok_or_else(|| expected(call, "the name of an earlier `call`"))?;
+                let id = self.foreign_result(value, call, integer(index)?, &mut clauses)?;
+                (id, id)
+            }
+            _ => self.tensor(value).map(|id| (id, id))?,
+        };
+        label.into_iter().for_each(|label| self.builder.label(labelled, &label));
+        if !is_call && !own.local {
+            self.builder.name(id, &own.text);
+        }
+        if is_call { &mut self.calls } else { &mut self.tensors }.insert(own, id);
+        clauses.finish()
+    }
+
+    /// A foreign call within an expression, which has one output and no clause.
+    pub fn foreign(&mut self, call: &Syntax) -> Read<NodeId> {
+        let clauses = &mut Clauses(Vec::new());
+        let id = self.foreign_call(call, clauses)?;
+        self.foreign_result(call, id, 0, clauses)
+    }
+
+    fn foreign_call(&mut self, call: &Syntax, clauses: &mut Clauses) -> Read<NodeId> {
+        let Some([head, items @ ..]) = call.list().filter(|_| is_foreign(call)) else {
+            return Err(expected(call, "a foreign op, as `(domain.Name ...)`"));
+        };
+        let captures = clauses.take("captures").map(|(_, names)| names).unwrap_or_default();
+        let mut foreign = Foreign {
+            name: name(head)?.text,
+            version: clauses.single("version")?.map_or(Ok(0), integer)?,
+            outputs: clauses.single("outputs")?.map_or(Ok(1), integer)?,
+            instance: clauses.single("instance")?.map_or(Ok(0), integer)?,
+            captures: captures.iter().map(text).collect::<Read<_>>()?,
+            attributes: Vec::new(),
+        };
+        let mut inputs = Vec::new();
+        for item in items {
+            match (attribute(item), item.word()) {
+                (Some((key, value)), _) => foreign.attributes.push((key, self.attribute(value)?)),
+                (_, Some("none")) => inputs.push(Value::None),
+                _ => inputs.push(self.tensor(item)?.into()),
+            }
+        }
+        foreign.attributes.sort_by(|a, b| a.0.cmp(&b.0));
+        let problem = match foreign.attributes.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            Some(pair) => error!(Model, "the attribute `{}` is given twice", pair[0].0),
+            None if foreign.captures.len() > inputs.len() => error!(Model, "there are more captures than inputs"),
+            None if foreign.outputs > MAX_OUTPUTS => error!(Limit, "a call has at most {MAX_OUTPUTS} outputs"),
+            None => return self.builder.foreign(foreign, inputs).map_err(at(call)),
+        };
+        Err(at(call)(problem))
+    }
+
+    fn attribute(&mut self, syntax: &Syntax) -> Read<Value> {
+        let (value, mut fixed) = (self.value(syntax, Sort::Any)?, true);
+        value.for_each_leaf(&mut |leaf| {
+            fixed &= leaf.as_tensor().is_none() && leaf.as_dim().is_none_or(|dim| dim.as_int().is_some());
+        });
+        if fixed { Ok(value) } else { Err(expected(syntax, "a constant")) }
+    }
+
+    /// With neither `means` nor `type`, the rules say what a result is, if they can.
+    fn foreign_result(&mut self, place: &Syntax, call: NodeId, index: usize, clauses: &mut Clauses) -> Read<NodeId> {
+        let node = self.builder.graph().node(call).clone();
+        let foreign = node.op.as_foreign().expect("only foreign nodes are calls");
+        if index >= foreign.outputs {
+            return Err(at(place)(error!(Model, "the call has {} outputs", foreign.outputs)));
+        }
+        let meaning = clauses.single("means")?.map(|meaning| self.tensor(meaning)).transpose()?;
+        self.builder.blame(format!("node `{}` ({})", self.subject, foreign.name));
+        let result = match (meaning, meaning.is_none().then(|| clauses.take("type")).flatten()) {
+            (Some(meaning), _) => lang::result_meaning(&mut self.builder, call, index, meaning),
+            (_, Some((clause, items))) => {
+                let binds = |symbol: &str| symbol.starts_with('_') && items.iter().any(|i| i.word() == Some(symbol));
+                let (dtype, shape) = self.declaration(clause, items, &binds)?;
+                self.builder.result(call, index, dtype, shape)
+            }
+            _ => match self.builder.attempt(|builder| lang::define(builder, foreign, &node.args)) {
+                Ok(Some(meanings)) => lang::result_meaning(&mut self.builder, call, index, meanings[index]),
+                Err(error) if error.kind() != crate::ErrorKind::Unsupported => Err(error),
+                _ => self.builder.result(call, index, None, None),
+            },
+        };
+        result.map_err(at(place))
+    }
+
+    fn output(&mut self, output: &Syntax) -> Read<()> {
+        let (own, id) = (name(output)?, self.named(output)?);
+        self.builder.output(&own.text, id).map_err(at(output))
+    }
+}
+
+fn header(first: &Syntax) -> Read<()> {
+    let Some(("graph", [version])) = first.call() else { return Err(expected(first, "`(graph 1)` at the start")) };
+    match integer::<i64>(version)? {
+        1..=VERSION => Ok(()),
+        other => Err(at(version)(error!(Unsupported, "this is version {other}; this eggshape reads up to {VERSION}"))),
+    }
+}
+
+/// The key and the value of `(:key value)`.
+fn attribute(syntax: &Syntax) -> Option<(Arc<str>, &Syntax)> {
+    let [key, value] = syntax.list()? else { return None };
+    Some((name(key).ok()?.text.strip_prefix(':')?.into(), value))
+}

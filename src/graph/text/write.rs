@@ -1,0 +1,308 @@
+//! Prints a graph: one op to a line, each with its type in a comment.
+
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::VERSION;
+use super::arrays::{to_hex, words};
+use super::store::Store;
+use crate::dim::{Constraint, Dim};
+use crate::error::join;
+use crate::graph::{Graph, Input};
+use crate::lang::{self, Foreign, Node, Op, literal, quote};
+use crate::op::{CONSTANT, RESULT, Sort, Value};
+use crate::tensor::{DType, Tensor};
+use crate::{NodeId, Type};
+
+/// Arrays of up to this many elements are spelled out, and raw data of up to this many bytes is inline.
+const MAX_SPELLED: usize = 256;
+const MAX_INLINE_BYTES: usize = 2048;
+
+/// How many elements share a line. A constant without a name that fits one stands where it is used.
+const ROW: usize = 8;
+
+pub fn header(side_file: Option<&str>) -> String {
+    let data = side_file.map(|name| format!("(data {})\n", quote(name))).unwrap_or_default();
+    format!("(graph {VERSION})\n{data}")
+}
+
+/// All that follows the header. Without a store, large data is inline too.
+pub fn body(graph: &Graph, store: Option<&mut Store>) -> String {
+    let (names, words, text) = (names(graph), FxHashMap::default(), String::new());
+    let mut writer = Writer { graph, store, names, words, locals: 0, hidden: FxHashSet::default(), text };
+    writer.graph();
+    writer.text
+}
+
+struct Writer<'a> {
+    graph: &'a Graph,
+    store: Option<&'a mut Store>,
+    names: FxHashMap<NodeId, Vec<&'a str>>,
+    /// How each node that has been written is referred to.
+    words: FxHashMap<NodeId, String>,
+    locals: usize,
+    /// Users' ops that share a name with a built-in op of this graph, and so give way to their bodies.
+    hidden: FxHashSet<&'a str>,
+    text: String,
+}
+
+/// The names of each node. Those of inputs and outputs win over any other use of the same name.
+fn names(graph: &Graph) -> FxHashMap<NodeId, Vec<&str>> {
+    let mut nodes: IndexMap<&str, NodeId> = graph.names.iter().map(|(name, &id)| (&**name, id)).collect();
+    nodes.extend(graph.outputs.iter().map(|(name, id)| (&**name, *id)));
+    nodes.extend(graph.inputs.iter().map(|input| (input.name(), input.node)));
+    let mut names = FxHashMap::<_, Vec<_>>::default();
+    nodes.into_iter().for_each(|(name, id)| names.entry(id).or_default().push(name));
+    names
+}
+
+impl<'a> Writer<'a> {
+    fn graph(&mut self) {
+        let graph = self.graph;
+        let ops = || graph.nodes.iter().map(|node| &node.op);
+        let builtin: FxHashSet<_> = ops().filter_map(Op::builtin_name).collect();
+        self.hidden = ops().filter_map(users_name).filter(|name| builtin.contains(name)).collect();
+        let nodes = self.nodes();
+        let used = nodes.iter().filter_map(|&id| users_name(&graph.node(id).op));
+        let used: IndexSet<_> = used.filter(|name| !self.hidden.contains(name)).collect();
+        if !used.is_empty() {
+            self.line(format!("(uses {})", join(used, " ")));
+        }
+        self.line(String::new());
+        graph.inputs.iter().for_each(|input| self.input(input));
+
+        // A constraint on a size that depends on data comes after the node that binds it.
+        let binder = |c: &Constraint| c.condition.symbols().iter().filter_map(|s| graph.binders.get(s)).max().copied();
+        let mut constraints: Vec<_> = graph.constraints().iter().map(|c| (binder(c), c)).collect();
+        constraints.sort_by_key(|(binder, _)| *binder);
+        let mut constraints = constraints.into_iter().peekable();
+        for next in std::iter::once(None).chain(nodes.into_iter().map(Some)) {
+            next.into_iter().for_each(|id| self.node(id));
+            while let Some((_, constraint)) = constraints.next_if(|(binder, _)| *binder <= next) {
+                self.line(format!("(assume {} (from {}))", quote(&constraint.check()), quote(&constraint.source)));
+            }
+            if next.is_none() {
+                self.line(String::new());
+            }
+        }
+        self.line(String::new());
+        if let Some(envelope) = &graph.envelope {
+            let data = self.blob(envelope);
+            self.line(format!("(envelope {data})"));
+        }
+        self.line(form("output", graph.outputs.iter().map(|(name, _)| word(name))));
+    }
+
+    /// The nodes that the outputs and the named tensors need, with the meanings of foreign results.
+    fn nodes(&self) -> Vec<NodeId> {
+        let graph = self.graph;
+        let mut needed = vec![false; graph.nodes.len()];
+        self.names.keys().for_each(|id| needed[id.index()] = true);
+        for id in graph.ids().rev() {
+            let node = graph.node(id);
+            if needed[id.index()] {
+                let meaning = node.meaning.filter(|_| node.op.is(RESULT) || self.is_hidden(node));
+                graph.dependencies(id).into_iter().chain(meaning).for_each(|other| needed[other.index()] = true);
+            }
+        }
+        graph.ids().filter(|id| needed[id.index()]).collect()
+    }
+
+    fn is_hidden(&self, node: &Node) -> bool {
+        users_name(&node.op).is_some_and(|name| self.hidden.contains(name))
+    }
+
+    fn line(&mut self, line: String) {
+        self.text.extend([&line, "\n"]);
+    }
+
+    fn input(&mut self, input: &Input) {
+        let mut items = vec![word(input.name())];
+        items.extend(declaration(input.dtype, input.shape()));
+        items.extend(input.default().map(|data| format!("(default {})", self.array(data))));
+        self.line(form("input", items));
+        self.words.insert(input.node, word(input.name()));
+    }
+
+    fn node(&mut self, id: NodeId) {
+        let (node, names) = (self.graph.node(id), self.names.get(&id).cloned().unwrap_or_default());
+        let mut names = names.into_iter().map(word);
+        if !self.words.contains_key(&id) {
+            let mut labelled = id;
+            let (keyword, mut items) = match &node.op {
+                Op::Foreign(foreign) if foreign.outputs == 1 => return,
+                Op::Foreign(foreign) => ("call", self.call(foreign, node)),
+                op if op.is(RESULT) => ("let", self.result(node, &mut labelled)),
+                op if op.is(CONSTANT) && self.in_place(id).is_some() => return,
+                op if op.is(CONSTANT) => ("let", vec![self.array(node.args().array(0))]),
+                _ => ("let", vec![self.expression(node)]),
+            };
+            let label = self.graph.labels.get(&labelled).or(self.graph.labels.get(&id));
+            items.extend(label.map(|label| format!("(label {})", quote(label))));
+            let own = names.next().unwrap_or_else(|| {
+                self.locals += 1;
+                format!("%{}", self.locals)
+            });
+            let stated = node.op.is(CONSTANT) || (node.op.is(RESULT) && node.meaning.is_none());
+            let comment = node.info.ty.as_ref().filter(|_| !stated).map(|ty: &Type| format!("  ; {ty}"));
+            self.line(format!("({keyword} {own} {}){}", items.join(" "), comment.unwrap_or_default()));
+            self.words.insert(id, own);
+        }
+        let own = self.words[&id].clone();
+        names.filter(|name| *name != own).for_each(|name| self.line(format!("(let {name} {own})")));
+    }
+
+    /// The data of a constant that is written where it is used.
+    fn in_place(&self, id: NodeId) -> Option<&'a Tensor> {
+        let node = self.graph.node(id);
+        let unnamed = node.op.is(CONSTANT) && !self.names.contains_key(&id);
+        unnamed.then(|| node.args().array(0)).filter(|array| array.len() <= ROW)
+    }
+
+    fn expression(&mut self, node: &Node) -> String {
+        if let Some(meaning) = node.meaning.filter(|_| self.is_hidden(node)) {
+            return self.tensor(meaning);
+        }
+        let numbers = self.bare_numbers(node);
+        let params = node.op.params();
+        let args = node.args.iter().zip(params).zip(numbers);
+        let args = args.map(|((arg, (_, sort)), number)| number.unwrap_or_else(|| self.value(arg, sort)));
+        form(node.op.name(), args)
+    }
+
+    /// For each argument, the number that reads back as it, given the dtype that its peers lend.
+    fn bare_numbers(&self, node: &Node) -> Vec<Option<String>> {
+        let is_scalar = |id: NodeId| self.in_place(id).is_some_and(|array| array.shape().is_empty());
+        let peers = lang::peers(&node.op, &node.args);
+        let lender = peers.iter().find(|&&id| !is_scalar(id)).and_then(|&id| self.graph.ty(id));
+        let dtype = lender.map(|ty| ty.dtype);
+        let alike = peers.iter().all(|&id| !is_scalar(id) || self.graph.ty(id).map(|ty| ty.dtype) == dtype);
+        let number = |(arg, (_, sort)): (&Value, (&str, Sort))| {
+            let array = self.in_place(arg.as_tensor().filter(|_| alike && sort == Sort::Tensor)?)?;
+            let word = words(array)?.pop()?;
+            (lang::array(dtype?, &[], &[literal(&word)?]).ok()? == *array).then_some(word)
+        };
+        node.args.iter().zip(node.op.params()).map(number).collect()
+    }
+
+    /// A foreign call, and the clauses that say the rest about it.
+    fn call(&mut self, foreign: &Foreign, node: &Node) -> Vec<String> {
+        let mut args: Vec<_> = node.args.iter().map(|arg| self.value(arg, Sort::Tensor)).collect();
+        for (key, value) in &foreign.attributes {
+            args.push(form(&head(&format!(":{key}")), [self.value(value, Sort::Any)]));
+        }
+        let mut items = vec![form(&head(&foreign.name), args)];
+        items.extend((foreign.version != 0).then(|| format!("(version {})", foreign.version)));
+        items.extend((foreign.outputs != 1).then(|| format!("(outputs {})", foreign.outputs)));
+        let captures = foreign.captures.iter().map(|name: &Arc<str>| quote(name));
+        items.extend((!foreign.captures.is_empty()).then(|| form("captures", captures)));
+        items.extend((foreign.instance != 0).then(|| format!("(instance {})", foreign.instance)));
+        items
+    }
+
+    /// A call that has one output shares a line with it, and `labelled` then becomes the call.
+    fn result(&mut self, node: &Node, labelled: &mut NodeId) -> Vec<String> {
+        let call = node.args().tensor(0);
+        let mut items = match self.graph.node(call) {
+            own @ Node { op: Op::Foreign(foreign), .. } if foreign.outputs == 1 => {
+                *labelled = call;
+                self.call(foreign, own)
+            }
+            _ => vec![format!("(result {} {})", self.words[&call], node.args[1])],
+        };
+        items.push(match node.meaning {
+            Some(meaning) => format!("(means {})", self.tensor(meaning)),
+            None => {
+                let dtype = Sort::DType.admits(&node.args[2]).then(|| node.args().dtype(2));
+                let shape = Sort::Dims.admits(&node.args[3]).then(|| node.args().dims(3));
+                form("type", declaration(dtype, shape.as_deref()))
+            }
+        });
+        items
+    }
+
+    fn tensor(&mut self, id: NodeId) -> String {
+        match self.in_place(id) {
+            Some(array) => self.array(array),
+            None => self.words[&id].clone(),
+        }
+    }
+
+    fn value(&mut self, value: &Value, sort: Sort) -> String {
+        match value {
+            Value::Tensor(id) if sort == Sort::Tensor => self.tensor(*id),
+            Value::Tensor(id) => format!("(tensor {})", self.tensor(*id)),
+            Value::List(items) => {
+                form("list", items.iter().map(|item| self.value(item, sort.item().unwrap_or(Sort::Any))))
+            }
+            Value::Dim(size) => dim(size),
+            Value::Text(text) => quote(text),
+            Value::Array(array) => self.array(array),
+            Value::Blob(bytes) => self.blob(bytes),
+            Value::Float(_) => value.to_string().to_lowercase(),
+            Value::None | Value::Bool(_) | Value::DType(_) => value.to_string(),
+        }
+    }
+
+    fn array(&mut self, array: &Tensor) -> String {
+        let data = match (array.len() <= MAX_SPELLED).then(|| words(array)).flatten() {
+            Some(parts) if array.dtype().is_complex() => {
+                rows(&parts.chunks(2).map(|parts| form("list", parts)).collect::<Vec<_>>())
+            }
+            Some(elements) => rows(&elements),
+            None => self.raw(array, array.len() > MAX_SPELLED),
+        };
+        format!("(const {} {} {data})", array.dtype(), form("list", array.shape()))
+    }
+
+    fn blob(&mut self, bytes: &bytes::Bytes) -> String {
+        let data = Tensor::from_shared(DType::U8, &[bytes.len()], bytes.clone());
+        self.raw(&data.expect("bytes fit their own length"), bytes.len() > MAX_INLINE_BYTES)
+    }
+
+    fn raw(&mut self, data: &Tensor, large: bool) -> String {
+        match &mut self.store {
+            Some(store) if large => format!("(stored {} {})", store.add(data), data.bytes().len()),
+            _ => format!("(bytes \"{}\")", to_hex(data.bytes())),
+        }
+    }
+}
+
+fn users_name(op: &Op) -> Option<&str> {
+    (op.builtin_name().is_none() && op.as_foreign().is_none()).then(|| op.name())
+}
+
+fn form(head: &str, items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    items.into_iter().fold(format!("({head}"), |text, item| text + " " + &item.to_string()) + ")"
+}
+
+fn rows(elements: &[String]) -> String {
+    let start = if elements.len() > ROW { "\n  " } else { " " };
+    elements.chunks(ROW).fold("(list".to_owned(), |text, row| text + start + &row.join(" ")) + ")"
+}
+
+/// A dtype and sizes, either of which is `none` if it is not known.
+fn declaration(dtype: Option<DType>, shape: Option<&[Dim]>) -> Vec<String> {
+    let sizes = shape.map_or(vec!["none".into()], |shape| shape.iter().map(dim).collect());
+    std::iter::once(dtype.map_or("none", DType::name).into()).chain(sizes).collect()
+}
+
+fn dim(size: &Dim) -> String {
+    match size.parts() {
+        Some((operator, operands)) => form(operator.name(), operands.iter().map(dim)),
+        None => size.to_string(),
+    }
+}
+
+/// A foreign op's name or an attribute's, quoted unless it is one token.
+fn head(text: &str) -> String {
+    let plain = |c: char| c.is_alphanumeric() || (c.is_ascii_graphic() && !"();\"".contains(c));
+    if !text.is_empty() && text.chars().all(plain) { text.into() } else { quote(text) }
+}
+
+/// A tensor's name, quoted also where it would read as something else.
+fn word(name: &str) -> String {
+    if name.starts_with('%') || literal(name).is_some() { quote(name) } else { head(name) }
+}
