@@ -12,7 +12,7 @@ mod random;
 mod runtime;
 mod tensor;
 
-pub use api::{Compiler, Loader, Model, save_npz};
+pub use api::{Comparison, Compiler, Loader, Model, save_npz};
 pub use dim::{Constraint, Dim, Verdict};
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Arguments, Builder, Graph, Input};

@@ -1,11 +1,13 @@
 //! The front door: files in, files out, and models that run. It ties the other modules together.
 
 mod arrays;
+mod compare;
 mod load;
 mod model;
 mod save;
 
 pub use arrays::save_npz;
+pub use compare::Comparison;
 pub use load::Loader;
 pub use model::{Compiler, Model};
 

@@ -50,6 +50,11 @@ impl Compiler {
 
     /// Optimizes `graph` for the CPU with the rules that it was loaded with, and plans its runs.
     pub fn compile(&self, graph: &Graph) -> Result<Model> {
+        self.plan(graph)
+    }
+
+    /// Plans the runs of `graph` with no rewrite at all.
+    pub(crate) fn plan(&self, graph: &Graph) -> Result<Model> {
         let outputs = graph.outputs().map(|(name, _)| name.into()).collect();
         let settings = Settings { threads: self.threads, exact: self.exact };
         Ok(Model { plan: Plan::new(graph, settings, resolver(graph))?, outputs })
@@ -76,12 +81,12 @@ impl Model {
     /// Computes the outputs from a tensor for each input, by name. Inputs with a default are optional.
     ///
     /// Dtypes, shapes and constraints are checked before anything runs.
-    pub fn run(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>) -> Result<Vec<Tensor>> {
+    pub fn run<N: AsRef<str>>(&self, inputs: impl IntoIterator<Item = (N, Tensor)>) -> Result<Vec<Tensor>> {
         self.plan.run(&self.plan.signature().arrange(inputs)?)
     }
 
     /// Runs the model several times on `inputs`, and reports what each of its steps took.
-    pub fn profile(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>) -> Result<Profile> {
+    pub fn profile<N: AsRef<str>>(&self, inputs: impl IntoIterator<Item = (N, Tensor)>) -> Result<Profile> {
         self.plan.profile(&self.plan.signature().arrange(inputs)?)
     }
 }
@@ -103,9 +108,9 @@ impl Graph {
 
     /// Computes the outputs as [`Model::run`] does, but with no rewrite and no kernel: each op runs
     /// as the plainest loop that is right. It is slow, and is what everything else is tested against.
-    pub fn evaluate(
+    pub fn evaluate<N: AsRef<str>>(
         &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
+        inputs: impl IntoIterator<Item = (N, Tensor)>,
     ) -> Result<Vec<Tensor>> {
         self.evaluate_plainly(&self.signature().arrange(inputs)?, &*resolver(self))
     }

@@ -16,7 +16,8 @@ impl Graph {
     pub(crate) fn to_dot(&self) -> String {
         let names = self.tensor_names();
         // A foreign call and its results share a box.
-        let owner = |id: NodeId| if self.node(id).op.is(RESULT) { self.node(id).args().tensor(0) } else { id };
+        let owner =
+            |id: NodeId| if self.node(id).op.is(RESULT) { self.node(id).args().tensor(0) } else { id };
         let (mut boxes, mut edges) = (IndexMap::<NodeId, Vec<String>>::new(), Vec::new());
         for id in self.inputs.iter().map(|input| input.node).chain(self.live(&|_| true)) {
             let node = self.node(id);
@@ -42,7 +43,8 @@ impl Graph {
             text += &format!("  n{} [label={}{style}];\n", id.index(), label(lines));
         }
         for (at, (name, id)) in self.outputs.iter().enumerate() {
-            text += &format!("  out{at} [label={}, shape=ellipse, peripheries=2];\n", label(&[name.to_string()]));
+            text +=
+                &format!("  out{at} [label={}, shape=ellipse, peripheries=2];\n", label(&[name.to_string()]));
             edges.push(format!("  n{} -> out{at};\n", owner(*id).index()));
         }
         text + &edges.concat() + "}\n"
@@ -58,11 +60,16 @@ fn heading(node: &Node) -> Vec<String> {
         op if op.is(INPUT) => return Vec::new(),
         op if op.is(CONSTANT) => {
             let data = Some(node.args().array(0)).filter(|data| data.len() <= 4);
-            return Vec::from_iter(data.map(|data| join((0..data.len()).map(|at| data.show_element(at)), ", ")));
+            return Vec::from_iter(
+                data.map(|data| join((0..data.len()).map(|at| data.show_element(at)), ", ")),
+            );
         }
-        Op::Foreign(foreign) => foreign.attributes.iter().map(|(name, value)| parameter(name, value)).collect(),
+        Op::Foreign(foreign) => {
+            foreign.attributes.iter().map(|(name, value)| parameter(name, value)).collect()
+        }
         op => {
-            let has_tensor = |value: &Value| !crate::op::Args(std::slice::from_ref(value)).operands().is_empty();
+            let has_tensor =
+                |value: &Value| !crate::op::Args(std::slice::from_ref(value)).operands().is_empty();
             let plain = op.params().into_iter().zip(&node.args).filter(|(_, value)| !has_tensor(value));
             plain.map(|((name, _), value)| parameter(name, value)).collect()
         }

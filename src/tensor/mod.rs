@@ -1,5 +1,6 @@
 //! Concrete arrays: a dtype, a shape and shared row-major bytes.
 
+mod compare;
 mod dtype;
 mod index;
 mod mapped;

@@ -52,7 +52,17 @@ pub fn read(source: Arc<Source>, path: Option<&Path>, options: &Import) -> Resul
     let (side_file, users_ops, tensors, calls, replaced, declared, past_inputs, subject) = Default::default();
     let builder = options.builder();
     let mut parser = Parser {
-        builder, options, path, side_file, users_ops, tensors, calls, replaced, declared, past_inputs, subject,
+        builder,
+        options,
+        path,
+        side_file,
+        users_ops,
+        tensors,
+        calls,
+        replaced,
+        declared,
+        past_inputs,
+        subject,
     };
     let (mut errors, mut kind) = (Diagnostics::default(), crate::ErrorKind::Model);
     let outcome = parser.statements(&source, &mut errors);
@@ -92,19 +102,24 @@ impl<'s> Clauses<'s> {
 impl Parser<'_> {
     fn statements(&mut self, source: &Arc<Source>, errors: &mut Diagnostics) -> Read<()> {
         let mut reader = Reader::new(source.clone());
-        let end = |message: &str| Fault(Span::new(source, source.text.trim_end().len()), error!(Model, "{message}"));
+        let end = |message: &str| {
+            Fault(Span::new(source, source.text.trim_end().len()), error!(Model, "{message}"))
+        };
         header(&reader.next(errors).ok_or_else(|| end("expected `(graph 1)`"))?)?;
         while let Some(statement) = reader.next(errors).filter(|_| errors.len() == 0) {
             self.statement(&statement)?;
             if matches!(statement.call(), Some(("output", _))) {
-                return reader.next(errors).map_or(Ok(()), |extra| Err(expected(&extra, "nothing after `output`")));
+                return reader
+                    .next(errors)
+                    .map_or(Ok(()), |extra| Err(expected(&extra, "nothing after `output`")));
             }
         }
         Err(end("the text ends before its `(output ...)`"))
     }
 
     fn statement(&mut self, statement: &Syntax) -> Read<()> {
-        let (keyword, items) = statement.call().ok_or_else(|| expected(statement, "a statement such as `(let ...)`"))?;
+        let (keyword, items) =
+            statement.call().ok_or_else(|| expected(statement, "a statement such as `(let ...)`"))?;
         if !matches!(keyword, "data" | "uses" | "input") && !self.past_inputs {
             self.end_inputs().map_err(at(statement))?;
         }
@@ -122,7 +137,9 @@ impl Parser<'_> {
             }
             ("input", [name, rest @ ..]) => self.input(statement, name, rest)?,
             ("input", _) => return malformed("NAME DTYPE SIZE..."),
-            ("assume", [condition, clauses @ ..]) => self.assume(condition, Clauses(clauses.iter().collect()))?,
+            ("assume", [condition, clauses @ ..]) => {
+                self.assume(condition, Clauses(clauses.iter().collect()))?
+            }
             ("assume", _) => return malformed("\"CONDITION\""),
             ("let" | "call", [defined, value, clauses @ ..]) => {
                 self.define(keyword == "call", defined, value, Clauses(clauses.iter().collect()))?;
@@ -142,7 +159,10 @@ impl Parser<'_> {
     fn uses(&mut self, op: &Syntax) -> Read<()> {
         let word = op.word().ok_or_else(|| expected(op, "the name of an op"))?;
         if !self.options.rules.op(word).is_ok_and(|op| op.builtin_name().is_none()) {
-            return Err(at(op)(error!(Unsupported, "`{word}` is not built in; load the rule file that defines it")));
+            return Err(at(op)(error!(
+                Unsupported,
+                "`{word}` is not built in; load the rule file that defines it"
+            )));
         }
         self.users_ops.insert(word.into());
         Ok(())
@@ -182,7 +202,11 @@ impl Parser<'_> {
         for Condition(relations) in parse_conditions(&written).map_err(at(condition))? {
             let side = |dim| self.checked(condition, dim, &|symbol| symbol.starts_with('_'));
             let relations = relations.iter().map(|relation| {
-                Ok(crate::dim::Relation { left: side(&relation.left)?, right: side(&relation.right)?, ..*relation })
+                Ok(crate::dim::Relation {
+                    left: side(&relation.left)?,
+                    right: side(&relation.right)?,
+                    ..*relation
+                })
             });
             let relations = relations.collect::<Read<_>>()?;
             self.builder.require(Condition(relations)).map_err(at(condition))?;
@@ -254,8 +278,12 @@ impl Parser<'_> {
         foreign.attributes.sort_by(|a, b| a.0.cmp(&b.0));
         let problem = match foreign.attributes.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             Some(pair) => error!(Model, "the attribute `{}` is given twice", pair[0].0),
-            None if foreign.captures.len() > inputs.len() => error!(Model, "there are more captures than inputs"),
-            None if foreign.outputs > MAX_OUTPUTS => error!(Limit, "a call has at most {MAX_OUTPUTS} outputs"),
+            None if foreign.captures.len() > inputs.len() => {
+                error!(Model, "there are more captures than inputs")
+            }
+            None if foreign.outputs > MAX_OUTPUTS => {
+                error!(Limit, "a call has at most {MAX_OUTPUTS} outputs")
+            }
             None => return self.builder.foreign(foreign, inputs).map_err(at(call)),
         };
         Err(at(call)(problem))
@@ -270,7 +298,13 @@ impl Parser<'_> {
     }
 
     /// With neither `means` nor `type`, the rules say what a result is, if they can.
-    fn foreign_result(&mut self, place: &Syntax, call: NodeId, index: usize, clauses: &mut Clauses) -> Read<NodeId> {
+    fn foreign_result(
+        &mut self,
+        place: &Syntax,
+        call: NodeId,
+        index: usize,
+        clauses: &mut Clauses,
+    ) -> Read<NodeId> {
         let node = self.builder.graph().node(call).clone();
         let foreign = node.op.as_foreign().expect("only foreign nodes are calls");
         if index >= foreign.outputs {
@@ -281,7 +315,8 @@ impl Parser<'_> {
         let result = match (meaning, meaning.is_none().then(|| clauses.take("type")).flatten()) {
             (Some(meaning), _) => lang::result_meaning(&mut self.builder, call, index, meaning),
             (_, Some((clause, items))) => {
-                let binds = |symbol: &str| symbol.starts_with('_') && items.iter().any(|i| i.word() == Some(symbol));
+                let binds =
+                    |symbol: &str| symbol.starts_with('_') && items.iter().any(|i| i.word() == Some(symbol));
                 let (dtype, shape) = self.declaration(clause, items, &binds)?;
                 self.builder.result(call, index, dtype, shape)
             }
@@ -301,10 +336,15 @@ impl Parser<'_> {
 }
 
 fn header(first: &Syntax) -> Read<()> {
-    let Some(("graph", [version])) = first.call() else { return Err(expected(first, "`(graph 1)` at the start")) };
+    let Some(("graph", [version])) = first.call() else {
+        return Err(expected(first, "`(graph 1)` at the start"));
+    };
     match integer::<i64>(version)? {
         1..=VERSION => Ok(()),
-        other => Err(at(version)(error!(Unsupported, "this is version {other}; this eggshape reads up to {VERSION}"))),
+        other => Err(at(version)(error!(
+            Unsupported,
+            "this is version {other}; this eggshape reads up to {VERSION}"
+        ))),
     }
 }
 

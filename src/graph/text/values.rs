@@ -33,14 +33,20 @@ pub fn expected(found: &Syntax, wanted: &str) -> Fault {
 
 pub fn name(syntax: &Syntax) -> Read<Name> {
     match &syntax.shape {
-        Shape::Word(word) if literal(word).is_none() => Ok(Name { text: word.clone(), local: word.starts_with('%') }),
+        Shape::Word(word) if literal(word).is_none() => {
+            Ok(Name { text: word.clone(), local: word.starts_with('%') })
+        }
         Shape::Text(text) => Ok(Name { text: text.clone(), local: false }),
         _ => Err(expected(syntax, "a name")),
     }
 }
 
 pub fn text(syntax: &Syntax) -> Read<Arc<str>> {
-    if let Shape::Text(text) = &syntax.shape { Ok(text.clone()) } else { Err(expected(syntax, "a text in quotes")) }
+    if let Shape::Text(text) = &syntax.shape {
+        Ok(text.clone())
+    } else {
+        Err(expected(syntax, "a text in quotes"))
+    }
 }
 
 pub fn integer<T: FromStr>(syntax: &Syntax) -> Read<T> {
@@ -48,7 +54,11 @@ pub fn integer<T: FromStr>(syntax: &Syntax) -> Read<T> {
 }
 
 fn list(syntax: &Syntax) -> Read<&[Syntax]> {
-    syntax.call().filter(|call| call.0 == "list").map(|call| call.1).ok_or_else(|| expected(syntax, "`(list ...)`"))
+    syntax
+        .call()
+        .filter(|call| call.0 == "list")
+        .map(|call| call.1)
+        .ok_or_else(|| expected(syntax, "`(list ...)`"))
 }
 
 fn dtype(syntax: &Syntax) -> Read<DType> {
@@ -89,9 +99,14 @@ impl Parser<'_> {
         if params.len() != items.len() {
             let (wanted, names) = (params.len(), join(params.iter().map(|param| param.0), ", "));
             let plural = if wanted == 1 { "" } else { "s" };
-            return Err(at(call)(error!(Model, "`{head}` takes {wanted} argument{plural} ({names}), not {}", items.len())));
+            return Err(at(call)(error!(
+                Model,
+                "`{head}` takes {wanted} argument{plural} ({names}), not {}",
+                items.len()
+            )));
         }
-        let args = items.iter().zip(&params).map(|(item, param)| self.value(item, param.1)).collect::<Read<_>>()?;
+        let args =
+            items.iter().zip(&params).map(|(item, param)| self.value(item, param.1)).collect::<Read<_>>()?;
         self.builder.blame(format!("node `{}` ({head})", self.subject));
         lang::apply(&mut self.builder, &op, args).map_err(at(call))
     }
@@ -105,7 +120,9 @@ impl Parser<'_> {
                 let items = items.iter().map(|item| self.value(item, sort.item().unwrap_or(Sort::Any)));
                 Value::List(items.collect::<Read<_>>()?)
             }
-            (_, Some((head, _))) if head == "-" || Operator::named(head).is_some() => self.dim(syntax, &|_| false)?.into(),
+            (_, Some((head, _))) if head == "-" || Operator::named(head).is_some() => {
+                self.dim(syntax, &|_| false)?.into()
+            }
             (Shape::Word(word), _) if sort == Sort::Tensor => match self.named(syntax) {
                 Err(_) if self.replaced.contains_key(word) => self.dim(syntax, &|_| false)?.into(),
                 tensor => tensor?.into(),
@@ -121,8 +138,14 @@ impl Parser<'_> {
     }
 
     /// `DTYPE SIZE...`, with `none` for an unknown dtype, and for the sizes of an unknown rank.
-    pub fn declaration(&self, whole: &Syntax, items: &[Syntax], new: New) -> Read<(Option<DType>, Option<Vec<Dim>>)> {
-        let (first, sizes) = items.split_first().ok_or_else(|| at(whole)(error!(Model, "the dtype is missing")))?;
+    pub fn declaration(
+        &self,
+        whole: &Syntax,
+        items: &[Syntax],
+        new: New,
+    ) -> Read<(Option<DType>, Option<Vec<Dim>>)> {
+        let (first, sizes) =
+            items.split_first().ok_or_else(|| at(whole)(error!(Model, "the dtype is missing")))?;
         let is_none = |item: &Syntax| item.word() == Some("none");
         let shape = match sizes {
             [only] if is_none(only) => None,
@@ -158,7 +181,9 @@ impl Parser<'_> {
         let (Some(symbol), graph) = (dim.as_symbol(), self.builder.graph()) else { return Ok(dim.clone()) };
         match self.replaced.get(symbol) {
             Some(size) => Ok(size.clone()),
-            None if new(symbol) || graph.binders.contains_key(symbol) || graph.facts.declares(symbol) => Ok(dim.clone()),
+            None if new(symbol) || graph.binders.contains_key(symbol) || graph.facts.declares(symbol) => {
+                Ok(dim.clone())
+            }
             None => {
                 let hint = did_you_mean(symbol, graph.inputs.iter().flat_map(Input::symbols));
                 Err(at(place)(error!(Model, "no input has a size `{symbol}`{hint}")))
@@ -171,12 +196,17 @@ impl Parser<'_> {
         let Some(("const", [element, shape, data])) = syntax.call() else {
             return Err(at(syntax)(error!(Model, "expected `(const DTYPE (list SIZE...) (list VALUE...))`")));
         };
-        let (dtype, shape) = (dtype(element)?, list(shape)?.iter().map(integer).collect::<Read<Vec<usize>>>()?);
+        let (dtype, shape) =
+            (dtype(element)?, list(shape)?.iter().map(integer).collect::<Read<Vec<usize>>>()?);
         let array = match (data.call(), &self.side_file) {
             (Some(("list", items)), _) => {
                 let count = crate::tensor::element_count(&shape).map_err(at(syntax))?;
                 if items.len() != count {
-                    return Err(at(data)(error!(Model, "the shape has {count} elements, not {}", items.len())));
+                    return Err(at(data)(error!(
+                        Model,
+                        "the shape has {count} elements, not {}",
+                        items.len()
+                    )));
                 }
                 Tensor::from_bytes(dtype, &shape, elements(dtype, items)?)
             }
@@ -189,16 +219,20 @@ impl Parser<'_> {
     /// `(bytes "HEX")` or `(stored OFFSET LENGTH)`.
     pub fn bytes(&self, syntax: &Syntax) -> Read<Bytes> {
         match syntax.call() {
-            Some(("bytes", [digits])) => {
-                Ok(from_hex(&text(digits)?).ok_or_else(|| expected(digits, "pairs of hexadecimal digits"))?.into())
-            }
+            Some(("bytes", [digits])) => Ok(from_hex(&text(digits)?)
+                .ok_or_else(|| expected(digits, "pairs of hexadecimal digits"))?
+                .into()),
             Some(("stored", [offset, length])) => {
                 let file = self.side_file.as_ref().map(|file| file.bytes());
-                let file = file.ok_or_else(|| at(syntax)(error!(Model, "no `(data ...)` above names a side file")))?;
+                let file =
+                    file.ok_or_else(|| at(syntax)(error!(Model, "no `(data ...)` above names a side file")))?;
                 let start: usize = integer(offset)?;
                 let (end, size) = (start.saturating_add(integer(length)?), file.len());
                 if end > size {
-                    return Err(at(syntax)(error!(Model, "the side file is too short: it has {size} bytes, not {end}")));
+                    return Err(at(syntax)(error!(
+                        Model,
+                        "the side file is too short: it has {size} bytes, not {end}"
+                    )));
                 }
                 Ok(file.slice(start..end))
             }

@@ -74,14 +74,19 @@ impl<'a> Writer<'a> {
         graph.inputs.iter().for_each(|input| self.input(input));
 
         // A constraint on a size that depends on data comes after the node that binds it.
-        let binder = |c: &Constraint| c.condition.symbols().iter().filter_map(|s| graph.binders.get(s)).max().copied();
+        let binder =
+            |c: &Constraint| c.condition.symbols().iter().filter_map(|s| graph.binders.get(s)).max().copied();
         let mut constraints: Vec<_> = graph.constraints().iter().map(|c| (binder(c), c)).collect();
         constraints.sort_by_key(|(binder, _)| *binder);
         let mut constraints = constraints.into_iter().peekable();
         for next in std::iter::once(None).chain(nodes.into_iter().map(Some)) {
             next.into_iter().for_each(|id| self.node(id));
             while let Some((_, constraint)) = constraints.next_if(|(binder, _)| *binder <= next) {
-                self.line(format!("(assume {} (from {}))", quote(&constraint.check()), quote(&constraint.source)));
+                self.line(format!(
+                    "(assume {} (from {}))",
+                    quote(&constraint.check()),
+                    quote(&constraint.source)
+                ));
             }
             if next.is_none() {
                 self.line(String::new());
@@ -104,7 +109,11 @@ impl<'a> Writer<'a> {
             let node = graph.node(id);
             if needed[id.index()] {
                 let meaning = node.meaning.filter(|_| node.op.is(RESULT) || self.is_hidden(node));
-                graph.dependencies(id).into_iter().chain(meaning).for_each(|other| needed[other.index()] = true);
+                graph
+                    .dependencies(id)
+                    .into_iter()
+                    .chain(meaning)
+                    .for_each(|other| needed[other.index()] = true);
             }
         }
         graph.ids().filter(|id| needed[id.index()]).collect()
