@@ -30,7 +30,7 @@ mod testing;
 pub use buffer::{Buffer, close_slab, with_scratch};
 pub use cpu::Cpu;
 pub use epilogue::{Activation, Epilogue};
-pub use layout::{Axes, Layout, View};
+pub use layout::{Axes, Layout, View, merge_axes};
 pub use matrix::{Matrix, MatrixMut};
 pub use peak::fused_multiply_adds;
 pub use simd::Level;

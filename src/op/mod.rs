@@ -87,7 +87,7 @@ type Complex = num_complex::Complex64;
 impl Scalar {
     const NONE: Self = Self { integer: None, real: None, complex: None, boolean: false, dim: |_, _, _| None };
 
-    fn takes(&self, dtype: crate::DType) -> bool {
+    pub fn takes(&self, dtype: crate::DType) -> bool {
         match dtype.domain() {
             crate::tensor::Domain::Integer => self.integer.is_some() && (dtype.is_integer() || self.boolean),
             crate::tensor::Domain::Real => self.real.is_some(),

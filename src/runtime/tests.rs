@@ -36,6 +36,15 @@ fn assert_agree(found: &[Tensor], expected: &[Tensor], case: impl std::fmt::Debu
     }
 }
 
+/// The plan must give the outputs of the plain evaluation, or its error.
+#[track_caller]
+fn check(graph: &Graph, plan: &Plan, inputs: &[Tensor], case: impl std::fmt::Debug) {
+    match (plan.run(inputs), graph.evaluate_plainly(inputs, &*refuse())) {
+        (Ok(found), Ok(expected)) => assert_agree(&found, &expected, case),
+        (found, expected) => assert_eq!(found, expected, "{case:?}"),
+    }
+}
+
 /// One layer of a transformer, 24 wide, with 2 heads.
 fn transformer() -> Result<Graph> {
     let (mut builder, mut random) = (Builder::new(), Random::new(1));
@@ -99,4 +108,32 @@ fn callers_on_several_threads_share_a_plan_at_any_sizes() {
             });
         }
     });
+}
+
+#[test]
+fn every_elementwise_op_agrees_in_every_dtype() {
+    let numbers = [0.0, -0.0, 1.0, -1.0, 2.5, -7.0, 63.0, 200.0, -1e19, 1e19, f64::INFINITY, f64::NAN];
+    let ops = crate::op::PRIMITIVES.values().filter(|op| op.kind == crate::op::Kind::Elementwise);
+    for (op, dtype) in ops.flat_map(|op| DType::ALL.map(|dtype| (op, dtype))) {
+        let column = Tensor::narrow(dtype, &[numbers.len(), 1], &numbers).unwrap();
+        let row = Tensor::narrow(dtype, &[5], &[1.0, -3.0, 0.5f64.exp(), 7.0, 65.0]).unwrap();
+        let inputs = [column, row];
+        let mut builder = Builder::new();
+        let [a, b] = [("a", &inputs[0]), ("b", &inputs[1])]
+            .map(|(name, input)| builder.input(name, dtype, &crate::Type::of(input).shape).unwrap());
+        let results = match (op.name, op.params.len()) {
+            ("cast", _) => DType::ALL.map(|to| builder.op("cast", (a, to))).into(),
+            ("where", _) => {
+                vec![builder.op("cast", (a, DType::Bool)).and_then(|c| builder.op("where", (c, b, a)))]
+            }
+            (_, 1) => vec![builder.op(op.name, a)],
+            _ => vec![builder.op(op.name, (a, b))],
+        };
+        // An op refuses the dtypes that it does not take.
+        for (index, result) in results.into_iter().flatten().enumerate() {
+            builder.output(&format!("y{index}"), result).ok();
+        }
+        let graph = builder.finish().unwrap();
+        check(&graph, &plan(&graph, 1), &inputs, (op.name, dtype));
+    }
 }

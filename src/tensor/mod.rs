@@ -16,7 +16,7 @@ pub use dtype::{DType, Element};
 pub use index::{broadcast_offsets, for_each_index, offsets, strides};
 pub use mapped::MappedFile;
 pub(crate) use wide::in_domain;
-pub use wide::{Domain, Wide};
+pub use wide::{Domain, Wide, read_wide, write_narrow};
 
 use crate::dim::show_shape;
 use crate::error::{Result, ensure, error};

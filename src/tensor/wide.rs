@@ -3,6 +3,9 @@
 //! Integers and truth values widen to `i128`, floats to `f64`, complex numbers to two `f64`s. An op
 //! is written once for each, not for each of 14 dtypes, and rounds or wraps once, at the end.
 
+use std::iter::repeat_n;
+
+use bytemuck::Pod;
 use half::f16;
 use num_complex::{Complex32, Complex64};
 
@@ -92,6 +95,28 @@ impl Wide for i128 {
     }
 }
 
+/// Holds every integer but a `u64`, and vectorizes. The runtime computes in it.
+impl Wide for i64 {
+    fn from_integer(value: i128) -> Self {
+        value as i64
+    }
+    fn from_complex(value: Complex64) -> Self {
+        value.re as i64
+    }
+    fn integer(self) -> i128 {
+        self.into()
+    }
+    fn complex(self) -> Complex64 {
+        (self as f64).into()
+    }
+    fn plus_product(self, a: Self, b: Self) -> Self {
+        self.wrapping_add(a.wrapping_mul(b))
+    }
+    fn single(self) -> f32 {
+        self as f32
+    }
+}
+
 impl Wide for f64 {
     fn from_integer(value: i128) -> Self {
         value as f64
@@ -128,62 +153,84 @@ impl Wide for Complex64 {
     }
 }
 
+/// Fills `to` with elements of `dtype` that lie `step` apart from the start of `bytes`.
+pub fn read_wide<W: Wide>(dtype: DType, bytes: &[u8], step: usize, to: &mut [W]) {
+    fn each<T: Pod, W: Copy>(bytes: &[u8], step: usize, to: &mut [W], convert: impl Fn(T) -> W) {
+        let read = |bytes: &[u8]| convert(bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()]));
+        match step {
+            0 => to.fill(read(bytes)),
+            1 => {
+                to.iter_mut().zip(bytes.chunks_exact(size_of::<T>())).for_each(|(to, from)| *to = read(from))
+            }
+            _ => {
+                to.iter_mut().zip(bytes.chunks(step * size_of::<T>())).for_each(|(to, from)| *to = read(from))
+            }
+        }
+    }
+    macro_rules! via {
+        ($type:ty, $convert:ident) => {
+            each(bytes, step, to, |x: $type| W::$convert(x.into()))
+        };
+    }
+    match dtype {
+        DType::F16 => via!(f16, from_real),
+        DType::F32 => via!(f32, from_real),
+        DType::F64 => via!(f64, from_real),
+        DType::C64 => {
+            each(bytes, step, to, |z: Complex32| W::from_complex(Complex64::new(z.re.into(), z.im.into())))
+        }
+        DType::C128 => via!(Complex64, from_complex),
+        DType::I8 => via!(i8, from_integer),
+        DType::U8 | DType::Bool => via!(u8, from_integer),
+        DType::I16 => via!(i16, from_integer),
+        DType::U16 => via!(u16, from_integer),
+        DType::I32 => via!(i32, from_integer),
+        DType::U32 => via!(u32, from_integer),
+        DType::I64 => via!(i64, from_integer),
+        DType::U64 => via!(u64, from_integer),
+    }
+}
+
+/// Writes wide values as elements of `dtype`: floats round, integers wrap, and all but 0 is true.
+pub fn write_narrow<W: Wide>(dtype: DType, values: &[W], to: &mut [u8]) {
+    fn each<T: Pod, W: Copy>(values: &[W], to: &mut [u8], convert: impl Fn(W) -> T) {
+        for (to, &value) in to.chunks_exact_mut(size_of::<T>()).zip(values) {
+            to.copy_from_slice(bytemuck::bytes_of(&convert(value)));
+        }
+    }
+    match dtype {
+        DType::F16 => each(values, to, |x| f16::from_f64(x.real())),
+        DType::F32 => each(values, to, W::single),
+        DType::F64 => each(values, to, W::real),
+        DType::C64 => each(values, to, |x| Complex32::new(x.single(), x.complex().im as f32)),
+        DType::C128 => each(values, to, W::complex),
+        DType::I8 | DType::U8 => each(values, to, |x| x.integer() as u8),
+        DType::I16 | DType::U16 => each(values, to, |x| x.integer() as u16),
+        DType::I32 | DType::U32 => each(values, to, |x| x.integer() as u32),
+        DType::I64 | DType::U64 => each(values, to, |x| x.integer() as u64),
+        DType::Bool => each(values, to, |x| u8::from(x != W::default())),
+    }
+}
+
 impl Tensor {
     /// The elements, converted to a wide type.
     pub(crate) fn widen<W: Wide>(&self) -> Result<Vec<W>> {
-        macro_rules! via {
-            ($type:ty, $convert:ident) => {
-                collect(self.len(), self.elements::<$type>().map(|x| W::$convert(x.into())))
-            };
-        }
-        match self.dtype {
-            DType::F16 => via!(f16, from_real),
-            DType::F32 => via!(f32, from_real),
-            DType::F64 => via!(f64, from_real),
-            DType::C64 => {
-                let parts = self.elements().map(|z: Complex32| Complex64::new(z.re.into(), z.im.into()));
-                collect(self.len(), parts.map(W::from_complex))
-            }
-            DType::C128 => via!(Complex64, from_complex),
-            DType::I8 => via!(i8, from_integer),
-            DType::U8 | DType::Bool => via!(u8, from_integer),
-            DType::I16 => via!(i16, from_integer),
-            DType::U16 => via!(u16, from_integer),
-            DType::I32 => via!(i32, from_integer),
-            DType::U32 => via!(u32, from_integer),
-            DType::I64 => via!(i64, from_integer),
-            DType::U64 => via!(u64, from_integer),
-        }
+        let mut values = collect(self.len(), repeat_n(W::default(), self.len()))?;
+        read_wide(self.dtype, &self.bytes, 1, &mut values);
+        Ok(values)
     }
 
-    /// A tensor of `dtype` from wide values: floats round, integers wrap, and all but 0 is true.
+    /// A tensor of `dtype` from wide values, converted as by [`write_narrow`].
     pub(crate) fn narrow<W: Wide>(dtype: DType, shape: &[usize], values: &[W]) -> Result<Self> {
-        macro_rules! each {
-            ($convert:expr) => {
-                Self::new(shape, collect(values.len(), values.iter().copied().map($convert))?)
-            };
-        }
-        match dtype {
-            DType::F16 => each!(|x| f16::from_f64(x.real())),
-            DType::F32 => each!(W::single),
-            DType::F64 => each!(W::real),
-            DType::C64 => each!(|x| Complex32::new(x.single(), x.complex().im as f32)),
-            DType::C128 => each!(W::complex),
-            DType::I8 => each!(|x| x.integer() as i8),
-            DType::U8 => each!(|x| x.integer() as u8),
-            DType::I16 => each!(|x| x.integer() as i16),
-            DType::U16 => each!(|x| x.integer() as u16),
-            DType::I32 => each!(|x| x.integer() as i32),
-            DType::U32 => each!(|x| x.integer() as u32),
-            DType::I64 => each!(|x| x.integer() as i64),
-            DType::U64 => each!(|x| x.integer() as u64),
-            DType::Bool => each!(|x| x != W::default()),
-        }
+        let len = values.len() * dtype.size();
+        let mut bytes = collect(len, repeat_n(0, len))?;
+        write_narrow(dtype, values, &mut bytes);
+        Self::from_bytes(dtype, shape, bytes)
     }
 
     /// A tensor in which every element is `value`.
     pub(crate) fn filled<W: Wide>(dtype: DType, shape: &[usize], value: W) -> Result<Self> {
-        Self::narrow(dtype, &[], &[value])?.select(shape, std::iter::repeat_n(0, element_count(shape)?))
+        Self::narrow(dtype, &[], &[value])?.select(shape, repeat_n(0, element_count(shape)?))
     }
 
     /// Converts the elements: floats round, or truncate toward zero to integers, which wrap.

@@ -11,6 +11,7 @@ mod chain;
 mod matmul;
 mod moves;
 mod norm;
+mod numbers;
 mod reduce;
 mod tail;
 mod view;
@@ -27,8 +28,16 @@ use crate::op::{NodeId, Type};
 use crate::tensor::DType;
 
 /// Every kind, in the order in which they are offered a node: those that fuse most come first.
-pub static KINDS: &[Kind] =
-    &[matmul::KIND, attention::KIND, norm::KIND, chain::KIND, view::KIND, reduce::KIND, moves::KIND];
+pub static KINDS: &[Kind] = &[
+    matmul::KIND,
+    attention::KIND,
+    norm::KIND,
+    chain::KIND,
+    view::KIND,
+    reduce::KIND,
+    moves::KIND,
+    numbers::KIND,
+];
 
 pub struct Kind {
     /// The step that computes a node, if it is of this kind. The node and its operands have types.

@@ -1,4 +1,4 @@
-//! Steps that copy elements of any dtype: concat, pad and gather.
+//! Steps that copy elements of any dtype: concat, pad, gather, and slices that run backward.
 
 use super::{Call, Kernel, Kind, Planner, Step};
 use crate::dim::Dim;
@@ -17,6 +17,14 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
     Ok(Some(match planner.op(id) {
         "concat" => Step::kernel("concat", operands, Concat { axis: args.size(1) }),
         "pad" => Step::kernel("pad", operands, Pad { before: args.dims(2) }),
+        "slice" => {
+            let backward = Backward {
+                axis: args.size(1),
+                start: args.dim(2).clone(),
+                step: args.int(4).unsigned_abs() as usize,
+            };
+            Step::kernel("backward slice", operands, backward)
+        }
         "gather" if matches!(planner.ty(operands[1]).dtype, DType::I32 | DType::I64) => {
             let cpu = planner.cpu();
             let table = planner.constant(operands[0])?.map(|table| table.to_tensor(cpu)).transpose()?;
@@ -84,32 +92,54 @@ struct Gather {
 
 impl Kernel for Gather {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
-        match &self.table {
-            Some(table) => self.pick(call, table.bytes(), table.shape(), out)?,
-            None => by_size!(call.operands[1].value.dtype, T => {
-                self.pick(call, bytemuck::cast_slice(&call.dense::<T>(1)?), &call.layout(1).shape, out)?;
-            }),
-        }
-        Ok(Layout::dense(call.shape))
-    }
-}
-
-impl Gather {
-    fn pick(&self, call: &Call, data: &[u8], shape: &[usize], out: &mut [u8]) -> Result<()> {
-        let (size, mut positions) = (shape[self.axis], call.spare::<usize>(call.layout(0).count())?);
-        let mut place = |at: usize, index: i64| position(index, size).map(|found| positions[at] = found);
+        let shape = self.table.as_ref().map_or_else(|| &*call.layout(1).shape, Tensor::shape);
+        let mut positions = call.spare::<usize>(call.layout(0).count())?;
+        let mut place =
+            |at: usize, index| position(index, shape[self.axis]).map(|found| positions[at] = found);
         if call.operands[0].value.dtype == DType::I64 {
             call.dense::<i64>(0)?.iter().enumerate().try_for_each(|(at, &index)| place(at, index))?;
         } else {
             call.dense::<i32>(0)?.iter().enumerate().try_for_each(|(at, &index)| place(at, index.into()))?;
         }
-        // Arrays of bytes have no alignment, and those of a fixed length move as one word.
-        let run = data.len() / shape[..=self.axis].iter().product::<usize>();
-        if run.is_multiple_of(4) {
-            gather(call.cpu, data.as_chunks::<4>().0, (size, run / 4), &positions, out.as_chunks_mut().0);
-        } else {
-            gather(call.cpu, data, (size, run), &positions, out);
+        match &self.table {
+            Some(table) => pick(call, table.bytes(), &shape[..=self.axis], &positions, out),
+            None => pick_from(call, (1, self.axis), &positions, out)?,
         }
-        Ok(())
+        Ok(Layout::dense(call.shape))
+    }
+}
+
+/// A slice with a negative step, which no layout can express.
+struct Backward {
+    axis: usize,
+    start: Dim,
+    step: usize,
+}
+
+impl Kernel for Backward {
+    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
+        let (start, mut positions) = (call.size(&self.start)?, call.spare(call.shape[self.axis])?);
+        positions.iter_mut().enumerate().for_each(|(at, position)| *position = start - at * self.step);
+        pick_from(call, (0, self.axis), &positions, out)?;
+        Ok(Layout::dense(call.shape))
+    }
+}
+
+/// Copies the entries at `positions` along an axis of operand `at`.
+fn pick_from(call: &Call, (at, axis): (usize, usize), positions: &[usize], out: &mut [u8]) -> Result<()> {
+    by_size!(call.operands[at].value.dtype, T => {
+        pick(call, bytemuck::cast_slice(&call.dense::<T>(at)?), &call.layout(at).shape[..=axis], positions, out);
+    });
+    Ok(())
+}
+
+/// Copies the entries at `positions` along the last of the `outer` axes of `data`.
+fn pick(call: &Call, data: &[u8], outer: &[usize], positions: &[usize], out: &mut [u8]) {
+    let (size, run) = (outer[outer.len() - 1], data.len() / outer.iter().product::<usize>());
+    // Arrays of bytes need no alignment, and those of a fixed length move as one word.
+    if run.is_multiple_of(4) {
+        gather(call.cpu, data.as_chunks::<4>().0, (size, run / 4), positions, out.as_chunks_mut().0);
+    } else {
+        gather(call.cpu, data, (size, run), positions, out);
     }
 }
