@@ -7,6 +7,7 @@ mod files;
 mod graph;
 mod kernel;
 mod lang;
+mod onnx;
 mod op;
 mod random;
 mod runtime;

@@ -30,6 +30,10 @@ impl Tensor {
             let bytes = || std::fs::read(path).map(Bytes::from).map_err(|cause| Error::io(path, cause));
             match extension(path).as_str() {
                 "npy" => Ok((None, read_npy(bytes()?)?)),
+                "pb" => {
+                    let (name, tensor) = crate::onnx::read_tensor(path)?;
+                    Ok(((!name.is_empty()).then_some(name), tensor))
+                }
                 "npz" => bail!(Input, "this is an archive of arrays; save each with `numpy.save`"),
                 _ => bail!(Input, "an array is a `.npy` or `.pb` file"),
             }

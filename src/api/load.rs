@@ -83,6 +83,7 @@ impl Loader {
         }
         match extension(path).as_str() {
             "graph" => Graph::load_text(path, &self.import),
+            "onnx" => crate::onnx::import(path, &self.import, &self.outputs),
             "rules" => bail!(Model, "this is a rule file, not a model"),
             _ => bail!(Model, "a model is an `.onnx` or `.graph` file, or Paddle's `.json` file or folder"),
         }

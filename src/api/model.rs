@@ -3,8 +3,9 @@
 use std::num::NonZero;
 use std::sync::Arc;
 
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::graph::{Graph, Input, Resolver};
+use crate::onnx;
 use crate::runtime::{Plan, Profile, Settings};
 use crate::tensor::Tensor;
 
@@ -57,7 +58,10 @@ impl Compiler {
     pub(crate) fn plan(&self, graph: &Graph) -> Result<Model> {
         let outputs = graph.outputs().map(|(name, _)| name.into()).collect();
         let settings = Settings { threads: self.threads, exact: self.exact };
-        Ok(Model { plan: Plan::new(graph, settings, resolver(graph))?, outputs })
+        onnx::unsupported(graph)?;
+        let compile = move |piece: &Graph, resolver| plan_piece(piece, settings, resolver);
+        let resolver = onnx::resolver_with(graph, Arc::new(compile));
+        Ok(Model { plan: Plan::new(graph, settings, resolver)?, outputs })
     }
 }
 
@@ -112,11 +116,14 @@ impl Graph {
         &self,
         inputs: impl IntoIterator<Item = (N, Tensor)>,
     ) -> Result<Vec<Tensor>> {
-        self.evaluate_plainly(&self.signature().arrange(inputs)?, &*resolver(self))
+        onnx::unsupported(self)?;
+        self.evaluate_plainly(&self.signature().arrange(inputs)?, &*onnx::resolver(self))
     }
 }
 
-/// What runs the foreign ops of `graph` that have no meaning until their operands are there.
-pub(crate) fn resolver(_graph: &Graph) -> Arc<Resolver> {
-    Arc::new(|op, _| Err(error!(Unsupported, "`{}` is not supported", op.name)))
+/// Plans a piece of a model that was imported during a run, such as the body of a loop.
+fn plan_piece(piece: &Graph, settings: Settings, resolver: Arc<Resolver>) -> Result<onnx::Compiled> {
+    // Pieces are many, and most are small, so they get no threads of their own.
+    let plan = Plan::new(piece, Settings { threads: 1, ..settings }, resolver)?;
+    Ok(Box::new(move |inputs| plan.run(inputs)))
 }

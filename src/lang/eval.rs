@@ -170,7 +170,7 @@ impl<'h> Frame<'h> {
         })
     }
 
-    /// A comparison of dims or of lists of dims, or an `and` or `or` of those, as constraints.
+    /// A comparison of dims or of lists of dims, or an `and`, `or` or `all` of those, as constraints.
     pub fn conditions(&mut self, expr: &Expr) -> Outcome<Vec<Condition>> {
         let unfit = || error!(Rules, "a constraint compares sizes, or joins comparisons by `and` or `or`");
         match expr {
@@ -186,6 +186,14 @@ impl<'h> Frame<'h> {
                 let merged =
                     |all: Vec<Condition>| vec![Condition(all.into_iter().flat_map(|c| c.0).collect())];
                 Ok(if *any { merged(conditions) } else { conditions })
+            }
+            Expr::Each(Each::All, slot, parts) => {
+                let mut conditions = Vec::new();
+                for item in self.list(&parts[0])?.iter() {
+                    self.bindings[*slot] = Some(item.clone());
+                    conditions.extend(self.conditions(&parts[1])?);
+                }
+                Ok(conditions)
             }
             Expr::Function(function, sides) if sides.len() == 2 => {
                 let sides = self.items(sides)?;
@@ -276,7 +284,9 @@ impl<'h> Frame<'h> {
         if let Some(other) = inputs.iter().find(|input| !matches!(input, Value::Tensor(_) | Value::None)) {
             return Err(error!(Rules, "an input of `{name}` is a tensor or `none`, not {other}").into());
         }
-        let mut foreign = Foreign { name: name.clone(), outputs: 1, ..Foreign::default() };
+        let opset = self.host.setting("opset").filter(|_| name.starts_with("onnx."));
+        let version = opset.and_then(|opset| opset.as_int()).unwrap_or(0);
+        let mut foreign = Foreign { name: name.clone(), version, outputs: 1, ..Foreign::default() };
         for (key, expr) in attributes {
             let value = self.eval(expr)?;
             let mut fixed = true;

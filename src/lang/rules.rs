@@ -23,7 +23,7 @@ macro_rules! embed {
 }
 
 /// The built-in files. Their order does not matter.
-const BUILTIN: &[(&str, &str)] = &embed!["ops", "layers", "fft", "fill",];
+const BUILTIN: &[(&str, &str)] = &embed!["ops", "layers", "fft", "fill", "onnx/core", "onnx/shapes",];
 
 /// Rules, ops and facts: the built-in ones and those of any files that were added.
 ///

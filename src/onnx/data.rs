@@ -1,0 +1,155 @@
+//! Element types and tensor data, between ONNX's messages and ours.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::proto;
+use crate::dim::show_shape;
+use crate::error::{Result, ensure, error};
+use crate::tensor::{DType, MappedFile, Tensor, allocate, element_count, strides};
+
+/// ONNX's element types by their codes: the name, the bits of one element, and our dtype if we have it.
+const ELEMENT_TYPES: [(&str, usize, Option<DType>); 29] = [
+    ("undefined", 0, None),
+    ("float", 32, Some(DType::F32)),
+    ("uint8", 8, Some(DType::U8)),
+    ("int8", 8, Some(DType::I8)),
+    ("uint16", 16, Some(DType::U16)),
+    ("int16", 16, Some(DType::I16)),
+    ("int32", 32, Some(DType::I32)),
+    ("int64", 64, Some(DType::I64)),
+    ("string", 0, None),
+    ("bool", 8, Some(DType::Bool)),
+    ("float16", 16, Some(DType::F16)),
+    ("double", 64, Some(DType::F64)),
+    ("uint32", 32, Some(DType::U32)),
+    ("uint64", 64, Some(DType::U64)),
+    ("complex64", 64, Some(DType::C64)),
+    ("complex128", 128, Some(DType::C128)),
+    ("bfloat16", 16, None),
+    ("float8e4m3fn", 8, None),
+    ("float8e4m3fnuz", 8, None),
+    ("float8e5m2", 8, None),
+    ("float8e5m2fnuz", 8, None),
+    ("uint4", 4, None),
+    ("int4", 4, None),
+    ("float4e2m1", 4, None),
+    ("float8e8m0", 8, None),
+    ("uint2", 2, None),
+    ("int2", 2, None),
+    ("float6e2m3", 6, None),
+    ("float6e3m2", 6, None),
+];
+
+fn element_type(code: i64) -> (&'static str, usize, Option<DType>) {
+    *usize::try_from(code).ok().and_then(|code| ELEMENT_TYPES.get(code)).unwrap_or(&ELEMENT_TYPES[0])
+}
+
+pub fn dtype(code: impl Into<i64>) -> Option<DType> {
+    element_type(code.into()).2
+}
+
+pub fn type_name(code: impl Into<i64>) -> &'static str {
+    element_type(code.into()).0
+}
+
+pub fn code(dtype: DType) -> i32 {
+    ELEMENT_TYPES.iter().position(|row| row.2 == Some(dtype)).expect("ONNX has all our dtypes") as i32
+}
+
+/// The files that a model's data may lie in, by their addresses.
+#[derive(Clone, Default)]
+pub struct Maps(BTreeMap<usize, MappedFile>);
+
+impl Maps {
+    pub fn add(&mut self, file: MappedFile) -> Bytes {
+        let bytes = file.bytes();
+        self.0.insert(bytes.as_ptr().addr(), file);
+        bytes
+    }
+
+    /// A tensor over `bytes`, which knows its file so that its pages can be given back.
+    pub fn tensor(&self, dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Tensor> {
+        match self.0.range(..=bytes.as_ptr().addr()).next_back() {
+            Some((_, file)) => file.tensor(dtype, shape, bytes),
+            None => Tensor::from_shared(dtype, shape, bytes),
+        }
+    }
+}
+
+fn shape(dims: &[i64]) -> Result<Vec<usize>> {
+    let shape: Option<Vec<usize>> = dims.iter().map(|&size| size.try_into().ok()).collect();
+    shape.ok_or_else(|| error!(Model, "the shape {} has a negative size", show_shape(dims)))
+}
+
+/// How many bytes the raw data of a tensor has, by its type and shape.
+pub fn raw_size(tensor: &proto::Tensor) -> Result<usize> {
+    let bits =
+        element_count(&shape(&tensor.dims)?)? as u128 * element_type(tensor.data_type.into()).1 as u128;
+    Ok(bits.div_ceil(8) as usize)
+}
+
+/// The data of a tensor, or `None` if we have no such dtype. Raw data is not copied.
+pub fn read(tensor: &proto::Tensor, maps: &Maps) -> Result<Option<Tensor>> {
+    ensure!(tensor.data_type != 0, Model, "it has no element type");
+    let (shape, needed) = (shape(&tensor.dims)?, raw_size(tensor)?);
+    let Some(dtype) = dtype(tensor.data_type) else { return Ok(None) };
+    let bytes = match &tensor.raw_data {
+        Some(raw) if !raw.is_empty() => raw.clone(),
+        _ => typed_data(tensor, dtype).into(),
+    };
+    let (found, shown) = (bytes.len(), show_shape(&shape));
+    ensure!(found == needed, Model, "{dtype}{shown} takes {needed} bytes, but its data has {found}");
+    maps.tensor(dtype, &shape, bytes).map(Some)
+}
+
+/// The bytes of the field that holds `dtype`. Narrow types lie in the low bytes of wider ones.
+fn typed_data(tensor: &proto::Tensor, dtype: DType) -> Vec<u8> {
+    fn low_bytes<T: bytemuck::Pod>(values: &[T], width: usize) -> Vec<u8> {
+        values.iter().flat_map(|value| &bytemuck::bytes_of(value)[..width]).copied().collect()
+    }
+    match dtype {
+        DType::F32 | DType::C64 => bytemuck::cast_slice(&tensor.float_data).to_vec(),
+        DType::F64 | DType::C128 => bytemuck::cast_slice(&tensor.double_data).to_vec(),
+        DType::I64 => bytemuck::cast_slice(&tensor.int64_data).to_vec(),
+        DType::U32 | DType::U64 => low_bytes(&tensor.uint64_data, dtype.size()),
+        _ => low_bytes(&tensor.int32_data, dtype.size()),
+    }
+}
+
+/// A sparse tensor with its zeros filled in.
+pub fn densify(sparse: &proto::SparseTensor) -> Result<Tensor> {
+    let part = |part: &Option<proto::Tensor>| {
+        let tensor = part.as_ref().map(|part| read(part, &Maps::default())).transpose()?.flatten();
+        tensor.ok_or_else(|| error!(Unsupported, "a sparse tensor lacks values or indices of a known type"))
+    };
+    let (values, indices, shape) = (part(&sparse.values)?, part(&sparse.indices)?, shape(&sparse.dims)?);
+    let (count, width) = (element_count(&shape)?, values.dtype().size());
+    // An index is one offset, or one position for each axis.
+    let steps = if indices.shape().len() == 2 { strides(&shape) } else { vec![1] };
+    let complete = !steps.is_empty() && indices.len() == values.len() * steps.len();
+    ensure!(complete, Model, "a sparse tensor does not have an index for each value");
+    let mut bytes = allocate(count * width)?;
+    bytes.resize(count * width, 0);
+    for (index, value) in indices.integers()?.chunks(steps.len()).zip(values.bytes().chunks(width)) {
+        let offset = index.iter().zip(&steps).try_fold(0usize, |offset, (&at, step)| {
+            offset.checked_add(usize::try_from(at).ok()?.checked_mul(*step)?)
+        });
+        let offset = offset.filter(|&offset| offset < count);
+        let offset =
+            offset.ok_or_else(|| error!(Model, "the index {} is out of range", show_shape(index)))?;
+        bytes[offset * width..][..width].copy_from_slice(value);
+    }
+    Tensor::from_bytes(values.dtype(), &shape, bytes)
+}
+
+/// The message for `tensor`, which shares its data.
+pub fn write(tensor: &Tensor) -> proto::Tensor {
+    proto::Tensor {
+        dims: tensor.shape().iter().map(|&size| size as i64).collect(),
+        data_type: code(tensor.dtype()),
+        raw_data: Some(tensor.shared_bytes()),
+        ..proto::Tensor::default()
+    }
+}

@@ -1,0 +1,35 @@
+//! ONNX models: reading them, running what stays opaque, and writing them.
+//!
+//! Each node of a file becomes a foreign call, `onnx.Name` or `domain.Name`, with a `result` node
+//! for each output. Its meaning comes from an `op` form in `rules/onnx/`, where the format's quirks
+//! end. A node that has no form, or whose axes or sizes are known only during a run, stays opaque:
+//! it is written back as it was read, and the [`resolver`] imports it once its operands are there.
+
+mod attributes;
+mod control;
+mod data;
+mod file;
+mod functions;
+mod import;
+mod proto;
+mod run;
+mod scopes;
+
+use std::path::Path;
+
+pub use file::read_tensor;
+pub use run::{Compiled, resolver, resolver_with, unsupported};
+
+use crate::error::Result;
+use crate::graph::{Graph, Import};
+use crate::tensor::MappedFile;
+
+/// What the standard domain, which files call `""` or `ai.onnx`, is called in the names of ops.
+const STANDARD: &str = "onnx";
+
+/// Reads a model, cut to `outputs` if there are any. Its weights stay in the mapped files.
+pub fn import(path: &Path, options: &Import, outputs: &[String]) -> Result<Graph> {
+    let mut maps = data::Maps::default();
+    let bytes = maps.add(MappedFile::open(path)?);
+    import::model(file::decode(bytes, Some(path), &mut maps)?, maps, options, outputs)
+}
