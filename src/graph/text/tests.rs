@@ -129,7 +129,7 @@ fn errors_say_where_and_why() {
         ("(let y (const f32 (list 2) (stored 0 8)))", "3:28: no `(data ...)` above names a side file"),
         ("(let y (neg x) (colour 1))", "3:16: expected the end of the statement, not `(colour ...)`"),
         ("(let y (neg x)) (input z f32)", "3:17: inputs come before all ops"),
-        ("(assume \"2 > 3\")", "3:9: `4 <= 2` holds at no size"),
+        ("(assume \"2 > 3\")", "3:9: `3 <= 1` holds at no size"),
         ("(let y (neg x)", "3:1: this `(` is never closed"),
         ("(let y (neg x))", "3:16: the text ends before its `(output ...)`"),
         ("(output x) (output x)", "3:12: expected nothing after `output`"),
