@@ -9,6 +9,7 @@ mod kernel;
 mod lang;
 mod onnx;
 mod op;
+mod paddle;
 mod random;
 mod runtime;
 mod tensor;

@@ -84,6 +84,9 @@ impl Loader {
         match extension(path).as_str() {
             "graph" => Graph::load_text(path, &self.import),
             "onnx" => crate::onnx::import(path, &self.import, &self.outputs),
+            _ if path.is_dir() => crate::paddle::import(path, &self.import),
+            "json" | "pdmodel" => crate::paddle::import(path, &self.import),
+            "pdiparams" => bail!(Model, "these are the weights of a Paddle model; pass its `.json` file"),
             "rules" => bail!(Model, "this is a rule file, not a model"),
             _ => bail!(Model, "a model is an `.onnx` or `.graph` file, or Paddle's `.json` file or folder"),
         }

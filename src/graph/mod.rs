@@ -9,6 +9,7 @@ mod dot;
 mod evaluate;
 mod import;
 mod sample;
+mod shapes;
 mod signature;
 #[cfg(test)]
 mod tests;

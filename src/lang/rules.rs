@@ -23,7 +23,19 @@ macro_rules! embed {
 }
 
 /// The built-in files. Their order does not matter.
-const BUILTIN: &[(&str, &str)] = &embed!["ops", "layers", "fft", "fill", "onnx/core", "onnx/shapes",];
+const BUILTIN: &[(&str, &str)] = &embed![
+    "ops",
+    "layers",
+    "fft",
+    "fill",
+    "onnx/core",
+    "onnx/shapes",
+    "paddle/founding",
+    "paddle/math",
+    "paddle/tensors",
+    "paddle/layers",
+    "paddle/images",
+];
 
 /// Rules, ops and facts: the built-in ones and those of any files that were added.
 ///

@@ -21,6 +21,7 @@ use std::sync::LazyLock;
 use indexmap::IndexMap;
 
 pub use call::{Context, Eval, Infer};
+pub use fourier::fourier_scale;
 pub use info::{Info, Type};
 pub use layout::position;
 pub use source::{CONSTANT, INPUT, RESULT, SIZES};

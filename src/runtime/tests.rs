@@ -1,5 +1,10 @@
 //! Plans against the plain evaluation.
 
+mod cases;
+mod images;
+mod quantized;
+mod signals;
+
 use super::*;
 use crate::error::error;
 use crate::random::Random;

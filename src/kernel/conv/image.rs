@@ -25,7 +25,7 @@ impl Slide {
     pub const FLAT: Self = Self { taps: 1, stride: 1, dilation: 1, before: 0, outputs: 1 };
 
     /// The length that the windows cover, padding included.
-    pub(super) fn extent(self) -> usize {
+    pub fn extent(self) -> usize {
         (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
     }
 

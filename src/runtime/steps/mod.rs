@@ -8,6 +8,9 @@
 
 mod attention;
 mod chain;
+mod conv;
+mod fourier;
+mod integer;
 mod matmul;
 mod moves;
 mod norm;
@@ -29,7 +32,7 @@ use crate::tensor::DType;
 
 /// Every kind, in the order in which they are offered a node: those that fuse most come first.
 pub static KINDS: &[Kind] = &[
-    matmul::KIND,
+    matmul::KIND, conv::KIND, fourier::KIND, integer::KIND,
     attention::KIND,
     norm::KIND,
     chain::KIND,

@@ -1,0 +1,204 @@
+//! Builds the graph of a program, one op at a time, by the forms in `rules/paddle/`.
+
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::program::{Id, Operation, Program, Recorded};
+use crate::dim::{Dim, identifier};
+use crate::error::{ErrorKind, Result, bail, ensure, error, join};
+use crate::graph::{Builder, Graph, Import};
+use crate::lang::{self, Foreign, Rules};
+use crate::op::{Args, Context, NodeId, Value};
+use crate::tensor::Tensor;
+
+const DATA: &str = "pd_op.data";
+const FETCH: &str = "pd_op.fetch";
+const COMBINE: &str = "builtin.combine";
+const SPLIT: &str = "builtin.split";
+
+/// In-place ops after which their first operand reads as it did before.
+const KEEP_OPERAND: [&str; 7] = ["flatten", "reshape", "squeeze", "unsqueeze", "transpose", "batch_norm", "rnn"];
+
+/// Refuses a program with ops that no form defines, and names them all.
+pub fn check_known(program: &Program, rules: &Rules) -> Result<()> {
+    let known = |name: &str| [DATA, FETCH, COMBINE, SPLIT].contains(&name) || rules.defines(plain_name(name));
+    let unknown: IndexSet<_> = program.ops.iter().map(|op| &op.name).filter(|name| !known(name)).collect();
+    let names = join(unknown.iter().map(|name| format!("`{name}`")), ", ");
+    ensure!(unknown.is_empty(), Unsupported, "these ops are not supported: {names}; a rule file can define them");
+    Ok(())
+}
+
+/// The name of an op without the mark of its in-place variant.
+fn plain_name(name: &str) -> &str {
+    name.strip_suffix('_').unwrap_or(name)
+}
+
+pub fn convert(program: &Program, weights: IndexMap<&str, Tensor>, options: &Import) -> Result<Graph> {
+    let mut converter = Converter {
+        builder: options.builder(),
+        contents: Vec::new(),
+        storage: FxHashMap::default(),
+        used: program.ops.iter().flat_map(|op| op.operands.iter().copied()).collect(),
+        fetched: Vec::new(),
+    };
+    for op in program.ops.iter().filter(|op| op.name == DATA) {
+        converter.input(op, options).map_err(|error| error.at(&op.place))?;
+    }
+    options.assume(&mut converter.builder)?;
+    for parameter in &program.parameters {
+        let constant = converter.builder.constant(weights[parameter.name.as_str()].clone())?;
+        converter.store(parameter.id, constant.into())?;
+        converter.name(constant, &parameter.name);
+    }
+    for op in program.ops.iter().filter(|op| op.name != DATA) {
+        converter.operation(op).map_err(|error| error.at(&op.place))?;
+    }
+    converter.finish()
+}
+
+struct Converter<'p> {
+    builder: Builder,
+    /// What each piece of Paddle's memory holds by now: a tensor, or a list of them.
+    contents: Vec<Value>,
+    /// Where each result lies. An in-place op shares the place of its operand, and overwrites it.
+    storage: FxHashMap<Id, usize>,
+    used: FxHashSet<Id>,
+    /// The position, the name and the tensor of each output.
+    fetched: Vec<(Option<i64>, &'p str, NodeId)>,
+}
+
+impl<'p> Converter<'p> {
+    /// The file does not say which dynamic sizes are equal, so each gets a symbol of its own.
+    fn input(&mut self, op: &Operation, options: &Import) -> Result<()> {
+        let (Some(name), [(id, ty)]) = (op.attribute("name").as_text(), &op.results[..]) else {
+            bail!(Model, "an input has a name and one result");
+        };
+        let (dtype, sizes) = ty.tensor()?;
+        let size = |(axis, size): (usize, &Option<usize>)| {
+            let mut symbol = identifier(&format!("{name}_{axis}")).to_string();
+            while self.builder.facts().declares(&symbol) {
+                symbol.push('_');
+            }
+            size.map_or_else(|| Dim::symbol(&symbol), Dim::from)
+        };
+        let shape = sizes.iter().enumerate().map(size).collect();
+        let input = options.input(&mut self.builder, name, Some(dtype), Some(shape), None)?;
+        self.store(*id, input.into())
+    }
+
+    fn operation(&mut self, op: &'p Operation) -> Result<()> {
+        let operands = op.operands.iter().map(|&id| self.load(id)).collect::<Result<Vec<_>>>()?;
+        let tensors = match (op.name.as_str(), &operands[..]) {
+            (FETCH, &[Value::Tensor(tensor)]) => {
+                let name = op.attribute("name").as_text().ok_or_else(|| error!(Model, "it has no name"))?;
+                self.fetched.push((op.attribute("col").as_int(), name, tensor));
+                return Ok(());
+            }
+            (FETCH, _) => bail!(Unsupported, "an output must be one tensor"),
+            (COMBINE | SPLIT, _) => Args(&operands).operands().to_vec(),
+            _ => self.apply(op, operands)?,
+        };
+        let (mut tensors, short) = (&tensors[..], op.name.rsplit('.').next().unwrap_or_default());
+        for (id, ty) in self.wanted(op) {
+            let own = tensors.split_off(..width(ty)).ok_or_else(|| error!(Model, "it has too many results"))?;
+            let value = match (ty, own) {
+                (Recorded::List(_), _) => Value::from(own),
+                _ => own[0].into(),
+            };
+            if let Some(tensor) = value.as_tensor().filter(|_| self.used.contains(id)) {
+                self.name(tensor, &format!("{}_{id}", plain_name(short)));
+            }
+            self.store(*id, value)?;
+        }
+        if short.ends_with('_') && !KEEP_OPERAND.contains(&plain_name(short)) {
+            self.overwrite(op);
+        }
+        Ok(())
+    }
+
+    /// The first result, and any up to the last one that is read. The rest serve training.
+    fn wanted(&self, op: &'p Operation) -> &'p [(Id, Recorded)] {
+        let last = op.results.iter().rposition(|(id, _)| self.used.contains(id)).unwrap_or(0);
+        op.results.get(..=last).unwrap_or_default()
+    }
+
+    /// The tensors of the wanted results, with lists spelled out.
+    fn apply(&mut self, op: &'p Operation, operands: Vec<Value>) -> Result<Vec<NodeId>> {
+        let foreign = Foreign {
+            name: plain_name(&op.name).into(),
+            attributes: op.attributes.clone(),
+            outputs: self.wanted(op).iter().map(|(_, ty)| width(ty)).sum(),
+            ..Foreign::default()
+        };
+        self.builder.blame(op.place.as_str());
+        let define = |builder: &mut Builder| {
+            let tensors = lang::define(builder, &foreign, &operands)?.unwrap_or_default();
+            let typed = !tensors.is_empty() && tensors.iter().all(|&id| builder.type_of(id).is_some());
+            ensure!(typed, Unsupported, "the type of its result is not known");
+            Ok(tensors)
+        };
+        let has_list = operands.iter().any(|operand| operand.as_list().is_some());
+        match self.builder.attempt(define) {
+            Err(error) if error.kind() == ErrorKind::Unsupported && !has_list => self.opaque(op, foreign, operands),
+            defined => defined,
+        }
+    }
+
+    /// Leaves an op to be defined during the run, when axes and sizes that depend on data are
+    /// there. Of its recorded types, only the dtype and the rank hold.
+    fn opaque(&mut self, op: &'p Operation, foreign: Foreign, operands: Vec<Value>) -> Result<Vec<NodeId>> {
+        let (call, results) = (self.builder.foreign(foreign, operands)?, self.wanted(op));
+        self.builder.label(call, &op.place);
+        let result = |(index, (_, ty)): (usize, &(Id, Recorded))| {
+            let (dtype, sizes) = ty.tensor()?;
+            let shape = sizes.iter().map(|_| self.builder.fresh_symbol()).collect();
+            self.builder.result(call, index, Some(dtype), Some(shape))
+        };
+        results.iter().enumerate().map(result).collect()
+    }
+
+    /// Makes every name of an in-place op's first operand read its result from here on.
+    fn overwrite(&mut self, op: &Operation) {
+        if let Some((operand, (result, _))) = op.operands.first().zip(op.results.first())
+            && let Some(&place) = self.storage.get(operand)
+            && let Some(written) = self.storage.insert(*result, place)
+        {
+            self.contents[place] = self.contents[written].clone();
+        }
+    }
+
+    fn load(&self, id: Id) -> Result<Value> {
+        match self.storage.get(&id) {
+            Some(&place) => Ok(self.contents[place].clone()),
+            None if id == 0 => Ok(Value::None),
+            None => bail!(Model, "it reads value {id}, which no earlier op makes"),
+        }
+    }
+
+    fn store(&mut self, id: Id, value: Value) -> Result<()> {
+        let fresh = self.storage.insert(id, self.contents.len()).is_none();
+        ensure!(fresh && id != 0, Model, "value {id} is made twice");
+        self.contents.push(value);
+        Ok(())
+    }
+
+    fn name(&mut self, tensor: NodeId, name: &str) {
+        if !self.builder.graph().names.contains_key(name) {
+            self.builder.name(tensor, name);
+        }
+    }
+
+    fn finish(mut self) -> Result<Graph> {
+        ensure!(!self.fetched.is_empty(), Model, "the program has no output; was it saved for inference?");
+        self.fetched.sort_by_key(|output| output.0);
+        for (_, name, tensor) in self.fetched {
+            self.builder.output(name, tensor)?;
+        }
+        self.builder.finish()
+    }
+}
+
+/// How many tensors a result holds.
+fn width(ty: &Recorded) -> usize {
+    if let Recorded::List(count) = ty { *count } else { 1 }
+}
