@@ -91,6 +91,27 @@ fn a_rule_file_can_define_an_op() {
 }
 
 #[test]
+fn the_axes_of_a_mean_may_be_an_input() {
+    let mut json: Json = serde_json::from_str(&edited("mean_last", "1.full_int_array", "1.data")).unwrap();
+    let ops = json["program"]["regions"][0]["blocks"][0]["ops"].as_array_mut().unwrap();
+    ops[1]["A"] = serde_json::json!([{"N": "name", "AT": {"#": "0.a_str", "D": "axes"}}]);
+    let graph = load(&Loader::new(), &[("m.json", json.to_string().as_bytes())]).unwrap();
+    let (model, x) = (graph.compile().unwrap(), Tensor::new(&[2, 1, 2], vec![1f32, 2., 5., 8.]).unwrap());
+    for (axis, means) in [(0i64, [3.0, 5.0]), (-1, [1.5, 6.5])] {
+        let outputs = model.run([("x0", x.clone()), ("axes", Tensor::vector(vec![axis]))]).unwrap();
+        assert_eq!(outputs[0].to_vec::<f32>().unwrap(), means);
+    }
+}
+
+#[test]
+fn a_long_mean_of_floats_does_not_drift() {
+    let graph = Graph::parse("(graph 1) (input x f32 N) (let y (mean x (list 0) false)) (output y)").unwrap();
+    let outputs = graph.compile().unwrap().run([("x", Tensor::vector(vec![0.1f32; 1 << 25]))]).unwrap();
+    // Paddle gives 0.096. A few roundings of 0.1 are 1e-8 each.
+    assert!((outputs[0].to_vec::<f32>().unwrap()[0] - 0.1).abs() < 1e-7, "{:?}", outputs[0]);
+}
+
+#[test]
 fn broken_models_are_refused_with_the_reason() {
     let mlp = |old, new| edited("model_mlp", old, new);
     let (program, weights) = (mlp("", ""), fs::read(data("cases/model_mlp/model.pdiparams")).unwrap());
@@ -144,7 +165,7 @@ fn a_changed_value_gives_a_graph_or_an_error() {
         all.retain(|place| !["/OA", "/DA", "/QA", "/N"].iter().any(|ignored| place.contains(ignored)));
         for _ in 0..rounds {
             let mut json = original.clone();
-            *json.pointer_mut(random.pick(&all)).unwrap() = random.pick(odd.as_array().unwrap()).clone();
+            *json.pointer_mut(random.pick::<String>(&all)).unwrap() = random.pick(odd.as_array().unwrap()).clone();
             let loaded = load(&Loader::new(), &[("m.json", json.to_string().as_bytes()), ("m.pdiparams", &weights)]);
             outcomes[usize::from(loaded.is_ok())] += 1;
         }

@@ -171,7 +171,6 @@ CASES = [
         nn.Upsample(size=[1, 1], mode="bilinear"), nn.ZeroPad2D(1), nn.Unfold([2, 3], 2, 1),
     ]), "f32[a,4,b,c]", [(1, 4, 6), (2, 3, 5)]),
     Case("resampling_like", resampled_like, "f32[1,2,a,b] f32[1,1,c,d]", [(3, 4, 7, 5), (6, 5, 2, 4)]),
-    Case("run_time_axis", lambda x, axis: x.mean(axis.abs() % 2), "f32[a,b] i64[1]", ROWS + ROWS),
     Case("assignment", assigned, "f32[a,4,b]", ROWS),
     Case("unshuffle", layers(lambda: [nn.PixelUnshuffle(2), nn.Maxout(2)]), "f32[a,4,4,6]", [(2,)]),
     Case("embedding", lambda x, table: f.embedding(x.abs() % 4, table, 2), "i64[a,b] f32[4,3]", ROWS),
