@@ -96,7 +96,7 @@ fn the_axes_of_a_mean_may_be_an_input() {
     let ops = json["program"]["regions"][0]["blocks"][0]["ops"].as_array_mut().unwrap();
     ops[1]["A"] = serde_json::json!([{"N": "name", "AT": {"#": "0.a_str", "D": "axes"}}]);
     let graph = load(&Loader::new(), &[("m.json", json.to_string().as_bytes())]).unwrap();
-    let (model, x) = (graph.compile().unwrap(), Tensor::new(&[2, 1, 2], vec![1f32, 2., 5., 8.]).unwrap());
+    let (model, x) = (graph.compile().unwrap(), Tensor::new(&[2, 2], vec![1f32, 2., 5., 8.]).unwrap());
     for (axis, means) in [(0i64, [3.0, 5.0]), (-1, [1.5, 6.5])] {
         let outputs = model.run([("x0", x.clone()), ("axes", Tensor::vector(vec![axis]))]).unwrap();
         assert_eq!(outputs[0].to_vec::<f32>().unwrap(), means);
