@@ -2,6 +2,7 @@
 
 mod api;
 mod dim;
+mod egraph;
 mod error;
 mod files;
 mod graph;
@@ -10,16 +11,19 @@ mod lang;
 mod onnx;
 mod op;
 mod paddle;
+mod optimize;
 mod random;
 mod runtime;
 mod tensor;
 
 pub use api::{Comparison, Compiler, Loader, Model, save_npz};
 pub use dim::{Constraint, Dim, Verdict};
+pub use egraph::Stop;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Arguments, Builder, Graph, Input};
 pub use lang::{RuleInfo, Rules};
 pub use op::{NodeId, Type};
+pub use optimize::{Candidate, Optimizer, Report, Target};
 pub use runtime::Profile;
 pub use tensor::{DType, Element, Tensor};
 

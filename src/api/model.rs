@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::graph::{Graph, Input, Resolver};
 use crate::onnx;
+use crate::optimize::Optimizer;
 use crate::runtime::{Plan, Profile, Settings};
 use crate::tensor::Tensor;
 
@@ -51,7 +52,8 @@ impl Compiler {
 
     /// Optimizes `graph` for the CPU with the rules that it was loaded with, and plans its runs.
     pub fn compile(&self, graph: &Graph) -> Result<Model> {
-        self.plan(graph)
+        let (optimized, _) = Optimizer::new().exact(self.exact).lower_only(!self.optimize).optimize(graph)?;
+        self.plan(&optimized)
     }
 
     /// Plans the runs of `graph` with no rewrite at all.

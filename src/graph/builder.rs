@@ -180,7 +180,23 @@ impl Builder {
             }
         }
         self.graph.simplify();
+        self.reason_about_dims()?;
         Ok(self.graph)
+    }
+
+    /// Learns what the rules on dims and the facts say about the sizes of the graph.
+    fn reason_about_dims(&mut self) -> Result<()> {
+        for _ in 0..lang::DIM_ROUNDS {
+            let mut dims = indexmap::IndexSet::new();
+            let shapes = self.graph.nodes.iter().filter_map(|node| node.info.ty.as_ref());
+            shapes.flat_map(|ty| &ty.shape).for_each(|dim| lang::collect_parts(dim, &mut dims));
+            let news = lang::news(self, &dims);
+            if lang::conclude(&mut self.graph.facts, news)?.is_empty() {
+                break;
+            }
+            self.graph.simplify();
+        }
+        Ok(())
     }
 
     fn check_known(&self, args: &[Value]) -> Result<()> {

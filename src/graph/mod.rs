@@ -86,6 +86,17 @@ impl Graph {
         self.facts.constraints()
     }
 
+    /// How many nodes apply each op, the commonest first. Inputs and constants do not count.
+    pub fn op_counts(&self) -> Vec<(String, usize)> {
+        let mut counts: IndexMap<String, usize> = IndexMap::new();
+        for op in self.live(&|_| true).into_iter().map(|id| &self.node(id).op) {
+            if op.kind() != Some(crate::op::Kind::Declared) && !op.is(crate::op::CONSTANT) {
+                *counts.entry(op.name().into()).or_default() += 1;
+            }
+        }
+        counts.sorted_by(|a, m, b, n| (n, a).cmp(&(m, b))).collect()
+    }
+
     /// What must run before a node: its operands, and what binds the sizes in its arguments.
     pub(crate) fn dependencies(&self, id: NodeId) -> SmallVec<[NodeId; 4]> {
         let mut dependencies = self.node(id).args().operands();

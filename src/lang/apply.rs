@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::eval::{Frame, Stuck};
+use super::matcher::Spelling;
 use super::ops::{Composite, Foreign, Op};
 use super::rules::Rules;
 use super::tree::Presence;
@@ -34,6 +37,11 @@ pub trait Host: Context {
     fn find(&self, op: &Op, args: &[Value]) -> Option<NodeId>;
 
     fn push(&mut self, node: Node) -> Result<NodeId>;
+
+    /// The ways to compute `tensor` with a `wanted` op. Only a host of rewrites need know any.
+    fn spellings(&self, _tensor: NodeId, _wanted: &dyn Fn(&Op) -> bool) -> SmallVec<[Spelling; 2]> {
+        SmallVec::new()
+    }
 
     /// A setting of the target, or of the model being read, that rules may ask for by name.
     fn setting(&self, _name: &str) -> Option<Value> {

@@ -271,7 +271,7 @@ impl Scope<'_> {
             }
             self.choices.push((slot, ops.into()));
         }
-        let [rounds, lowers] = ["rounds", "lowers"].map(|mark| parts.clauses(mark).next().is_some());
+        let [rounds, lowers, furthest] = ["rounds", "lowers", "furthest"].map(|mark| parts.clauses(mark).next().is_some());
         let errors = self.errors.len();
         let pattern = self.pattern(parts.left, Sort::Any, rounds);
         let roots = pattern.roots();
@@ -283,8 +283,8 @@ impl Scope<'_> {
             self.report(parts.left, "a pattern starts with an op, or with an operator on sizes".into());
         }
         let body =
-            self.body(parts, if on_dims { Sort::Dim } else { Sort::Tensor }, &["for", "rounds", "lowers"]);
-        Rule { pattern, body, rounds, lowers }
+            self.body(parts, if on_dims { Sort::Dim } else { Sort::Tensor }, &["for", "rounds", "lowers", "furthest"]);
+        Rule { pattern, body, rounds, lowers, furthest }
     }
 
     /// The ops that `names` stand for, families spelled out.

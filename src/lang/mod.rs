@@ -1,14 +1,17 @@
 //! The rule language, without the e-graph: reading, checking and evaluating its forms.
 //!
 //! `syntax` reads text into trees, `load` turns each form into an [`Entry`] of a set of [`Rules`],
-//! with `scope` and `patterns` resolving names and checking sorts. `eval` runs a form's clauses and
-//! result against a [`Host`], to which `apply` adds typed nodes. `docs/rules.md` is the reference.
+//! with `scope` and `patterns` resolving names and checking sorts. `matcher` binds a pattern's
+//! variables, and `eval` runs a form's clauses and result against a [`Host`], to which `apply` adds
+//! typed nodes. `docs/rules.md` is the reference.
 
 mod apply;
 mod diagnostic;
+mod dims;
 mod eval;
 mod functions;
 mod load;
+mod matcher;
 mod ops;
 mod patterns;
 mod rules;
@@ -18,6 +21,8 @@ mod tree;
 
 pub use apply::{Host, Node, apply, array, constant, define, peers, result_meaning, scalar};
 pub use diagnostic::{Diagnostics, Source, Span};
+pub use dims::{DIM_ROUNDS, collect_parts, conclude, news};
+pub use matcher::{Match, Matcher, Spelling, Trail};
 pub use eval::{Frame, Stuck};
 pub use functions::FUNCTIONS;
 pub use ops::{Composite, Foreign, Op};

@@ -85,6 +85,11 @@ impl Op {
         if let Self::Primitive(op) = self { Some(op.kind) } else { None }
     }
 
+    /// Whether its two operands can be swapped.
+    pub fn commutes(&self) -> bool {
+        matches!(self, Self::Primitive(op) if op.commutes)
+    }
+
     pub fn as_foreign(&self) -> Option<&Arc<Foreign>> {
         if let Self::Foreign(op) = self { Some(op) } else { None }
     }

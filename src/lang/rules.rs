@@ -195,6 +195,12 @@ impl Rules {
         self.0.op(name).cloned().map_err(|message| error!(Model, "{message}"))
     }
 
+    /// The names of all ops, and of the foreign ones that have a definition.
+    pub(crate) fn op_names(&self) -> impl Iterator<Item = &str> {
+        let ops = self.0.names.iter().filter(|(_, named)| matches!(named, Named::Op(_)));
+        ops.map(|(name, _)| name).chain(self.0.definitions.keys()).map(|name| &**name)
+    }
+
     /// The built-in op that our own code names, whatever users have called theirs.
     pub(crate) fn builtin_op(name: &str) -> Op {
         Self::builtin().op(name).expect("our code names built-in ops only")

@@ -107,6 +107,19 @@ impl Pattern {
             _ => vec![Root::Other],
         }
     }
+
+    /// How many ops deep a match can reach.
+    pub fn depth(&self) -> usize {
+        let deepest = |patterns: &[Pattern]| patterns.iter().map(Self::depth).max().unwrap_or(0);
+        match self {
+            Self::List(items) | Self::Either(items) => deepest(items),
+            Self::Op(_, args) => 1 + deepest(args),
+            Self::Chain(_, links) => links.len() + links.iter().map(|link| link.0.depth()).max().unwrap_or(0),
+            Self::Foreign { inputs, .. } => 2 + deepest(inputs),
+            Self::Named(_, inner) | Self::Guarded(inner, _) => inner.depth(),
+            _ => 0,
+        }
+    }
 }
 
 impl Expr {
@@ -176,6 +189,8 @@ pub struct Rule {
     pub rounds: bool,
     /// It fires only on nodes that the target does not have.
     pub lowers: bool,
+    /// Of its matches at one tensor, only the one that reaches furthest toward the inputs is used.
+    pub furthest: bool,
 }
 
 /// An implication between comparisons of dims. The body's result is the conclusion.

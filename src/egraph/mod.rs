@@ -1,0 +1,191 @@
+//! One e-graph of ops and dims. Only this module names egg.
+//!
+//! Outside it, a class is a [`NodeId`], so shape rules and rules see it as they see any tensor.
+//! `language` has the e-nodes and the analysis, `rewrite` applies one rule at one class on a
+//! `stage`, `saturate` does so until nothing changes, and `history` remembers what made each e-node.
+
+mod history;
+mod language;
+mod rewrite;
+mod saturate;
+mod stage;
+
+use std::sync::Arc;
+
+use egg::Id;
+use rustc_hash::FxHashSet;
+
+pub use history::{Ancestry, Step};
+pub use rewrite::Watch;
+pub use saturate::{Lacks, Saturation, Stop};
+
+use crate::dim::Facts;
+use crate::graph::Graph;
+use crate::lang::{Composite, Foreign, Form, Node, Op, Rules};
+use crate::op::{Args, Context, Info, NodeId, RESULT, Value};
+use history::History;
+use language::{Analysis, Egg, class, tensor};
+
+/// What an e-graph is built for.
+#[derive(Clone)]
+pub struct Setup {
+    pub rules: Rules,
+    /// What rules get from `setting`.
+    pub settings: Vec<(&'static str, Value)>,
+    /// Whether a foreign op must stay as it is. Nothing is merged with it, or folded through it.
+    pub pins: fn(&Foreign) -> bool,
+    /// Whether the foreign ops that rules make are merged with their meanings.
+    pub interprets: bool,
+}
+
+pub struct EGraph {
+    egg: Egg,
+    setup: Setup,
+    /// The composites whose decomposition is turned off.
+    whole: Vec<Arc<Composite>>,
+    history: History,
+    /// The e-node of each node of the graph that was needed.
+    loaded: Vec<Option<Id>>,
+}
+
+/// An e-node that computes a tensor. Its operands are classes.
+pub struct ENode {
+    /// Tells it from the others. Older ones have lower numbers.
+    pub number: usize,
+    pub class: NodeId,
+    pub op: Op,
+    pub args: Vec<Value>,
+}
+
+impl EGraph {
+    /// Holds what the outputs of `graph` need, each op merged with its meaning.
+    pub fn new(graph: &Graph, setup: Setup) -> Self {
+        let skipped = setup.rules.entries().filter(|(_, active)| !active);
+        let whole = skipped.filter_map(|(entry, _)| match &entry.form {
+            Form::Op(composite) => Some(composite.clone()),
+            _ => None,
+        });
+        let egg = Egg::new(Analysis { facts: graph.facts.clone(), ..Analysis::default() });
+        let mut egraph =
+            Self { egg, whole: whole.collect(), setup, history: History::default(), loaded: Vec::new() };
+        let inputs = graph.inputs.iter().map(|input| input.node);
+        let binders = graph.binders.values().copied();
+        let roots: Vec<_> = graph.outputs.iter().map(|output| output.1).chain(inputs).chain(binders).collect();
+        egraph.loaded = egraph.add(&graph.nodes, 0, &roots, true);
+        egraph.history.credit_meanings(&egraph.egg, graph, &egraph.loaded);
+        egraph.egg.rebuild();
+        egraph
+    }
+
+    /// Adds what `roots` need of `nodes`, which are numbered from `base`; lower numbers are classes.
+    fn add(&mut self, nodes: &[Node], base: usize, roots: &[NodeId], interprets: bool) -> Vec<Option<Id>> {
+        let own = |id: NodeId| id.index().checked_sub(base);
+        let callee = |node: &Node| nodes[own(node.args[0].as_tensor()?)?].op.as_foreign();
+        let pinned = |node: &Node| node.op.is(RESULT) && callee(node).is_some_and(|op| (self.setup.pins)(op));
+        let meaning = |node: &Node| {
+            node.meaning.filter(|_| match &node.op {
+                Op::Composite(op) => !self.whole.iter().any(|whole| Arc::ptr_eq(whole, op)),
+                _ => interprets && !pinned(node),
+            })
+        };
+        let meanings: Vec<_> = nodes.iter().map(meaning).collect();
+
+        // What is computed from a pinned op does not count as a constant.
+        let mut held: Vec<bool> = nodes.iter().map(pinned).collect();
+        for (at, node) in nodes.iter().enumerate().filter(|(_, node)| node.info.foldable) {
+            let mut sources = node.args().operands().into_iter().chain(node.meaning).filter_map(own);
+            held[at] = held[at] || sources.any(|source| held[source]);
+        }
+
+        let mut needed = vec![false; nodes.len()];
+        roots.iter().copied().filter_map(own).for_each(|root| needed[root] = true);
+        for (at, node) in nodes.iter().enumerate().rev() {
+            if needed[at] && (held[at] || node.info.constant.is_none()) {
+                let sources = node.args().operands().into_iter().chain(meanings[at]);
+                sources.filter_map(own).for_each(|source| needed[source] = true);
+            }
+        }
+
+        let mut added: Vec<Option<Id>> = vec![None; nodes.len()];
+        for (at, node) in nodes.iter().enumerate().filter(|(at, _)| needed[*at]) {
+            let classes = |id: NodeId| own(id).map_or(id, |at| tensor(added[at].expect("operands come first")));
+            let info =
+                if held[at] { Info { ty: node.info.ty.clone(), ..Info::default() } } else { node.info.clone() };
+            added[at] = Some(match &info.constant {
+                Some(array) => {
+                    let data = [Value::Array(array.clone())];
+                    language::add_op(&mut self.egg, &Op::primitive(crate::op::CONSTANT), &data, info)
+                }
+                None => {
+                    let sizes = info.ty.iter().flat_map(|ty| &ty.shape).filter(|dim| dim.as_int().is_none());
+                    for size in sizes {
+                        language::add_value(&mut self.egg, &size.into());
+                    }
+                    let args: Vec<_> = node.args.iter().map(|arg| arg.map(&classes, &Clone::clone)).collect();
+                    let id = language::add_op(&mut self.egg, &node.op, &args, info);
+                    meanings[at].map(|meaning| self.egg.union(id, class(classes(meaning))));
+                    id
+                }
+            });
+        }
+        added
+    }
+
+    /// How many e-nodes were ever added, those of dims and other parameters included.
+    pub fn size(&self) -> usize {
+        self.egg.nodes().len()
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// The class of a node of the graph, unless no output needs the node.
+    pub fn class_of(&self, node: NodeId) -> Option<NodeId> {
+        self.loaded[node.index()].map(|id| tensor(self.egg.find(id)))
+    }
+
+    /// The [number](ENode::number) of a node of the graph.
+    pub fn number_of(&self, node: NodeId) -> Option<usize> {
+        self.loaded[node.index()].map(Into::into)
+    }
+
+    /// Every e-node that computes a tensor, oldest first.
+    pub fn enodes(&self) -> Vec<ENode> {
+        let mut seen = FxHashSet::default();
+        let describe = |(number, term): (usize, &language::Term)| {
+            let op = language::op(&self.egg, term)?.clone();
+            seen.insert(self.canonical(term)).then(|| {
+                let class = tensor(self.egg.find(number.into()));
+                ENode { number, class, op, args: language::args(&self.egg, term) }
+            })
+        };
+        self.egg.nodes().iter().enumerate().filter_map(describe).collect()
+    }
+
+    /// The foreign op that a node is a result of.
+    pub fn callee(&self, op: &Op, args: Args) -> Option<&Foreign> {
+        let call = &self.egg[class(op.is(RESULT).then(|| args.tensor(0))?)];
+        Some(language::op(&self.egg, &call.nodes[0])?.as_foreign()?)
+    }
+
+    /// Whether an op of ours computes a class, and not only foreign ones.
+    pub fn has_own_op(&self, id: NodeId) -> bool {
+        let ops = self.egg[class(id)].iter().filter_map(|term| language::op(&self.egg, term));
+        ops.into_iter().any(|op| !op.is(RESULT))
+    }
+
+    fn canonical(&self, term: &language::Term) -> language::Term {
+        egg::Language::map_children(term.clone(), |child| self.egg.find(child))
+    }
+}
+
+impl Context for EGraph {
+    fn facts(&self) -> &Facts {
+        &self.egg.analysis.facts
+    }
+
+    fn info(&self, id: NodeId) -> &Info {
+        language::info(&self.egg, class(id))
+    }
+}

@@ -1,0 +1,75 @@
+//! Where a rule's guards and result are built, so that a refused rewrite leaves nothing behind.
+
+use smallvec::SmallVec;
+
+use super::EGraph;
+use super::language::{self, Head, Term, class, tensor};
+use crate::dim::Facts;
+use crate::error::{Result, ensure};
+use crate::lang::{Host, Node, Op, Rules, Spelling};
+use crate::op::{Context, Info, NodeId, Value};
+
+/// The most nodes that the rewrites of one rule at one tensor may build.
+const MAX_STAGED: usize = 10_000;
+
+/// New nodes on top of an e-graph, numbered after its own. Their constraints must be proved.
+pub struct Stage<'g> {
+    egraph: &'g EGraph,
+    pub nodes: Vec<Node>,
+}
+
+impl<'g> Stage<'g> {
+    pub fn new(egraph: &'g EGraph) -> Self {
+        Self { egraph, nodes: Vec::new() }
+    }
+}
+
+impl Context for Stage<'_> {
+    fn facts(&self) -> &Facts {
+        self.egraph.facts()
+    }
+
+    fn info(&self, id: NodeId) -> &Info {
+        match id.index().checked_sub(self.egraph.size()) {
+            Some(staged) => &self.nodes[staged].info,
+            None => self.egraph.info(id),
+        }
+    }
+}
+
+impl Host for Stage<'_> {
+    fn rules(&self) -> &Rules {
+        &self.egraph.setup.rules
+    }
+
+    fn find(&self, op: &Op, args: &[Value]) -> Option<NodeId> {
+        let egg = &self.egraph.egg;
+        let present = || {
+            let head = Head::Op(egg.analysis.ops.get_index_of(op)? as u32);
+            let children = args.iter().map(|arg| language::find_value(egg, arg)).collect::<Option<_>>()?;
+            egg.lookup(Term { head, children }).map(tensor)
+        };
+        let staged = || self.nodes.iter().rposition(|node| node.op == *op && node.args == args);
+        present().or_else(|| Some(NodeId::new(self.egraph.size() + staged()?)))
+    }
+
+    fn push(&mut self, node: Node) -> Result<NodeId> {
+        ensure!(self.nodes.len() < MAX_STAGED, Limit, "a rewrite builds over {MAX_STAGED} nodes");
+        self.nodes.push(node);
+        Ok(NodeId::new(self.egraph.size() + self.nodes.len() - 1))
+    }
+
+    fn spellings(&self, tensor: NodeId, wanted: &dyn Fn(&Op) -> bool) -> SmallVec<[Spelling; 2]> {
+        let egg = &self.egraph.egg;
+        let spell = |(index, term)| {
+            let op = language::op(egg, term).filter(|op| wanted(op))?;
+            Some(Spelling { op: op.clone(), args: language::args(egg, term), index })
+        };
+        egg[class(tensor)].nodes.iter().enumerate().filter_map(spell).collect()
+    }
+
+    fn setting(&self, name: &str) -> Option<Value> {
+        let settings = &self.egraph.setup.settings;
+        settings.iter().find(|setting| setting.0 == name).map(|setting| setting.1.clone())
+    }
+}

@@ -1,0 +1,79 @@
+//! Builds the graph that extraction chose, with the model's own names.
+
+use rustc_hash::FxHashMap;
+
+use super::extract::{Class, Extraction};
+use super::menu::Menu;
+use crate::egraph::{EGraph, ENode};
+use crate::error::{Result, error};
+use crate::graph::{Builder, Graph};
+use crate::lang::{self, Rules};
+use crate::op::{Context, INPUT, NodeId};
+use crate::tensor::Tensor;
+
+/// The node that each class has become.
+pub type Emitted = FxHashMap<Class, NodeId>;
+
+pub fn emit(
+    source: &Graph,
+    egraph: &EGraph,
+    menu: &Menu,
+    extraction: &Extraction,
+    rules: &Rules,
+) -> Result<(Graph, Emitted)> {
+    let mut builder = Builder::with_rules(rules);
+    builder.settings.clone_from(&egraph.setup().settings);
+    builder.graph_mut().facts = egraph.facts().clone();
+    builder.graph_mut().envelope.clone_from(&source.envelope);
+    for input in &source.inputs {
+        builder.add_input(&input.name, input.dtype, input.shape.clone(), input.default.clone())?;
+    }
+    builder.blame("the optimized graph");
+
+    let order = extraction.order();
+    let chosen = |class: Class| menu.chosen(&menu.priced, extraction, class);
+    let folded: Vec<Class> = order.iter().copied().filter(|&class| chosen(class).is_none()).collect();
+    let mut constants = fold(menu, &folded)?.into_iter();
+    let mut emitted = Emitted::default();
+    for class in order {
+        let id = match chosen(class) {
+            Some(enode) if enode.op.is(INPUT) => builder.graph().names[enode.args[0].as_text().unwrap_or_default()],
+            Some(enode) => add(&mut builder, enode, &emitted)?,
+            None => builder.constant(constants.next().expect("each folded class has a value"))?,
+        };
+        emitted.insert(class, id);
+    }
+
+    let survivor = |id: NodeId| emitted.get(&egraph.class_of(id)?.index()).copied();
+    for (name, &id) in &source.names {
+        if let Some(id) = survivor(id).filter(|_| !builder.graph().names.contains_key(name)) {
+            builder.name(id, name);
+        }
+    }
+    for (&id, label) in &source.labels {
+        survivor(id).inspect(|&id| builder.label(id, label));
+    }
+    for (name, id) in &source.outputs {
+        builder.output(name, survivor(*id).expect("the outputs are the roots"))?;
+    }
+    Ok((builder.finish()?, emitted))
+}
+
+fn add(builder: &mut Builder, enode: &ENode, emitted: &Emitted) -> Result<NodeId> {
+    let args = enode.args.iter().map(|arg| arg.map(&|operand| emitted[&operand.index()], &Clone::clone));
+    lang::apply(builder, &enode.op, args.collect())
+}
+
+/// The values of classes that depend on constants alone.
+fn fold(menu: &Menu, classes: &[Class]) -> Result<Vec<Tensor>> {
+    let mut recipes = Extraction::new(&menu.recipes.choices, classes);
+    recipes.improve();
+    let (mut builder, mut emitted) = (Builder::new(), Emitted::default());
+    for class in recipes.order() {
+        let enode = menu.chosen(&menu.recipes, &recipes, class).expect("a recipe is an op");
+        emitted.insert(class, add(&mut builder, enode, &emitted)?);
+    }
+    let wanted: Vec<NodeId> = classes.iter().map(|class| emitted[class]).collect();
+    let no_foreign = |_: &_, _: &_| Err(error!(Model, "a recipe holds only primitives"));
+    builder.graph().evaluate_nodes(&[], &wanted, &no_foreign).map_err(|error| error.at("folding constants"))
+}
