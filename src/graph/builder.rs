@@ -346,6 +346,10 @@ impl Host for Builder {
         Ok(id)
     }
 
+    fn fresh_name(&mut self) -> Option<Value> {
+        Some(self.fresh_symbol().to_string().as_str().into())
+    }
+
     fn setting(&self, name: &str) -> Option<Value> {
         self.settings.iter().find(|setting| setting.0 == name).map(|setting| setting.1.clone())
     }

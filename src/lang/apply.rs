@@ -47,6 +47,11 @@ pub trait Host: Context {
     fn setting(&self, _name: &str) -> Option<Value> {
         None
     }
+
+    /// A name that no size or random draw has yet. A rewrite gets none: it keeps those of the model.
+    fn fresh_name(&mut self) -> Option<Value> {
+        None
+    }
 }
 
 /// A number among the operands becomes a 0-D tensor with the dtype of the others.

@@ -108,6 +108,14 @@ impl<'a> Infer<'a> {
         Ok(shape)
     }
 
+    /// An argument that names a size of the result which depends on the data.
+    pub fn data_size(&self, at: usize) -> Result<Dim> {
+        let name = self.text(at);
+        let valid = name.strip_prefix('_').is_some_and(|serial| serial.parse::<u32>().is_ok());
+        ensure!(valid, Model, "a size that depends on data has a name like `_0`, not `{name}`");
+        Ok(Dim::symbol(name))
+    }
+
     /// States a constraint. `problem` says what is wrong if it fails, in the operands' terms.
     pub fn require(
         &mut self,

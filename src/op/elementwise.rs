@@ -142,6 +142,8 @@ pub static OPS: &[Primitive] = &[
     unary("sqrt", "The square root.", analytic(|x, _| x.sqrt(), |x, _| x.sqrt())),
     unary("exp", "`e` to the power `x`.", analytic(|x, _| x.exp(), |x, _| x.exp())),
     unary("log", "The natural logarithm.", analytic(|x, _| x.ln(), |x, _| x.ln())),
+    unary("expm1", "`exp(x) - 1`, accurate near 0.", real(|x, _| x.exp_m1())),
+    unary("log1p", "`log(1 + x)`, accurate near 0.", real(|x, _| x.ln_1p())),
     unary("erf", "The error function.", real(|x, _| libm::erf(x))),
     unary("sin", "The sine.", analytic(|x, _| x.sin(), |x, _| x.sin())),
     unary("cos", "The cosine.", analytic(|x, _| x.cos(), |x, _| x.cos())),

@@ -125,7 +125,7 @@ impl Primitive {
         ty.shape.iter_mut().for_each(|dim| *dim = call.facts().simplify(dim));
         let too_large = ty.shape.iter().any(Dim::overflowed);
         ensure!(!too_large, Limit, "a size of the result overflows, or its expression is too long");
-        let Some(shape) = ty.static_shape().filter(|_| self.kind != Kind::Declared) else {
+        let Some(shape) = ty.static_shape().filter(|_| self.kind != Kind::Declared && !self.draws) else {
             return Ok(Info { ty: Some(ty), ..Info::default() });
         };
         let count = element_count(&shape)?;

@@ -5,14 +5,20 @@
 //! reference all read that one definition. An op has one meaning: axes are never negative, and no
 //! size is a sentinel. Larger ops are `op` forms in `rules/`.
 
+mod boxes;
 mod call;
 mod elementwise;
 mod fourier;
+mod indexing;
 mod info;
 mod layout;
 mod matmul;
+mod order;
+mod recurrent;
 mod reduce;
+mod sampling;
 mod source;
+mod special;
 mod value;
 mod window;
 
@@ -58,6 +64,8 @@ pub struct Primitive {
     pub kind: Kind,
     /// Whether its two operands can be swapped.
     pub commutes: bool,
+    /// Whether its result is random, and so is never computed ahead of a run.
+    pub draws: bool,
     /// The type of the result. It states the op's constraints with [`Infer::require`].
     pub infer: fn(&mut Infer) -> Result<Type>,
     /// The plainest loop that is right. The arguments have passed `infer` at their real sizes.
@@ -112,6 +120,7 @@ impl Primitive {
             params,
             kind: Kind::Compute,
             commutes: false,
+            draws: false,
             infer,
             eval,
             flops: |_, result| result.iter().product(),
@@ -128,7 +137,20 @@ impl Primitive {
 
 /// Every primitive by name, in the order of the op reference.
 pub static PRIMITIVES: LazyLock<IndexMap<&'static str, &'static Primitive>> = LazyLock::new(|| {
-    let tables: &[&'static [Primitive]] =
-        &[source::OPS, elementwise::OPS, layout::OPS, reduce::OPS, matmul::OPS, window::OPS, fourier::OPS];
+    let tables: &[&'static [Primitive]] = &[
+        source::OPS,
+        elementwise::OPS,
+        layout::OPS,
+        reduce::OPS,
+        matmul::OPS,
+        window::OPS,
+        fourier::OPS,
+        indexing::OPS,
+        order::OPS,
+        sampling::OPS,
+        boxes::OPS,
+        recurrent::OPS,
+        special::OPS,
+    ];
     tables.iter().copied().flatten().map(|op| (op.name, op)).collect()
 });

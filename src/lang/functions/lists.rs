@@ -1,5 +1,6 @@
 //! Functions on lists: shapes, axes and orders of axes.
 
+use super::einsum::subscripts;
 use super::numbers::{decided, equal};
 use super::{Function, function};
 use crate::dim::{Dim, Verdict};
@@ -58,6 +59,9 @@ pub static FUNCTIONS: &[Function] = &[
         let inverse = (0..order.len()).map(|axis| order.iter().position(|&other| other == axis));
         Ok(inverse.collect::<Option<Vec<_>>>().ok_or_else(|| error!(Model, "{} is no order of axes", args.0[0]))?.into())
     }),
+    function("subscripts", "equation ranks", &[Sort::Text, Axes], List,
+        "For each operand of an einsum, and then for its result, a list of integers that label the axes.",
+        |_, args| Ok(subscripts(args.text(0), &args.sizes(1))?.into())),
     function("product", "sizes", &[Dims], Sort::Dim, "The product; 1 if there are none.",
         |host, args| Ok(host.facts().simplify(&args.dims(0).iter().product::<Dim>()).into())),
     function("total", "sizes", &[Dims], Sort::Dim, "The sum.",

@@ -1,5 +1,6 @@
 //! The functions that guards and results compute with. Each is one row of a table.
 
+mod einsum;
 mod lists;
 mod numbers;
 mod tensors;

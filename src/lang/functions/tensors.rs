@@ -59,6 +59,8 @@ pub static FUNCTIONS: &[Function] = &[
             let shape = shape.ok_or(Stuck::Unknown("the shape of a constant has a symbol"))?;
             Ok(constant(host, array(args.dtype(0), &shape, args.list(2))?)?.into())
         }),
+    function("fresh-name", "", &[], Sort::Text, "A new name, for a size that depends on data or for a random draw.",
+        |host, _| host.fresh_name().ok_or(Stuck::Unknown("only the ops of a model take new names"))),
     function("scalar", "dtype number", &[Sort::DType, Any], Tensor, "A 0-D tensor.",
         |host, args| Ok(scalar(host, args.dtype(0), &args.0[1])?.into())),
 ];
