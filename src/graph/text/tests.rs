@@ -39,7 +39,7 @@ fn printing_keeps_everything() {
     assert_eq!(Graph::parse(&text).unwrap().to_string(), text);
     let lines = [
         r#"(input "scale \"ü\"/0" f32 (default (const f32 (list) (list 2.0))))"#,
-        r#"(assume "N % 2 == 0 or N == 1" (from "the author"))"#,
+        r#"(assume "N == 1 or N % 2 == 0" (from "the author"))"#,
         r#"(let %2 (matmul %1 w) (label "fc 1"))  ; f32[N, 2]"#,
         r#"(let %3 (add %2 0.5))  ; f32[N, 2]"#,
         r#"(let "%1" hidden)"#,
