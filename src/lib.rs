@@ -10,20 +10,20 @@ mod kernel;
 mod lang;
 mod onnx;
 mod op;
-mod paddle;
 mod optimize;
+mod paddle;
 mod random;
 mod runtime;
 mod tensor;
 
-pub use api::{Comparison, Compiler, Loader, Model, save_npz};
+pub use api::{Comparison, Compiler, Loader, Model, Saver, save_npz};
 pub use dim::{Constraint, Dim, Verdict};
 pub use egraph::Stop;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Arguments, Builder, Graph, Input};
 pub use lang::{RuleInfo, Rules};
 pub use op::{NodeId, Type};
-pub use optimize::{Candidate, Optimizer, Report, Target};
+pub use optimize::{Candidate, Finding, Optimizer, Report, Target};
 pub use runtime::Profile;
 pub use tensor::{DType, Element, Tensor};
 

@@ -10,6 +10,7 @@ pub use arrays::save_npz;
 pub use compare::Comparison;
 pub use load::Loader;
 pub use model::{Compiler, Model};
+pub use save::Saver;
 
 use std::path::Path;
 

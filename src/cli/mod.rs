@@ -1,8 +1,11 @@
 //! The command line: a file for each command, on the library's public API alone.
 
 mod bench;
+mod check;
 mod inputs;
+mod optimize;
 mod options;
+mod rules;
 mod run;
 mod shapes;
 mod table;
@@ -18,9 +21,12 @@ use clap::Parser;
 #[command(version)]
 #[command(after_help = "Exit status: 0 on success, 1 for a bad model, rule or input, 2 for bad usage.")]
 enum Command {
+    Optimize(optimize::Optimize),
     Run(run::Run),
     Bench(bench::Bench),
     Shapes(shapes::Shapes),
+    Check(check::Check),
+    Rules(rules::ListRules),
 }
 
 /// A failure is a message for the user, and exit status 1.
@@ -29,6 +35,9 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 pub fn main() -> ExitCode {
     let out = &mut io::BufWriter::new(Stdout);
     let outcome = match Command::parse() {
+        Command::Optimize(command) => command.execute(out),
+        Command::Check(command) => command.execute(out),
+        Command::Rules(command) => command.execute(out),
         Command::Run(command) => command.execute(out),
         Command::Bench(command) => command.execute(out),
         Command::Shapes(command) => command.execute(out),

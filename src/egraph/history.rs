@@ -108,7 +108,8 @@ impl<'g> Ancestry<'g> {
         let mut next = 0;
         while let Some(&step) = causes.get_index(next) {
             let rewrites = |&maker: &usize| !self.only_decomposes(maker);
-            causes.extend(self.matched(&steps[step]).filter_map(|number| self.maker(number)).filter(rewrites));
+            causes
+                .extend(self.matched(&steps[step]).filter_map(|number| self.maker(number)).filter(rewrites));
             next += 1;
         }
         causes.sort_unstable();

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::dim::{Condition, Dim, Facts, Operator};
 use crate::error::Result;
 use crate::lang::Op;
-use crate::op::{CONSTANT, Context, Info, Kind, NodeId, SIZES, Value};
+use crate::op::{CONSTANT, Context, Info, Kind, NodeId, SIZES, Type, Value};
 
 pub type Egg = egg::EGraph<Term, Analysis>;
 
@@ -169,7 +169,9 @@ impl egg::Analysis<Term> for Analysis {
             Head::Op(index) => {
                 // Only primitives are inferred again. The others learn from their meanings.
                 let infer = || match egg.analysis.ops[index as usize] {
-                    Op::Primitive(op) if op.kind != Kind::Declared => op.info(&mut Classes(egg), &args()).ok(),
+                    Op::Primitive(op) if op.kind != Kind::Declared => {
+                        op.info(&mut Classes(egg), &args()).ok()
+                    }
                     _ => None,
                 };
                 let depth = term.children.iter().map(|&child| depth(egg, child) + 1).max().unwrap_or(0);
@@ -191,13 +193,16 @@ impl egg::Analysis<Term> for Analysis {
         match (ours, theirs) {
             (Data::Tensor { info, depth }, Data::Tensor { info: other, depth: other_depth }) => {
                 *depth = other_depth.min(*depth);
-                let known = |info: &Info| (info.constant.is_some(), info.contents.is_some(), info.foldable);
+                let known = |info: &Info| {
+                    (info.constant.is_some(), info.contents.is_some(), info.fill.is_some(), info.foldable)
+                };
                 let (before, other_before) = (known(info), known(&other));
                 info.ty = info.ty.take().or(other.ty);
                 if !before.0 && other.constant.is_some() {
-                    (info.constant, info.contents) = (other.constant, other.contents);
+                    (info.constant, info.contents, info.fill) = (other.constant, other.contents, other.fill);
                 } else {
                     info.contents = info.contents.take().or(other.contents);
+                    info.fill = info.fill.take().or(other.fill);
                 }
                 info.foldable |= other.foldable;
                 DidMerge(known(info) != before, known(info) != other_before)
@@ -222,9 +227,11 @@ impl egg::Analysis<Term> for Analysis {
                 *egg.analysis.parameters.entry(value).or_insert(id)
             }
             Data::Tensor { info, .. } => {
-                let Some((op, args)) = literal(info) else { return };
-                let info = info.clone();
-                add_op(egg, &Op::primitive(op), &args, info)
+                let known = info.constant.is_some() || info.contents.is_some() || info.fill.is_some();
+                let Some(same) = known.then(|| info.clone()).and_then(|info| add_literal(egg, info)) else {
+                    return;
+                };
+                same
             }
             Data::Operands => return,
         };
@@ -232,19 +239,25 @@ impl egg::Analysis<Term> for Analysis {
     }
 }
 
-/// The op without operands that gives a tensor.
-fn literal(info: &Info) -> Option<(&'static str, Vec<Value>)> {
-    if let Some(array) = &info.constant {
-        return Some((CONSTANT, vec![Value::Array(Arc::clone(array))]));
-    }
-    let (ty, contents) = info.ty.as_ref().zip(info.contents.as_ref())?;
-    Some((SIZES, vec![ty.dtype.into(), ty.shape.clone().into(), contents[..].into()]))
+/// Adds the node that states the elements of a tensor outright, if they are known.
+fn add_literal(egg: &mut Egg, info: Info) -> Option<Id> {
+    let Type { dtype, shape } = info.ty.clone()?;
+    let (op, args) = match (&info.constant, &info.contents, &info.fill) {
+        (Some(array), ..) => (CONSTANT, vec![Value::Array(Arc::clone(array))]),
+        (_, Some(contents), _) => (SIZES, vec![dtype.into(), shape.into(), contents[..].into()]),
+        (.., fill) => {
+            ("expand", vec![tensor(add_literal(egg, Info::of(fill.clone()?))?).into(), shape.into()])
+        }
+    };
+    Some(add_op(egg, &Op::primitive(op), &args, info))
 }
 
 pub fn depth(egg: &Egg, class: Id) -> u32 {
     match &egg[class].data {
         Data::Tensor { depth, .. } => *depth,
-        Data::Operands => egg[class].nodes[0].children.iter().map(|&item| depth(egg, item)).max().unwrap_or(0),
+        Data::Operands => {
+            egg[class].nodes[0].children.iter().map(|&item| depth(egg, item)).max().unwrap_or(0)
+        }
         Data::Parameter(_) => 0,
     }
 }

@@ -70,7 +70,8 @@ impl EGraph {
             Self { egg, whole: whole.collect(), setup, history: History::default(), loaded: Vec::new() };
         let inputs = graph.inputs.iter().map(|input| input.node);
         let binders = graph.binders.values().copied();
-        let roots: Vec<_> = graph.outputs.iter().map(|output| output.1).chain(inputs).chain(binders).collect();
+        let roots: Vec<_> =
+            graph.outputs.iter().map(|output| output.1).chain(inputs).chain(binders).collect();
         egraph.loaded = egraph.add(&graph.nodes, 0, &roots, true);
         egraph.history.credit_meanings(&egraph.egg, graph, &egraph.loaded);
         egraph.egg.rebuild();
@@ -108,9 +109,13 @@ impl EGraph {
 
         let mut added: Vec<Option<Id>> = vec![None; nodes.len()];
         for (at, node) in nodes.iter().enumerate().filter(|(at, _)| needed[*at]) {
-            let classes = |id: NodeId| own(id).map_or(id, |at| tensor(added[at].expect("operands come first")));
-            let info =
-                if held[at] { Info { ty: node.info.ty.clone(), ..Info::default() } } else { node.info.clone() };
+            let classes =
+                |id: NodeId| own(id).map_or(id, |at| tensor(added[at].expect("operands come first")));
+            let info = if held[at] {
+                Info { ty: node.info.ty.clone(), ..Info::default() }
+            } else {
+                node.info.clone()
+            };
             added[at] = Some(match &info.constant {
                 Some(array) => {
                     let data = [Value::Array(array.clone())];

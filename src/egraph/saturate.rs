@@ -25,7 +25,7 @@ const SPARE_NODES: usize = 10_000;
 const MAX_ITERATIONS: usize = 60;
 
 /// How many times one iteration goes on to the classes that it has just made.
-const WAVES: usize = 16;
+const WAVES: usize = 64;
 
 /// Whether the target lacks an op on these arguments, as a way to compute this class.
 pub type Lacks<'a> = &'a dyn Fn(&EGraph, NodeId, &Op, &[Value]) -> bool;
@@ -47,7 +47,9 @@ impl fmt::Display for Stop {
         match self {
             Self::Saturated => f.write_str("saturated"),
             Self::NodeBudget(rule) => write!(f, "met the node budget: the rule `{rule}` keeps growing"),
-            Self::Iterations(rule) => write!(f, "met the limit on iterations: the rule `{rule}` keeps growing"),
+            Self::Iterations(rule) => {
+                write!(f, "met the limit on iterations: the rule `{rule}` keeps growing")
+            }
         }
     }
 }
@@ -87,15 +89,20 @@ impl EGraph {
     ) -> Result<Saturation> {
         let entries: Vec<Arc<Entry>> = self.setup.rules.active().cloned().collect();
         let (budget, by_root) = (GROWTH * self.size() + SPARE_NODES, FxHashMap::default());
-        let watch = watch.map(|(name, watch)| (name, watch));
-        let mut schedule = Schedule { rules: Vec::new(), by_root, budget, limit: self.size() + budget, lacks, watch };
+        let mut schedule =
+            Schedule { rules: Vec::new(), by_root, budget, limit: self.size() + budget, lacks, watch };
         for entry in &entries {
             let Form::Rule(rule) = &entry.form else { continue };
             if wanted(rule) {
                 for root in rule.pattern.roots().into_iter().collect::<IndexSet<_>>() {
                     schedule.by_root.entry(root).or_default().push(schedule.rules.len());
                 }
-                schedule.rules.push(Scheduled { name: &entry.name, rule, depth: rule.pattern.depth(), added: 0 });
+                schedule.rules.push(Scheduled {
+                    name: &entry.name,
+                    rule,
+                    depth: rule.pattern.depth(),
+                    added: 0,
+                });
             }
         }
         let reach = schedule.rules.iter().map(|rule| rule.depth).max().unwrap_or(0);
@@ -103,7 +110,10 @@ impl EGraph {
         let conclusions = self.reason_about_dims()?;
         self.egg.analysis.changed = self.egg.classes().map(|class| class.id).collect();
         let mut iterations = 0;
-        while !self.egg.analysis.changed.is_empty() && iterations < MAX_ITERATIONS && self.size() < schedule.limit {
+        while !self.egg.analysis.changed.is_empty()
+            && iterations < MAX_ITERATIONS
+            && self.size() < schedule.limit
+        {
             let mut wave = self.near_changes(reach);
             for _ in 0..WAVES {
                 let first = self.size();
@@ -136,8 +146,9 @@ impl EGraph {
                 let class = &self.egg[id];
                 if *distances.entry(class.id).or_insert(usize::MAX) > distance {
                     distances.insert(class.id, distance);
-                    let (ops, lists): (Vec<Id>, Vec<Id>) =
-                        class.parents().partition(|&parent| matches!(self.egg[parent].data, Data::Tensor { .. }));
+                    let (ops, lists): (Vec<Id>, Vec<Id>) = class
+                        .parents()
+                        .partition(|&parent| matches!(self.egg[parent].data, Data::Tensor { .. }));
                     further.extend(ops);
                     frontier.extend(lists);
                 }
@@ -152,7 +163,8 @@ impl EGraph {
     /// Tries at one class each rule that could see a change `distance` ops below it.
     fn search(&mut self, id: Id, distance: usize, schedule: &mut Schedule) {
         let Data::Tensor { info, .. } = &self.egg[id].data else { return };
-        let (constant, known, foldable) = (info.constant.is_some(), info.contents.is_some(), info.foldable);
+        let (constant, known, foldable) =
+            (info.constant.is_some(), info.contents.is_some() || info.fill.is_some(), info.foldable);
         if constant || self.size() >= schedule.limit {
             return;
         }
@@ -205,7 +217,9 @@ impl EGraph {
         for class in self.egg.classes_mut() {
             match &mut class.data {
                 Data::Tensor { info, .. } => info.simplify(&facts),
-                Data::Parameter(Value::Dim(dim)) => simpler.push((class.id, Value::from(facts.simplify(dim)))),
+                Data::Parameter(Value::Dim(dim)) => {
+                    simpler.push((class.id, Value::from(facts.simplify(dim))))
+                }
                 _ => {}
             }
         }

@@ -214,6 +214,30 @@ impl Builder {
 
 /// What importers and the optimizer need besides.
 impl Builder {
+    /// A builder that adds to `graph`.
+    pub(crate) fn resume(graph: Graph) -> Self {
+        let mut builder = Self::with_rules(&graph.rules);
+        for (id, node) in graph.ids().zip(&graph.nodes) {
+            builder.memo.entry(key(&node.op, &node.args)).or_default().push(id);
+        }
+        Self { graph, ..builder }
+    }
+
+    /// Applies an op of another graph to arguments of this one. A foreign result gets its meaning again.
+    pub(crate) fn repeat(&mut self, op: &Op, args: Vec<Value>) -> Result<NodeId> {
+        if op.is(RESULT) {
+            let (call, index) = (Args(&args).tensor(0), Args(&args).size(1));
+            let Node { op, args: inputs, .. } = self.graph.node(call).clone();
+            let define = |builder: &mut Self| {
+                op.as_foreign().map_or(Ok(None), |op| lang::define(builder, op, &inputs))
+            };
+            if let Ok(Some(meanings)) = self.attempt(define) {
+                return lang::result_meaning(self, call, index, meanings[index]);
+            }
+        }
+        lang::apply(self, op, args)
+    }
+
     /// The graph so far.
     pub(crate) fn graph(&self) -> &Graph {
         &self.graph

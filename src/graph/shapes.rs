@@ -28,11 +28,14 @@ impl Graph {
         let conditions = parse_conditions(condition)?;
         let mut known = self.input_symbols();
         known.extend(self.binders.keys().cloned());
-        if let Some(name) = conditions.iter().flat_map(Condition::symbols).find(|name| !known.contains(name)) {
+        if let Some(name) = conditions.iter().flat_map(Condition::symbols).find(|name| !known.contains(name))
+        {
             return Err(error!(Rules, "the graph has no size `{name}`{}", did_you_mean(&name, &known)));
         }
-        let verdicts: Vec<_> = conditions.into_iter().map(|condition| self.facts.verdict(condition)).collect();
-        let worst = [Verdict::Refuted, Verdict::Unknown].into_iter().find(|verdict| verdicts.contains(verdict));
+        let verdicts: Vec<_> =
+            conditions.into_iter().map(|condition| self.facts.verdict(condition)).collect();
+        let worst =
+            [Verdict::Refuted, Verdict::Unknown].into_iter().find(|verdict| verdicts.contains(verdict));
         Ok(worst.unwrap_or(Verdict::Proved))
     }
 
@@ -51,8 +54,7 @@ mod tests {
         (let bins (fft-r2c x (list 0) "backward" true))
         (let y (fft-c2r bins (list 0) "backward" false (* 2 (- (dim bins 0) 1))))
         (output y)"#;
-    const DIAGONAL: &str =
-        "(graph 1) (input x f32 rows columns) (input y f32 k) (let z (fill-diagonal-tensor x y 1 0 1)) (output z)";
+    const DIAGONAL: &str = "(graph 1) (input x f32 rows columns) (input y f32 k) (let z (fill-diagonal-tensor x y 1 0 1)) (output z)";
     const SUM: &str = "(graph 1) (input x f32 a) (input y f32 b) (let z (add x y)) (output z)";
 
     fn load(text: &str, assumptions: &[&str]) -> Result<Graph> {
@@ -94,6 +96,9 @@ mod tests {
         let error = load(DIAGONAL, &["k > rows"]).unwrap_err();
         assert_eq!(error.kind(), crate::ErrorKind::Contradiction);
         let message = error.to_string();
-        assert!(message.contains("fill-diagonal-tensor") && message.contains("assumption `k > rows`"), "{message}");
+        assert!(
+            message.contains("fill-diagonal-tensor") && message.contains("assumption `k > rows`"),
+            "{message}"
+        );
     }
 }

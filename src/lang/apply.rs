@@ -9,8 +9,8 @@ use super::matcher::Spelling;
 use super::ops::{Composite, Foreign, Op};
 use super::rules::Rules;
 use super::tree::Presence;
-use crate::error::{Result, bail, ensure, error, join};
-use crate::op::{Args, CONSTANT, Context, Info, NodeId, RESULT, SIZES, Sort, Value};
+use crate::error::{ErrorKind, Result, bail, ensure, error, join};
+use crate::op::{Args, CONSTANT, Context, Info, NodeId, RESULT, SIZES, Sort, Type, Value};
 use crate::tensor::{DType, Tensor};
 
 /// An op applied to arguments, with what is known of the result.
@@ -158,6 +158,28 @@ pub fn result_meaning(host: &mut dyn Host, call: NodeId, index: usize, meaning: 
         Some(id) => Ok(id),
         None => host.push(Node { op, args, info, meaning: Some(meaning) }),
     }
+}
+
+/// The first result of a new foreign call, with its meaning if it has one, and else the `expected` type.
+///
+/// A rule that states the type answers for it, so a definition that cannot prove its own constraints
+/// does not stand in the way.
+pub fn call_foreign(
+    host: &mut dyn Host,
+    foreign: Foreign,
+    inputs: Vec<Value>,
+    expected: Option<Type>,
+) -> Result<NodeId> {
+    let meaning = match define(host, &foreign, &inputs) {
+        Err(error) if error.kind() == ErrorKind::Unsupported || expected.is_some() => None,
+        meanings => meanings?.map(|meanings| meanings[0]),
+    };
+    let call = apply(host, &Op::Foreign(foreign.into()), inputs)?;
+    if let Some(meaning) = meaning {
+        return result_meaning(host, call, 0, meaning);
+    }
+    let (dtype, shape) = expected.map(|ty| (ty.dtype, ty.shape)).unzip();
+    apply(host, &Op::primitive(RESULT), vec![call.into(), 0.into(), dtype.into(), shape.into()])
 }
 
 /// The outputs of a foreign op by the `op` forms that define it, or `None` if there are no forms.

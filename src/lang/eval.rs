@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::apply::{Host, apply, define, result_meaning};
+use super::apply::{Host, apply, call_foreign};
 use super::ops::{Foreign, Op};
 use super::tree::{Bindings, Body, Clause, Each, Effect, Expr, Head};
 use crate::dim::{Condition, Relation};
 use crate::error::{Error, Result, error, join};
-use crate::op::{Args, NodeId, RESULT, Sort, Type, Value};
+use crate::op::{Args, Sort, Type, Value};
 use crate::tensor::Tensor;
 
 /// How many expressions one form may evaluate, which bounds what nested `map`s can cost.
@@ -26,6 +26,16 @@ pub enum Stuck {
 impl From<Error> for Stuck {
     fn from(error: Error) -> Self {
         Self::Failed(error)
+    }
+}
+
+impl From<Stuck> for Error {
+    fn from(stuck: Stuck) -> Self {
+        match stuck {
+            Stuck::Refuted => error!(Rules, "a guard is false"),
+            Stuck::Unknown(what) => error!(Unsupported, "{what}"),
+            Stuck::Failed(error) => error,
+        }
     }
 }
 
@@ -299,25 +309,7 @@ impl<'h> Frame<'h> {
             foreign.attributes.extend((value != Value::None).then(|| (key.clone(), value)));
         }
         foreign.attributes.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(self.foreign_result(foreign, inputs, expected)?.into())
-    }
-
-    fn foreign_result(
-        &mut self,
-        foreign: Foreign,
-        inputs: Vec<Value>,
-        expected: Option<Type>,
-    ) -> Result<NodeId> {
-        let meaning = match define(self.host, &foreign, &inputs) {
-            Err(error) if error.kind() == crate::ErrorKind::Unsupported => None,
-            meanings => meanings?.map(|meanings| meanings[0]),
-        };
-        let call = apply(self.host, &Op::Foreign(foreign.into()), inputs)?;
-        if let Some(meaning) = meaning {
-            return result_meaning(self.host, call, 0, meaning);
-        }
-        let (dtype, shape) = expected.map(|ty| (ty.dtype, ty.shape)).unzip();
-        apply(self.host, &Op::primitive(RESULT), vec![call.into(), 0.into(), dtype.into(), shape.into()])
+        Ok(call_foreign(self.host, foreign, inputs, expected)?.into())
     }
 }
 

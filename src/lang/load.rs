@@ -20,6 +20,9 @@ use crate::tensor::DType;
 /// The latest version of the language; a file without `(version N)` is version 1.
 const VERSION: &str = "1";
 
+/// The clauses that say what kind a rule is.
+const MARKS: [&str; 4] = ["rounds", "lowers", "exports", "furthest"];
+
 const FORMS: [&str; 6] = ["rule", "op", "fact", "define", "family", "version"];
 
 /// `(keyword head... => result clause...)`, taken apart.
@@ -183,9 +186,8 @@ impl<'a> Loader<'a> {
             _ => Form::Definition(scope.definition(parts)),
         };
         let examples = parts.clauses.iter().filter(|clause| is_example(clause));
-        let examples = examples
-            .filter_map(|clause| example(self.library, &mut self.errors, clause, parts.keyword))
-            .collect();
+        let examples =
+            examples.filter_map(|clause| example(self.library, &mut self.errors, clause)).collect();
         if matches!(form, Form::Definition(_)) {
             self.library.definitions.entry(parts.name.into()).or_default().push(self.library.entries.len());
         }
@@ -271,7 +273,7 @@ impl Scope<'_> {
             }
             self.choices.push((slot, ops.into()));
         }
-        let [rounds, lowers, furthest] = ["rounds", "lowers", "furthest"].map(|mark| parts.clauses(mark).next().is_some());
+        let [rounds, lowers, exports, furthest] = MARKS.map(|mark| parts.clauses(mark).next().is_some());
         let errors = self.errors.len();
         let pattern = self.pattern(parts.left, Sort::Any, rounds);
         let roots = pattern.roots();
@@ -282,9 +284,12 @@ impl Scope<'_> {
         {
             self.report(parts.left, "a pattern starts with an op, or with an operator on sizes".into());
         }
-        let body =
-            self.body(parts, if on_dims { Sort::Dim } else { Sort::Tensor }, &["for", "rounds", "lowers", "furthest"]);
-        Rule { pattern, body, rounds, lowers, furthest }
+        let body = self.body(
+            parts,
+            if on_dims { Sort::Dim } else { Sort::Tensor },
+            &[&["for"][..], &MARKS].concat(),
+        );
+        Rule { pattern, body, rounds, lowers: lowers || exports, exports, furthest }
     }
 
     /// The ops that `names` stand for, families spelled out.
@@ -338,7 +343,9 @@ impl Scope<'_> {
             inputs.push(presence);
         }
         for (param, (key, rest)) in params.iter().filter_map(|param| Some((param, attribute(param)?))) {
-            self.bind_variable(rest.first().filter(|_| rest.len() <= 2).unwrap_or(param), Sort::Any);
+            let slot =
+                self.bind_variable(rest.first().filter(|_| rest.len() <= 2).unwrap_or(param), Sort::Any);
+            self.attributes.push(slot);
             attributes.push((key.into(), rest.get(1).map(|default| self.constant(default, Sort::Any))));
         }
         let since = parts.clauses("since").last().map_or(0, |(clause, items)| {
@@ -349,7 +356,7 @@ impl Scope<'_> {
 }
 
 /// `(example (declaration...) start => goal)` or `(no-match (declaration...) start)`.
-fn example(library: &Library, errors: &mut Diagnostics, clause: &Syntax, keyword: &str) -> Option<Example> {
+fn example(library: &Library, errors: &mut Diagnostics, clause: &Syntax) -> Option<Example> {
     let (head, items) = clause.call()?;
     let fires = head == "example";
     let symbol = |word: &str| (identifier(word) == word).then(|| Value::from(Dim::symbol(word)));
@@ -359,7 +366,7 @@ fn example(library: &Library, errors: &mut Diagnostics, clause: &Syntax, keyword
         [declarations, start, to, goal] if fires && to.word() == Some("=>") => {
             (declarations.list(), start, Some(goal))
         }
-        [declarations, start] if !fires || keyword == "op" => (declarations.list(), start, None),
+        [declarations, start] => (declarations.list(), start, None),
         _ => (None, clause, None),
     };
     let Some(declarations) = declarations else {

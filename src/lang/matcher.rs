@@ -213,7 +213,13 @@ impl<'a> Matcher<'a> {
         });
     }
 
-    fn go_on(&mut self, ops: &[Op; 2], patterns: &[(Pattern, bool)], mut chain: Unfolding, then: Then<'_, 'a>) {
+    fn go_on(
+        &mut self,
+        ops: &[Op; 2],
+        patterns: &[(Pattern, bool)],
+        mut chain: Unfolding,
+        then: Then<'_, 'a>,
+    ) {
         let Some(fuel) = self.fuel.checked_sub(1) else { return };
         self.fuel = fuel;
         match chain.open.pop() {
@@ -247,9 +253,12 @@ impl<'a> Matcher<'a> {
             this.spellings(call, &named, &mut |this, Spelling { op, args, .. }| {
                 let Some(foreign) = op.as_foreign() else { return };
                 let mentioned = |key| attributes.iter().any(|(own, ..)| own == key);
-                let values = attributes.iter().map(|(key, _, default)| foreign.attribute(key).or(default.as_ref()));
+                let values =
+                    attributes.iter().map(|(key, _, default)| foreign.attribute(key).or(default.as_ref()));
                 let values: Option<Vec<&Value>> = values.collect();
-                if let Some(values) = values.filter(|_| foreign.attributes.iter().all(|own| mentioned(&own.0))) {
+                if let Some(values) =
+                    values.filter(|_| foreign.attributes.iter().all(|own| mentioned(&own.0)))
+                {
                     let patterns: Vec<_> = attributes.iter().map(|attribute| &attribute.1).collect();
                     this.all(inputs, args, &mut |this| this.pairs(&patterns, &values, then));
                 }

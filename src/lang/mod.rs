@@ -19,12 +19,12 @@ mod scope;
 mod syntax;
 mod tree;
 
-pub use apply::{Host, Node, apply, array, constant, define, peers, result_meaning, scalar};
+pub use apply::{Host, Node, apply, array, call_foreign, constant, define, peers, result_meaning, scalar};
 pub use diagnostic::{Diagnostics, Source, Span};
 pub use dims::{DIM_ROUNDS, collect_parts, conclude, news};
-pub use matcher::{Match, Matcher, Spelling, Trail};
 pub use eval::{Frame, Stuck};
 pub use functions::FUNCTIONS;
+pub use matcher::{Match, Matcher, Spelling, Trail};
 pub use ops::{Composite, Foreign, Op};
 pub use rules::{RuleInfo, Rules};
 pub use scope::{Scope, literal};

@@ -9,9 +9,9 @@ use super::diagnostic::Source;
 use super::ops::{Foreign, Op};
 use super::syntax::Syntax;
 use super::tree::{Definition, Entry, Form};
-use crate::error::{Error, Result, did_you_mean, ensure, error};
+use crate::error::{Error, Result, did_you_mean, ensure, error, join};
 use crate::files::read_text;
-use crate::op::PRIMITIVES;
+use crate::op::{Kind, PRIMITIVES, Primitive, Sort};
 
 /// The most bytes that a rule file may have.
 const MAX_FILE: u64 = 16 << 20;
@@ -28,8 +28,28 @@ const BUILTIN: &[(&str, &str)] = &embed![
     "layers",
     "fft",
     "fill",
+    "indexing",
+    "windows",
+    "quantized",
+    "dims",
+    "scalars",
+    "views",
+    "algebra",
+    "motion",
+    "weights",
+    "compose",
     "onnx/core",
     "onnx/shapes",
+    "onnx/activations",
+    "onnx/attention",
+    "onnx/images",
+    "onnx/indexing",
+    "onnx/norms",
+    "onnx/products",
+    "onnx/quantized",
+    "onnx/recurrent",
+    "onnx/signals",
+    "onnx/windows",
     "paddle/founding",
     "paddle/math",
     "paddle/tensors",
@@ -110,7 +130,8 @@ impl Rules {
             library
                 .names
                 .extend(PRIMITIVES.values().map(|op| (op.name.into(), Named::Op(Op::Primitive(op)))));
-            let sources: Vec<_> = BUILTIN.iter().map(|(name, text)| Source::new(name, text)).collect();
+            let files = BUILTIN.iter().map(|(name, text)| Source::new(name, &/*TEMP*/std::env::var("EGG_ROOT").map_or(text.to_string(), |root| std::fs::read_to_string(format!("{root}/{name}")).unwrap())));
+            let sources: Vec<_> = files.chain([elementwise_families()]).collect();
             library.load(&sources, true).unwrap_or_else(|error| panic!("the built-in rules load:\n{error}"));
             Rules(library.into())
         });
@@ -244,6 +265,17 @@ impl Library {
             }
         }
     }
+}
+
+/// The families `unary` and `binary`, which follow from the definitions of the primitives.
+fn elementwise_families() -> Arc<Source> {
+    let family = |name: &str, arity: usize| {
+        let fits =
+            |op: &&Primitive| op.params.len() == arity && op.params.iter().all(|p| p.1 == Sort::Tensor);
+        let members = PRIMITIVES.values().copied().filter(|op| op.kind == Kind::Elementwise).filter(fits);
+        format!("(family {name} {})", join(members.map(|op| op.name), " "))
+    };
+    Source::new("primitives", &(family("unary", 1) + &family("binary", 2)))
 }
 
 fn rule_files(path: &Path) -> Result<Vec<PathBuf>> {

@@ -30,6 +30,8 @@ pub struct Scope<'a> {
     pub(super) visible: Vec<Slot>,
     /// The variables of `for` clauses, each with its ops.
     pub(super) choices: Vec<(Slot, Arc<[Op]>)>,
+    /// The variables of attributes. One may be a number where a tensor is wanted, so uses tell nothing.
+    pub(super) attributes: Vec<Slot>,
     /// What a bare word means, such as a tensor of a graph or the symbol of a size.
     pub words: &'a dyn Fn(&str) -> Option<Value>,
     depth: usize,
@@ -72,8 +74,18 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn within(library: &'a Library, errors: &'a mut Diagnostics) -> Self {
-        let (variables, visible, choices) = Default::default();
-        Self { library, errors, variables, visible, choices, words: &|_| None, depth: 0, expansions: 0 }
+        let (variables, visible, choices, attributes) = Default::default();
+        Self {
+            library,
+            errors,
+            variables,
+            visible,
+            choices,
+            attributes,
+            words: &|_| None,
+            depth: 0,
+            expansions: 0,
+        }
     }
 
     pub fn report(&mut self, at: &Syntax, message: String) -> Expr {
@@ -109,7 +121,7 @@ impl<'a> Scope<'a> {
 
     /// Checks a use of a variable. The first use that tells its sort gives it that sort.
     pub(super) fn use_variable(&mut self, syntax: &Syntax, slot: Slot, wanted: Sort) -> Sort {
-        if self.variables[slot].1 == Sort::Any {
+        if self.variables[slot].1 == Sort::Any && !self.attributes.contains(&slot) {
             self.variables[slot].1 = wanted;
         }
         self.check_sort(syntax, wanted, self.variables[slot].1);

@@ -108,6 +108,23 @@ impl Pattern {
         }
     }
 
+    /// Calls `visit` on this pattern and on each one within it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Pattern)) {
+        visit(self);
+        match self {
+            Self::List(inner)
+            | Self::Either(inner)
+            | Self::Op(_, inner)
+            | Self::Foreign { inputs: inner, .. } => {
+                inner.iter().for_each(|pattern| pattern.walk(visit));
+            }
+            Self::Chain(_, links) => links.iter().for_each(|link| link.0.walk(visit)),
+            Self::Dim(_, operands) => operands.iter().for_each(|operand| operand.walk(visit)),
+            Self::Named(_, inner) | Self::Guarded(inner, _) => inner.walk(visit),
+            Self::Variable(_) | Self::Splice(_) | Self::Literal(_) => {}
+        }
+    }
+
     /// How many ops deep a match can reach.
     pub fn depth(&self) -> usize {
         let deepest = |patterns: &[Pattern]| patterns.iter().map(Self::depth).max().unwrap_or(0);
@@ -189,6 +206,8 @@ pub struct Rule {
     pub rounds: bool,
     /// It fires only on nodes that the target does not have.
     pub lowers: bool,
+    /// It lowers, and only for a target that is written as a file.
+    pub exports: bool,
     /// Of its matches at one tensor, only the one that reaches furthest toward the inputs is used.
     pub furthest: bool,
 }
@@ -242,7 +261,7 @@ pub struct Example {
     pub variables: usize,
     pub assumptions: Vec<Expr>,
     pub start: Expr,
-    /// What the form turns `start` into. An example of an `op` may leave it out.
+    /// What the form turns `start` into. An example may leave it out.
     pub goal: Option<Expr>,
     /// False for a near miss.
     pub fires: bool,

@@ -33,3 +33,14 @@ pub fn import(path: &Path, options: &Import, outputs: &[String]) -> Result<Graph
     let bytes = maps.add(MappedFile::open(path)?);
     import::model(file::decode(bytes, Some(path), &mut maps)?, maps, options, outputs)
 }
+
+/// The opset that a graph is written at unless it came with one: the first with all that our own ops need.
+const DEFAULT_OPSET: i64 = 18;
+
+pub fn opset(graph: &Graph) -> i64 {
+    let opsets = import::envelope(graph).opset_import;
+    opsets
+        .iter()
+        .find(|opset| import::domain_name(opset.domain()) == STANDARD)
+        .map_or(DEFAULT_OPSET, |opset| opset.version)
+}

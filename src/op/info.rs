@@ -87,6 +87,8 @@ pub struct Info {
     pub constant: Option<Arc<Tensor>>,
     /// The elements of a small integer or `bool` tensor, in row-major order.
     pub contents: Option<Arc<[Dim]>>,
+    /// The one value that all its elements have, as a 0-D tensor.
+    pub fill: Option<Arc<Tensor>>,
     /// Whether it depends on constants alone, and is worth computing once, ahead of the runs.
     pub foldable: bool,
 }
@@ -97,7 +99,8 @@ impl Info {
         let contents = tracked.then(|| array.widen::<i128>().ok()).flatten().and_then(|values| {
             values.into_iter().map(|value| i64::try_from(value).ok().map(Dim::from)).collect()
         });
-        Self { ty: Some(Type::of(&array)), constant: Some(array), contents, foldable: true }
+        let (ty, fill) = (Some(Type::of(&array)), array.uniform().map(Arc::new));
+        Self { ty, constant: Some(array), contents, fill, foldable: true }
     }
 
     /// Puts every dim in its simplest form under `facts`.
@@ -125,8 +128,9 @@ impl Primitive {
         ty.shape.iter_mut().for_each(|dim| *dim = call.facts().simplify(dim));
         let too_large = ty.shape.iter().any(Dim::overflowed);
         ensure!(!too_large, Limit, "a size of the result overflows, or its expression is too long");
+        let fill = self.fill(&call);
         let Some(shape) = ty.static_shape().filter(|_| self.kind != Kind::Declared && !self.draws) else {
-            return Ok(Info { ty: Some(ty), ..Info::default() });
+            return Ok(Info { ty: Some(ty), fill, ..Info::default() });
         };
         let count = element_count(&shape)?;
         if let Some(constant) = (count <= MAX_FOLDED).then(|| self.fold(&call)).flatten() {
@@ -142,7 +146,7 @@ impl Primitive {
         }
         let foldable = constant_bytes(&call)
             .is_some_and(|bytes| count * ty.dtype.size() <= FREE_BYTES.max(bytes.saturating_mul(MAX_GROWTH)));
-        Ok(Info { ty: Some(ty), constant: None, contents, foldable })
+        Ok(Info { ty: Some(ty), constant: None, contents, fill, foldable })
     }
 
     /// The result, if the operands are small constants. One that fails is left to fail in a run.
@@ -158,6 +162,21 @@ impl Primitive {
         };
         let args: Result<Vec<_>, ()> = call.args.0.iter().map(|arg| arg.try_map(&mut concrete)).collect();
         self.run(&args.ok()?).ok()
+    }
+
+    /// The one value of the result, if each operand has one and the op looks at no positions.
+    fn fill(&'static self, call: &Infer) -> Option<Arc<Tensor>> {
+        let fill = |arg: &Value| match arg {
+            Value::Tensor(id) => call.info(*id).fill.clone().map(Value::Array),
+            other => Some(other.clone()),
+        };
+        match self.kind {
+            Kind::View => call.info(call.args.0[0].as_tensor()?).fill.clone(),
+            Kind::Elementwise if matches!(call.args.0[0], Value::Tensor(_)) => {
+                self.run(&call.args.0.iter().map(fill).collect::<Option<Vec<_>>>()?).ok().map(Arc::new)
+            }
+            _ => None,
+        }
     }
 
     fn track(&'static self, call: &Infer, shape: &[usize], dtype: DType) -> Option<Arc<[Dim]>> {

@@ -86,6 +86,13 @@ pub static OPS: &[Primitive] = &[
             let (mut x, indices) = (call.ty(0)?, call.ty(1)?);
             ensure!(indices.dtype.is_integer(), Model, "the indices are {indices}, not integers");
             let axis = call.axis(2, &x)?;
+            let size = &x.shape[axis];
+            let known = call.args.0[1].as_tensor().and_then(|indices| call.info(indices).contents.clone());
+            for index in known.iter().flat_map(|known| known.iter()) {
+                let problem = || format!("index {index} is out of range for a size of {size}");
+                call.require((index + 1).at_most(size), problem)?;
+                call.require((-index).at_most(size), problem)?;
+            }
             x.shape.splice(axis..=axis, indices.shape);
             Ok(x)
         },

@@ -37,7 +37,9 @@ pub fn emit(
     let mut emitted = Emitted::default();
     for class in order {
         let id = match chosen(class) {
-            Some(enode) if enode.op.is(INPUT) => builder.graph().names[enode.args[0].as_text().unwrap_or_default()],
+            Some(enode) if enode.op.is(INPUT) => {
+                builder.graph().names[enode.args[0].as_text().unwrap_or_default()]
+            }
             Some(enode) => add(&mut builder, enode, &emitted)?,
             None => builder.constant(constants.next().expect("each folded class has a value"))?,
         };

@@ -44,7 +44,8 @@ fn times(count: usize) -> String {
 
 impl<'a> Explainer<'a> {
     pub fn new(model: &'a Graph, egraph: &'a EGraph, menu: &'a Menu, extraction: &Extraction) -> Self {
-        let chosen = extraction.order().into_iter().filter_map(|class| menu.chosen(&menu.priced, extraction, class));
+        let chosen =
+            extraction.order().into_iter().filter_map(|class| menu.chosen(&menu.priced, extraction, class));
         let ancestry = Ancestry::new(egraph);
         let causes = ancestry.causes(&chosen.map(|enode| enode.number).collect::<FxHashSet<_>>());
         let (mut names, mut class_names) = (FxHashMap::default(), FxHashMap::default());
@@ -93,13 +94,16 @@ impl<'a> Explainer<'a> {
         let (mut text, mut told, mut kept) = (String::new(), FxHashSet::default(), 0);
         for class in extraction.order() {
             let (id, enode) = (emitted[&class], self.menu.chosen(&self.menu.priced, extraction, class));
-            let Some(enode) = enode.filter(|enode| !enode.op.is(INPUT) && !enode.op.is(CONSTANT)) else { continue };
+            let Some(enode) = enode.filter(|enode| !enode.op.is(INPUT) && !enode.op.is(CONSTANT)) else {
+                continue;
+            };
             let maker = self.ancestry.maker(enode.number);
             let rule = maker.and_then(|step| steps[step].rule.as_ref());
             match (maker.zip(rule), self.egraph.callee(&enode.op, crate::op::Args(&enode.args))) {
                 _ if enode.op.as_foreign().is_some() => {}
                 (Some((step, rule)), callee) => {
-                    let name = names[id.index()].as_ref().map(|name| format!("`{name}` = ")).unwrap_or_default();
+                    let name =
+                        names[id.index()].as_ref().map(|name| format!("`{name}` = ")).unwrap_or_default();
                     let op = callee.map_or(enode.op.name(), |callee| &callee.name);
                     let ty = result.ty(id).map(|ty| format!(" {ty}")).unwrap_or_default();
                     let _ = writeln!(text, "{name}{op}{ty}\n    made by `{rule}` from {}", sources(step));
@@ -112,7 +116,8 @@ impl<'a> Explainer<'a> {
             let (class, number) = self.ancestry.result(&steps[step]);
             let existed = self.ancestry.maker(number) != Some(step) && extraction.is_live(class.index());
             if let Some(rule) = steps[step].rule.as_ref().filter(|_| existed) {
-                let _ = writeln!(text, "{}\n    stands, by `{rule}`, for {}", self.place(class), sources(step));
+                let _ =
+                    writeln!(text, "{}\n    stands, by `{rule}`, for {}", self.place(class), sources(step));
             }
         }
         let written = self.model.op_counts().iter().map(|op| op.1).sum::<usize>();
@@ -157,13 +162,19 @@ impl<'a> Explainer<'a> {
             return Some(format!("at {place}, it fired, but the result does not need that tensor"));
         }
         let number = self.ancestry.oldest_twin(number);
-        let is_result = |item: &Item| matches!(item, Item::Node(at) if self.menu.enodes[*at].number == number);
+        let is_result =
+            |item: &Item| matches!(item, Item::Node(at) if self.menu.enodes[*at].number == number);
         let choice = self.menu.priced.items[class].iter().position(is_result)?;
-        let extra = extraction.total_with(class, choice).map(|total| total.saturating_sub(extraction.total()));
+        let extra =
+            extraction.total_with(class, choice).map(|total| total.saturating_sub(extraction.total()));
         (choice != extraction.choice(class)).then(|| match extra.filter(|&extra| extra < ILLEGAL / 2) {
             Some(0) => format!("at {place}, it fired, but its result cost no less"),
-            Some(extra) => format!("at {place}, it fired, but its result cost more, by {:.3}", price_of(extra)),
-            None => format!("at {place}, it fired, but its result needs that tensor itself, or ops that the target lacks"),
+            Some(extra) => {
+                format!("at {place}, it fired, but its result cost more, by {:.3}", price_of(extra))
+            }
+            None => format!(
+                "at {place}, it fired, but its result needs that tensor itself, or ops that the target lacks"
+            ),
         })
     }
 }

@@ -90,7 +90,8 @@ impl<'p> Extraction<'p> {
             parents.dedup();
             parents
         });
-        let mut this = Self { choices, roots, parents: parents.collect(), states, total: 0, journal: Vec::new() };
+        let mut this =
+            Self { choices, roots, parents: parents.collect(), states, total: 0, journal: Vec::new() };
         roots.iter().for_each(|&root| this.acquire(root, &Plan::default(), usize::MAX));
         this
     }
@@ -185,9 +186,12 @@ impl<'p> Extraction<'p> {
         if self.states[class].uses < 2 || self.parents[class].len() > MAX_USERS {
             return;
         }
-        let uses_it = |this: &Self, parent: Class| this.is_live(parent) && this.children(parent).contains(&class);
-        let can_leave = |parent: Class| self.choices[parent].iter().any(|other| !other.children.contains(&class));
-        let users: Vec<Class> = self.parents[class].iter().copied().filter(|&user| uses_it(self, user)).collect();
+        let uses_it =
+            |this: &Self, parent: Class| this.is_live(parent) && this.children(parent).contains(&class);
+        let can_leave =
+            |parent: Class| self.choices[parent].iter().any(|other| !other.children.contains(&class));
+        let users: Vec<Class> =
+            self.parents[class].iter().copied().filter(|&user| uses_it(self, user)).collect();
         if !users.iter().copied().any(can_leave) {
             return;
         }
@@ -344,20 +348,30 @@ mod tests {
             let below = if at > 0 && random.below(5) == 0 { classes } else { class };
             let count = if below == 0 { 0 } else { 1 + random.below(2) };
             let children = (0..count).map(|_| random.below(below)).collect();
-            (at == 0 || random.below(4) > 0).then(|| Choice { cost: 1 + random.below(20) as Cost, children, seniority: at })
+            (at == 0 || random.below(4) > 0).then(|| Choice {
+                cost: 1 + random.below(20) as Cost,
+                children,
+                seniority: at,
+            })
         };
         (0..classes).map(|class| (0..3).filter_map(|at| choice(class, at)).collect()).collect()
     }
 
     /// The total of a choice for every class, or `None` if the roots reach a cycle.
     fn total(choices: &[Vec<Choice>], roots: &[Class], chosen: &[usize]) -> Option<Cost> {
-        fn visit(choices: &[Vec<Choice>], chosen: &[usize], class: Class, done: &mut [Option<bool>]) -> Option<Cost> {
+        fn visit(
+            choices: &[Vec<Choice>],
+            chosen: &[usize],
+            class: Class,
+            done: &mut [Option<bool>],
+        ) -> Option<Cost> {
             if let Some(finished) = done[class] {
                 return finished.then_some(0);
             }
             done[class] = Some(false);
             let choice = &choices[class][chosen[class]];
-            let below: Option<Cost> = choice.children.iter().map(|&child| visit(choices, chosen, child, done)).sum();
+            let below: Option<Cost> =
+                choice.children.iter().map(|&child| visit(choices, chosen, child, done)).sum();
             done[class] = Some(true);
             Some(choice.cost + below?)
         }
@@ -369,7 +383,8 @@ mod tests {
         let (mut chosen, mut best) = (vec![0; choices.len()], Cost::MAX);
         loop {
             best = best.min(total(choices, roots, &chosen).unwrap_or(Cost::MAX));
-            let Some(next) = (0..choices.len()).find(|&class| chosen[class] + 1 < choices[class].len()) else {
+            let Some(next) = (0..choices.len()).find(|&class| chosen[class] + 1 < choices[class].len())
+            else {
                 return best;
             };
             chosen[..next].fill(0);

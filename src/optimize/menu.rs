@@ -47,10 +47,24 @@ impl<'t> Prices<'t> {
         Self { target, sizes: typical_sizes(graph) }
     }
 
-    fn candidate<'a>(&'a self, egraph: &'a EGraph, class: NodeId, op: &'a Op, args: &'a [Value]) -> Candidate<'a> {
+    fn candidate<'a>(
+        &'a self,
+        egraph: &'a EGraph,
+        class: NodeId,
+        op: &'a Op,
+        args: &'a [Value],
+    ) -> Candidate<'a> {
         let (args, callee) = (Args(args), egraph.callee(op, Args(args)));
         let has_meaning = callee.is_some() && egraph.has_own_op(class);
-        Candidate { op, args, info: egraph.info(class), callee, has_meaning, context: egraph, sizes: &self.sizes }
+        Candidate {
+            op,
+            args,
+            info: egraph.info(class),
+            callee,
+            has_meaning,
+            context: egraph,
+            sizes: &self.sizes,
+        }
     }
 
     pub fn lacks(&self, egraph: &EGraph, class: NodeId, op: &Op, args: &[Value]) -> bool {
@@ -81,11 +95,13 @@ impl Table {
 impl Menu {
     pub fn new(egraph: &EGraph, graph: &Graph, prices: &Prices) -> Self {
         let (enodes, size) = (egraph.enodes(), egraph.size());
-        let written: FxHashSet<_> = graph.live(&|_| true).into_iter().filter_map(|id| egraph.number_of(id)).collect();
+        let written: FxHashSet<_> =
+            graph.live(&|_| true).into_iter().filter_map(|id| egraph.number_of(id)).collect();
         let (mut priced, mut recipes) = (Table::new(size), Table::new(size));
         for (at, enode) in enodes.iter().enumerate() {
             let candidate = prices.candidate(egraph, enode.class, &enode.op, &enode.args);
-            let cost = if enode.op.is(INPUT) { 0 } else { prices.target.price(&candidate).map_or(ILLEGAL, cost_of) };
+            let cost =
+                if enode.op.is(INPUT) { 0 } else { prices.target.price(&candidate).map_or(ILLEGAL, cost_of) };
             let seniority = enode.number + if written.contains(&enode.number) { 0 } else { size };
             let choice = Choice { cost, children: needs(enode, egraph, graph), seniority };
             if candidate.is_foldable() && enode.op.kind().is_some_and(|kind| kind != Kind::Declared) {
@@ -98,9 +114,15 @@ impl Menu {
         let computable = Extraction::new(&recipes.choices, &[]);
         for class in (0..size).filter(|&class| computable.has_choice(class)) {
             let info = egraph.info(NodeId::new(class));
-            if let Some(bytes) = info.ty.as_ref().and_then(|ty| ty.static_bytes()).filter(|_| info.constant.is_none()) {
+            if let Some(bytes) =
+                info.ty.as_ref().and_then(|ty| ty.static_bytes()).filter(|_| info.constant.is_none())
+            {
                 let cost = cost_of(prices.target.folded(bytes));
-                priced.push(class, Item::Folded, Choice { cost, children: SmallVec::new(), seniority: 2 * size });
+                priced.push(
+                    class,
+                    Item::Folded,
+                    Choice { cost, children: SmallVec::new(), seniority: 2 * size },
+                );
             }
         }
         Self { enodes, priced, recipes }

@@ -3,6 +3,7 @@
 //! The e-graph is saturated, `menu` prices its nodes for the `target`, `extract` chooses among them,
 //! and `emit` builds the result. `explain` tells how it came about; `check` tests rules.
 
+mod check;
 mod emit;
 mod explain;
 mod extract;
@@ -10,6 +11,7 @@ mod menu;
 mod report;
 mod targets;
 
+pub use check::Finding;
 pub use report::Report;
 pub use targets::{Candidate, Target};
 
@@ -128,7 +130,8 @@ impl Optimizer {
     }
 
     fn uses(&self, rule: &Rule) -> bool {
-        (rule.lowers || !self.lower_only) && !(rule.rounds && self.exact)
+        let fits_target = !rule.exports || self.target.opset().is_some();
+        fits_target && (rule.lowers || !self.lower_only) && !(rule.rounds && self.exact)
     }
 
     fn saturate(&self, egraph: &mut EGraph, prices: &Prices, watch: &mut Watch) -> Result<Saturation> {
@@ -153,14 +156,23 @@ impl Optimizer {
             _ if !active => "was skipped",
             Form::Rule(rule) if rule.is_on_dims() => "rewrites sizes, which `shapes` shows",
             Form::Rule(rule) if self.uses(rule) => return Ok(None),
-            Form::Rule(rule) if rule.rounds && self.exact => "changes rounding, and exact results were asked for",
+            Form::Rule(rule) if rule.rounds && self.exact => {
+                "changes rounding, and exact results were asked for"
+            }
+            Form::Rule(rule) if rule.exports => "is only for ONNX outputs",
             Form::Rule(_) => "is an optimization, and only lowering was asked for",
             _ => bail!(Rules, "`{name}` is an op or a fact, not a rule"),
         };
         Ok(Some(format!("`{name}` {reason}")))
     }
 
-    fn left_over(&self, egraph: &EGraph, menu: &Menu, extraction: &Extraction, explainer: &Explainer) -> crate::Error {
+    fn left_over(
+        &self,
+        egraph: &EGraph,
+        menu: &Menu,
+        extraction: &Extraction,
+        explainer: &Explainer,
+    ) -> crate::Error {
         let mut left = indexmap::IndexSet::new();
         for class in extraction.order() {
             let illegal = menu.priced.choices[class][extraction.choice(class)].cost >= ILLEGAL;

@@ -17,14 +17,19 @@ const COMBINE: &str = "builtin.combine";
 const SPLIT: &str = "builtin.split";
 
 /// In-place ops after which their first operand reads as it did before.
-const KEEP_OPERAND: [&str; 7] = ["flatten", "reshape", "squeeze", "unsqueeze", "transpose", "batch_norm", "rnn"];
+const KEEP_OPERAND: [&str; 7] =
+    ["flatten", "reshape", "squeeze", "unsqueeze", "transpose", "batch_norm", "rnn"];
 
 /// Refuses a program with ops that no form defines, and names them all.
 pub fn check_known(program: &Program, rules: &Rules) -> Result<()> {
     let known = |name: &str| [DATA, FETCH, COMBINE, SPLIT].contains(&name) || rules.defines(plain_name(name));
     let unknown: IndexSet<_> = program.ops.iter().map(|op| &op.name).filter(|name| !known(name)).collect();
     let names = join(unknown.iter().map(|name| format!("`{name}`")), ", ");
-    ensure!(unknown.is_empty(), Unsupported, "these ops are not supported: {names}; a rule file can define them");
+    ensure!(
+        unknown.is_empty(),
+        Unsupported,
+        "these ops are not supported: {names}; a rule file can define them"
+    );
     Ok(())
 }
 
@@ -100,7 +105,8 @@ impl<'p> Converter<'p> {
         };
         let (mut tensors, short) = (&tensors[..], op.name.rsplit('.').next().unwrap_or_default());
         for (id, ty) in self.wanted(op) {
-            let own = tensors.split_off(..width(ty)).ok_or_else(|| error!(Model, "it has too many results"))?;
+            let own =
+                tensors.split_off(..width(ty)).ok_or_else(|| error!(Model, "it has too many results"))?;
             let value = match (ty, own) {
                 (Recorded::List(_), _) => Value::from(own),
                 _ => own[0].into(),
@@ -139,7 +145,9 @@ impl<'p> Converter<'p> {
         };
         let has_list = operands.iter().any(|operand| operand.as_list().is_some());
         match self.builder.attempt(define) {
-            Err(error) if error.kind() == ErrorKind::Unsupported && !has_list => self.opaque(op, foreign, operands),
+            Err(error) if error.kind() == ErrorKind::Unsupported && !has_list => {
+                self.opaque(op, foreign, operands)
+            }
             defined => defined,
         }
     }

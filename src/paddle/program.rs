@@ -131,7 +131,8 @@ fn operation(op: &Json, index: usize, name: &str) -> Result<Operation> {
             place += &format!(" of `{}`", layer.trim_matches('/'));
         }
         if !IGNORED.contains(&key) {
-            let value = attribute(&entry["AT"]).map_err(|error| error.at(format_args!("attribute `{key}`")))?;
+            let value =
+                attribute(&entry["AT"]).map_err(|error| error.at(format_args!("attribute `{key}`")))?;
             attributes.push((Arc::<str>::from(key), value));
         }
     }
@@ -158,7 +159,10 @@ fn recorded(ty: &Json) -> Result<Recorded> {
         ("t_dtensor", Some(entry)) => {
             let size = |size: &Json| Some(size.as_i64()?.try_into().ok());
             let sizes = ty["D"][1].as_array().and_then(|sizes| sizes.iter().map(size).collect());
-            Ok(Recorded::Tensor(entry.0, sizes.ok_or_else(|| error!(Model, "a shape is not a list of integers"))?))
+            Ok(Recorded::Tensor(
+                entry.0,
+                sizes.ok_or_else(|| error!(Model, "a shape is not a list of integers"))?,
+            ))
         }
         ("t_dtensor", None) => Ok(Recorded::Other(element.into())),
         (other, _) => Ok(Recorded::Other(other.into())),

@@ -19,7 +19,8 @@ fn folders_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn arrays(folder: &Path, stem: &str) -> Vec<Tensor> {
-    let files = (0..).map(|index| folder.join(format!("{stem}_{index}.npy"))).take_while(|file| file.exists());
+    let files =
+        (0..).map(|index| folder.join(format!("{stem}_{index}.npy"))).take_while(|file| file.exists());
     files.map(|file| Tensor::load(file).unwrap()).collect()
 }
 
@@ -54,7 +55,9 @@ fn saved_models_give_what_paddle_gives() {
     let others = std::env::var_os("EGGSHAPE_PADDLE_CASES").map(PathBuf::from);
     let folders = others.clone().map_or_else(|| vec![data("cases"), data("layers")], |folder| vec![folder]);
     let cases: Vec<_> = folders.iter().flat_map(|folder| folders_in(folder)).collect();
-    let check = |case: &PathBuf| faults(case, others.is_none()).unwrap_or_else(|error| vec![format!("{case:?}: {error}")]);
+    let check = |case: &PathBuf| {
+        faults(case, others.is_none()).unwrap_or_else(|error| vec![format!("{case:?}: {error}")])
+    };
     let faults: Vec<_> = cases.iter().flat_map(check).collect();
     assert!(!cases.is_empty() && faults.is_empty(), "{}", faults.join("\n"));
 }
@@ -77,8 +80,12 @@ fn load(loader: &Loader, files: &[(&str, &[u8])]) -> Result<Graph> {
 fn a_model_may_have_any_name_and_other_files_beside_it() {
     let program = format!("\u{feff}{}", edited("model_mlp", "},", "},\r\n\t"));
     let weights = fs::read(data("cases/model_mlp/model.pdiparams")).unwrap();
-    let files = [("réseau.v2.json", program.as_bytes()), ("réseau.v2.pdiparams", &weights), ("config.json", b"{}")];
-    assert_eq!(load(&Loader::new(), &files).unwrap().to_string(), Graph::load(data("cases/model_mlp")).unwrap().to_string());
+    let files =
+        [("réseau.v2.json", program.as_bytes()), ("réseau.v2.pdiparams", &weights), ("config.json", b"{}")];
+    assert_eq!(
+        load(&Loader::new(), &files).unwrap().to_string(),
+        Graph::load(data("cases/model_mlp")).unwrap().to_string()
+    );
 }
 
 #[test]
@@ -131,11 +138,15 @@ fn broken_models_are_refused_with_the_reason() {
         (&program, b"", "the file is cut short"),
     ];
     let refusal = |files: &[(&str, &[u8])]| load(&Loader::new(), files).unwrap_err().to_string();
-    let in_files = cases.map(|(text, data, why)| (refusal(&[("m.json", text.as_bytes()), ("m.pdiparams", data)]), why));
+    let in_files =
+        cases.map(|(text, data, why)| (refusal(&[("m.json", text.as_bytes()), ("m.pdiparams", data)]), why));
     let in_folders = [
         (refusal(&[("m.json", program.as_bytes())]), "the weights cannot be read"),
         (refusal(&[("m.pdmodel", b"\n\x01")]), "save its layer again with `paddle.jit.save"),
-        (refusal(&[("a.json", program.as_bytes()), ("b.json", program.as_bytes())]), "several models (a.json, b.json)"),
+        (
+            refusal(&[("a.json", program.as_bytes()), ("b.json", program.as_bytes())]),
+            "several models (a.json, b.json)",
+        ),
         (refusal(&[]), "holds no Paddle model"),
     ];
     for (message, why) in in_files.into_iter().chain(in_folders) {
@@ -146,8 +157,12 @@ fn broken_models_are_refused_with_the_reason() {
 /// The place of every value in `json`, as JSON pointers.
 fn places(json: &Json, at: String, found: &mut Vec<String>) {
     match json {
-        Json::Array(items) => items.iter().enumerate().for_each(|(i, item)| places(item, format!("{at}/{i}"), found)),
-        Json::Object(fields) => fields.iter().for_each(|(key, item)| places(item, format!("{at}/{key}"), found)),
+        Json::Array(items) => {
+            items.iter().enumerate().for_each(|(i, item)| places(item, format!("{at}/{i}"), found))
+        }
+        Json::Object(fields) => {
+            fields.iter().for_each(|(key, item)| places(item, format!("{at}/{key}"), found))
+        }
         _ => {}
     }
     found.push(at);
@@ -155,7 +170,10 @@ fn places(json: &Json, at: String, found: &mut Vec<String>) {
 
 #[test]
 fn a_changed_value_gives_a_graph_or_an_error() {
-    let odd: Json = serde_json::from_str(r#"[0, 1, -1, 2, 7, -9223372036854775808, 9223372036854775807, 1e99, "", null, [], true]"#).unwrap();
+    let odd: Json = serde_json::from_str(
+        r#"[0, 1, -1, 2, 7, -9223372036854775808, 9223372036854775807, 1e99, "", null, [], true]"#,
+    )
+    .unwrap();
     let rounds = std::env::var("EGGSHAPE_SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
     let (mut random, mut outcomes) = (crate::random::Random::new(1), [0; 2]);
     for case in [data("cases"), data("layers")].iter().flat_map(|folder| folders_in(folder)) {
@@ -165,8 +183,10 @@ fn a_changed_value_gives_a_graph_or_an_error() {
         all.retain(|place| !["/OA", "/DA", "/QA", "/N"].iter().any(|ignored| place.contains(ignored)));
         for _ in 0..rounds {
             let mut json = original.clone();
-            *json.pointer_mut(random.pick::<String>(&all)).unwrap() = random.pick(odd.as_array().unwrap()).clone();
-            let loaded = load(&Loader::new(), &[("m.json", json.to_string().as_bytes()), ("m.pdiparams", &weights)]);
+            *json.pointer_mut(random.pick::<String>(&all)).unwrap() =
+                random.pick(odd.as_array().unwrap()).clone();
+            let loaded =
+                load(&Loader::new(), &[("m.json", json.to_string().as_bytes()), ("m.pdiparams", &weights)]);
             outcomes[usize::from(loaded.is_ok())] += 1;
         }
     }

@@ -35,7 +35,12 @@ pub fn read<'p>(model: &Path, parameters: &'p [Parameter]) -> Result<IndexMap<&'
     let file = MappedFile::open(&path)?;
     let (mut rest, mut weights) = (file.bytes(), IndexMap::new());
     let is_pointer = rest.starts_with(b"version https://git-lfs");
-    ensure!(!is_pointer, Model, "{} is a Git LFS pointer; fetch the file with `git lfs pull`", path.display());
+    ensure!(
+        !is_pointer,
+        Model,
+        "{} is a Git LFS pointer; fetch the file with `git lfs pull`",
+        path.display()
+    );
     for (name, parameter) in by_name {
         let place = || format!("{}: parameter `{name}`", path.display());
         weights.insert(name, record(&file, &mut rest, parameter).map_err(|error| error.at(place()))?);
@@ -46,7 +51,12 @@ pub fn read<'p>(model: &Path, parameters: &'p [Parameter]) -> Result<IndexMap<&'
 }
 
 fn take(rest: &mut Bytes, count: usize) -> Result<Bytes> {
-    ensure!(count <= rest.len(), Model, "the file is cut short: {count} bytes are needed, and {} left", rest.len());
+    ensure!(
+        count <= rest.len(),
+        Model,
+        "the file is cut short: {count} bytes are needed, and {} left",
+        rest.len()
+    );
     Ok(rest.split_to(count))
 }
 

@@ -6,7 +6,7 @@ use crate::lang::apply::{Host, apply, array, constant, scalar};
 use crate::lang::eval::{Outcome, Stuck};
 use crate::lang::ops::Op;
 use crate::op::Sort::{self, Any, Axes, Bool, Dims, Float, Int, List, Tensor};
-use crate::op::{Args, SIZES, Type, Value};
+use crate::op::{Args, Info, SIZES, Type, Value};
 use crate::tensor::DType;
 
 /// `values` lists no more elements than this.
@@ -39,6 +39,12 @@ pub static FUNCTIONS: &[Function] = &[
     function("values", "x", &[Any], List, "The elements of a small constant, or the sizes that a shape tensor holds.",
         |host, args| Ok(values(host, &args.0[0])?.into())),
     function("value", "x", &[Any], Any, "The one value that all its elements have.", |host, args| value(host, &args.0[0])),
+    function("largest", "x", &[Tensor], Float, "The greatest magnitude among those elements; NaN counts as infinite.",
+        |host, args| {
+            let items = value(host, &args.0[0]).map(|one| vec![one]).or_else(|_| values(host, &args.0[0]))?;
+            let magnitude = |item: &Value| item.as_float().filter(|x| !x.is_nan()).map_or(f64::INFINITY, f64::abs);
+            Ok(items.iter().map(magnitude).fold(0.0, f64::max).into())
+        }),
     function("near", "x number", &[Any, Float], Bool, "Whether that value is the number, give or take its dtype's rounding.",
         |host, args| {
             let tolerance = match dtype(host, args) {
@@ -130,8 +136,10 @@ fn values(host: &dyn Host, x: &Value) -> Outcome<Vec<Value>> {
 
 fn value(host: &dyn Host, x: &Value) -> Outcome {
     let differ = Stuck::Unknown("the elements of a tensor are not all the same");
-    if let Some(array) = x.as_tensor().and_then(|id| host.info(id).constant.as_ref()) {
-        return Ok(elements(&array.uniform().ok_or(differ)?)?.remove(0));
+    match x.as_tensor().map(|id| host.info(id)) {
+        Some(Info { fill: Some(fill), .. }) => return Ok(elements(fill)?.remove(0)),
+        Some(Info { constant: Some(_), .. }) => return Err(differ),
+        _ => {}
     }
     let values = values(host, x)?;
     values.first().filter(|first| values.iter().all(|other| other == *first)).cloned().ok_or(differ)

@@ -69,7 +69,10 @@ impl Candidate<'_> {
 
 impl fmt::Debug for Candidate<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Candidate").field("name", &self.name()).field("result", &self.result()).finish_non_exhaustive()
+        f.debug_struct("Candidate")
+            .field("name", &self.name())
+            .field("result", &self.result())
+            .finish_non_exhaustive()
     }
 }
 
@@ -81,7 +84,9 @@ pub fn typical_sizes(graph: &Graph) -> Sizes {
             let usual = if axis == 0 && shape.len() > 1 { TYPICAL_BATCH } else { TYPICAL };
             let (least, most) = graph.facts.bounds(dim);
             let size = usual.max(least.unwrap_or(0).saturating_mul(4)).min(most.unwrap_or(i64::MAX));
-            sizes.extend(dim.as_symbol().filter(|name| !sizes.contains_key(*name)).map(|name| (name.clone(), size)));
+            sizes.extend(
+                dim.as_symbol().filter(|name| !sizes.contains_key(*name)).map(|name| (name.clone(), size)),
+            );
         }
     }
     sizes

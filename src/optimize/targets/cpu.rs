@@ -37,8 +37,15 @@ const KERNELS: &[(&str, f64)] = &[
 ];
 
 /// Elementwise ops that take more than an instruction, with the arithmetic that they do per element.
-const SLOW: &[(&str, f64)] =
-    &[("div", 4.0), ("sqrt", 4.0), ("exp", 12.0), ("log", 16.0), ("erf", 16.0), ("tanh", 16.0), ("pow", 100.0)];
+const SLOW: &[(&str, f64)] = &[
+    ("div", 4.0),
+    ("sqrt", 4.0),
+    ("exp", 12.0),
+    ("log", 16.0),
+    ("erf", 16.0),
+    ("tanh", 16.0),
+    ("pow", 100.0),
+];
 
 pub fn price(node: &Candidate) -> Option<f64> {
     let Some(result) = node.result() else { return foreign(node) };
@@ -46,18 +53,24 @@ pub fn price(node: &Candidate) -> Option<f64> {
     let moved = written + node.operands().map(|ty| node.bytes(ty)).sum::<f64>();
     let shapes = || node.operands().flatten().map(|ty| node.typical_shape(ty)).collect::<Vec<_>>();
     let elements = written / result.dtype.size() as f64;
-    let listed = |table: &[(&str, f64)]| table.iter().find(|row| node.op.is(row.0)).map(|row| row.1 * elements);
+    let listed =
+        |table: &[(&str, f64)]| table.iter().find(|row| node.op.is(row.0)).map(|row| row.1 * elements);
     let step = |flops: f64, bytes: f64| STEP + flops * PER_FLOP + bytes * PER_BYTE;
 
     let time = match node.op {
         Op::Primitive(op) => match op.kind {
             Kind::Declared => return foreign(node),
-            Kind::Source if node.info.constant.is_some() && node.op.is(crate::op::CONSTANT) => return Some(0.0),
+            Kind::Source if node.info.constant.is_some() && node.op.is(crate::op::CONSTANT) => {
+                return Some(0.0);
+            }
             Kind::View if node.op.is("reshape") => RESHAPE * step(0.0, 2.0 * written),
             Kind::View => VIEW * step(0.0, 2.0 * written),
             Kind::Source | Kind::Move => step(0.0, 2.0 * written),
             Kind::Elementwise if result.rank() == 0 && !node.is_foldable() => return None,
-            _ => step(listed(SLOW).unwrap_or_else(|| (op.flops)(&shapes(), &node.typical_shape(result))), moved),
+            _ => step(
+                listed(SLOW).unwrap_or_else(|| (op.flops)(&shapes(), &node.typical_shape(result))),
+                moved,
+            ),
         },
         _ if result.dtype != DType::F32 || result.rank() == 0 => return None,
         op if op.is("attention") => {
@@ -73,7 +86,11 @@ pub fn price(node: &Candidate) -> Option<f64> {
 /// A foreign op can be imported during a run, which is the last resort: its meaning, if it has one,
 /// must be chosen instead.
 fn foreign(node: &Candidate) -> Option<f64> {
-    (!node.op.is(RESULT) || !node.has_meaning).then_some(if node.op.as_foreign().is_some() { 1e6 } else { 0.0 })
+    (!node.op.is(RESULT) || !node.has_meaning).then_some(if node.op.as_foreign().is_some() {
+        1e6
+    } else {
+        0.0
+    })
 }
 
 pub fn folded(bytes: usize) -> f64 {

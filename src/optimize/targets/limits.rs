@@ -67,14 +67,17 @@ impl Limits {
 
     pub fn allow(&self, candidate: &Candidate) -> bool {
         let name = candidate.callee.map_or(candidate.name(), |callee| &callee.name);
-        let has_scalars = || candidate.operands().chain([candidate.result()]).flatten().any(|ty| ty.rank() == 0);
+        let has_scalars =
+            || candidate.operands().chain([candidate.result()]).flatten().any(|ty| ty.rank() == 0);
         let scalars_fit = !self.no_scalars || RESHAPES.contains(&name) || !has_scalars();
         [INPUT, CONSTANT].contains(&name) || (scalars_fit && (name == SIZES || self.allow_name(name)))
     }
 
     /// The names of our ops that are forbidden.
     pub fn excluded(&self, rules: &Rules) -> Vec<String> {
-        rules.op_names().filter(|name| !name.contains('.') && !self.allow_name(name)).map(Into::into).collect()
+        let limited = self.only.is_some() || !self.without.is_empty();
+        let names = limited.then(|| rules.op_names()).into_iter().flatten();
+        names.filter(|name| !name.contains('.') && !self.allow_name(name)).map(Into::into).collect()
     }
 
     pub fn check_names(&self, graph: &Graph, rules: &Rules) -> Result<()> {

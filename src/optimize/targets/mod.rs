@@ -103,18 +103,26 @@ impl Target {
         }
     }
 
+    /// What rules get from `setting`.
+    pub(crate) fn settings(&self, rules: &Rules) -> Vec<(&'static str, Value)> {
+        vec![
+            ("opset", self.opset().into()),
+            ("scalar-results", (self.opset().is_some() && !self.limits.no_scalars).into()),
+            ("scalar-operands", (!self.limits.no_scalars).into()),
+            ("excluded", Value::list(self.limits.excluded(rules).iter().map(String::as_str))),
+        ]
+    }
+
     /// An e-graph for this target. An error if its limits name an op that nothing knows.
     pub(crate) fn setup(&self, graph: &Graph, rules: &Rules) -> Result<Setup> {
         self.limits.check_names(graph, rules)?;
-        let scalars = self.opset().is_some() && !self.limits.no_scalars;
-        let settings = vec![
-            ("opset", self.opset().into()),
-            ("scalar-results", scalars.into()),
-            ("scalar-operands", (!self.limits.no_scalars).into()),
-            ("excluded", Value::list(self.limits.excluded(rules).iter().map(String::as_str))),
-        ];
         let pins = if self.opset().is_some() { onnx::pins } else { |_: &_| false };
-        Ok(Setup { rules: rules.clone(), settings, pins, interprets: self.opset().is_none() })
+        Ok(Setup {
+            rules: rules.clone(),
+            settings: self.settings(rules),
+            pins,
+            interprets: self.opset().is_none(),
+        })
     }
 }
 
@@ -126,7 +134,10 @@ impl Default for Target {
 
 impl fmt::Debug for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Target").field("backend", &self.backend).field("limits", &self.limits).finish_non_exhaustive()
+        f.debug_struct("Target")
+            .field("backend", &self.backend)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
     }
 }
 

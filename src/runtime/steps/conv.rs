@@ -79,7 +79,11 @@ fn images<'a>(call: &Call<'a>) -> Images<'a> {
     let view = call.view::<f32>(0);
     let reorder = |[batch, channels, height, width]: [usize; 4]| [batch, height, width, channels];
     let (shape, strides) = (as_planes(&view.layout.shape, 1), as_planes(&view.layout.strides, 0));
-    Images::strided(view.values.get(view.layout.offset..).unwrap_or_default(), reorder(shape), reorder(strides))
+    Images::strided(
+        view.values.get(view.layout.offset..).unwrap_or_default(),
+        reorder(shape),
+        reorder(strides),
+    )
 }
 
 /// How a window slides along each spatial axis.
@@ -144,7 +148,8 @@ impl Kernel for Convolution {
                 &packed
             }
         };
-        let residual = self.has_residual.then(|| call.dense_in(call.operands.len() - 1, order)).transpose()?;
+        let residual =
+            self.has_residual.then(|| call.dense_in(call.operands.len() - 1, order)).transpose()?;
         let epilogue = self.finish.epilogue(residual.as_deref(), call.shape[1]);
         convolve(call.cpu, images(call), filters, slides, epilogue, floats(out));
         Ok(stored_as(call.shape, order))

@@ -95,7 +95,13 @@ impl Transform {
     }
 
     /// Transforms `bins`, which have `shape`, along each of `axes`.
-    fn in_place<T: Real>(&self, call: &Call, shape: &[usize], axes: &[usize], bins: &mut [Complex<T>]) -> Result<()> {
+    fn in_place<T: Real>(
+        &self,
+        call: &Call,
+        shape: &[usize],
+        axes: &[usize],
+        bins: &mut [Complex<T>],
+    ) -> Result<()> {
         for &axis in axes {
             let mut before = call.spare(bins.len())?;
             before.copy_from_slice(bins);

@@ -40,7 +40,8 @@ fn keeps(graph: &Graph, node: &Node) -> bool {
 fn scaled_product(planner: &Planner, id: NodeId) -> Option<(NodeId, NodeId)> {
     let factors = (planner.op(id) == "mul" && planner.is_f32(id)).then(|| planner.operands(id))?;
     [(factors[0], factors[1]), (factors[1], factors[0])].into_iter().find_map(|(cast, scales)| {
-        let product = (planner.op(cast) == "cast" && planner.is_private(cast)).then(|| planner.operand(cast, 0))?;
+        let product =
+            (planner.op(cast) == "cast" && planner.is_private(cast)).then(|| planner.operand(cast, 0))?;
         let is_product = planner.op(product) == "integer-matmul" && planner.is_private(product);
         (is_product && is_per_column(planner.ty(scales), planner.ty(product))).then_some((product, scales))
     })
@@ -79,7 +80,8 @@ fn pack(planner: &mut Planner, product: NodeId) -> Result<(Option<ByteWeights>, 
         return Ok((None, vec![inputs, input_zero, weights, weight_zeros]));
     };
     let (dense, zeros) = (values.to_tensor(planner.cpu())?, zeros.to_tensor(planner.cpu())?);
-    let packed = ByteWeights::pack(planner.cpu(), matrix(dense.bytes(), dense.shape(), dense.dtype(), zeros.bytes()));
+    let packed =
+        ByteWeights::pack(planner.cpu(), matrix(dense.bytes(), dense.shape(), dense.dtype(), zeros.bytes()));
     values.data.release();
     Ok((Some(packed), vec![inputs, input_zero]))
 }
@@ -115,7 +117,8 @@ impl Kernel for Quantize {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         // Signed bytes are unsigned ones with the top bit flipped, zero point included.
         let flip = if call.operands[2].value.dtype == DType::I8 { 0x80 } else { 0 };
-        let quantization = Quantization { scale: call.dense(1)?[0], zero_point: call.dense::<u8>(2)?[0] ^ flip };
+        let quantization =
+            Quantization { scale: call.dense(1)?[0], zero_point: call.dense::<u8>(2)?[0] ^ flip };
         let order = cheapest_order(call);
         quantize(call.cpu, &call.dense_in(0, &order)?, quantization, out);
         if flip != 0 {
@@ -135,7 +138,9 @@ struct Product {
 
 impl Kernel for Product {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
-        let operand = |at: usize, values, zeros| matrix(values, &call.layout(at).shape, call.operands[at].value.dtype, zeros);
+        let operand = |at: usize, values, zeros| {
+            matrix(values, &call.layout(at).shape, call.operands[at].value.dtype, zeros)
+        };
         let (unpacked, packed);
         let weights = match &self.weights {
             Some(weights) => weights,
@@ -151,7 +156,8 @@ impl Kernel for Product {
             None => multiply(call.cpu, inputs, weights, bytemuck::cast_slice_mut(out)),
             Some((at, ref finish)) => {
                 let scales = call.view::<f32>(at);
-                let layout = scales.layout.reshaped(&[scales.layout.count()]).expect("one axis holds them all");
+                let layout =
+                    scales.layout.reshaped(&[scales.layout.count()]).expect("one axis holds them all");
                 let scales = call.densify(View { layout: layout.broadcast(&[columns]), ..scales })?;
                 let residual = (at + 1 < call.operands.len()).then(|| call.dense(at + 1)).transpose()?;
                 let epilogue = finish.epilogue(residual.as_deref(), columns);

@@ -32,7 +32,10 @@ use crate::tensor::DType;
 
 /// Every kind, in the order in which they are offered a node: those that fuse most come first.
 pub static KINDS: &[Kind] = &[
-    matmul::KIND, conv::KIND, fourier::KIND, integer::KIND,
+    matmul::KIND,
+    conv::KIND,
+    fourier::KIND,
+    integer::KIND,
     attention::KIND,
     norm::KIND,
     chain::KIND,

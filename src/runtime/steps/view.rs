@@ -19,8 +19,14 @@ pub enum View {
     Reshape,
     Expand,
     Transpose(Vec<usize>),
-    Slice { axis: usize, start: Dim, step: usize },
-    Frames { step: Dim },
+    Slice {
+        axis: usize,
+        start: Dim,
+        step: usize,
+    },
+    Frames {
+        step: Dim,
+    },
     /// Complex numbers as pairs of floats.
     Parts,
 }

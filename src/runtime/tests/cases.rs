@@ -25,7 +25,8 @@ impl<const SYMBOLS: usize> Inputs<'_, SYMBOLS> {
         });
         assert_eq!(names.collect::<Vec<_>>().join(" "), kernels, "{term}");
 
-        let samples: Vec<_> = self.sizes.iter().filter_map(|sizes| graph.sample_inputs(sizes, 1).ok()).collect();
+        let samples: Vec<_> =
+            self.sizes.iter().filter_map(|sizes| graph.sample_inputs(sizes, 1).ok()).collect();
         assert!(samples.len() > 1, "{term} rules out nearly all sizes");
         for inputs in samples {
             let inputs: Vec<_> = inputs.into_iter().map(|(_, tensor)| tensor).collect();
@@ -37,7 +38,8 @@ impl<const SYMBOLS: usize> Inputs<'_, SYMBOLS> {
     }
 
     fn graph(&self, term: &str) -> Graph {
-        let constants = Graph::parse(&format!("(graph 1) {} (let y (iota 1)) (output y)", self.constant)).unwrap();
+        let constants =
+            Graph::parse(&format!("(graph 1) {} (let y (iota 1)) (output y)", self.constant)).unwrap();
         let spell = |(name, data): (String, crate::Tensor)| {
             let sizes = crate::error::join(data.shape(), " ");
             let bytes = crate::error::join(data.bytes().iter().map(|byte| format!("{byte:02x}")), "");
