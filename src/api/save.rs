@@ -1,5 +1,6 @@
 //! Writes a graph in the format that the file's name implies.
 
+use std::borrow::Cow;
 use std::io::Write;
 use std::path::Path;
 
@@ -7,6 +8,8 @@ use super::{extension, in_file};
 use crate::error::{Result, error};
 use crate::files::write_atomically;
 use crate::graph::Graph;
+use crate::onnx;
+use crate::optimize::{Optimizer, Target};
 
 /// Saves graphs with other settings than [`Graph::save`] has.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +35,7 @@ impl Saver {
         let path = path.as_ref();
         match extension(path).as_str() {
             "graph" => graph.save_text(path),
+            "onnx" => lowered(graph).and_then(|graph| onnx::export(&graph, path, self.external_data)),
             "dot" => write_atomically(path, |file| file.write_all(graph.to_dot().as_bytes())),
             _ => Err(error!(Unsupported, "an output is a `.graph`, `.onnx` or `.dot` file")),
         }
@@ -47,6 +51,20 @@ impl Graph {
 
     /// The opset of the ONNX model that it came from, or was optimized for. For any other graph, 18.
     pub fn opset(&self) -> i64 {
-        crate::onnx::opset(self)
+        onnx::opset(self)
     }
+
+    /// The graph that saving this one as ONNX, and loading that file, would give.
+    pub fn through_onnx(&self) -> Result<Self> {
+        onnx::reread(&*lowered(self)?)
+    }
+}
+
+/// The graph in ONNX's ops. Only what is in others is rewritten.
+fn lowered(graph: &Graph) -> Result<Cow<'_, Graph>> {
+    if onnx::is_lowered(graph) {
+        return Ok(Cow::Borrowed(graph));
+    }
+    let optimizer = Optimizer::new().target(Target::onnx(graph.opset())).lower_only(true);
+    Ok(Cow::Owned(optimizer.optimize(graph)?.0))
 }

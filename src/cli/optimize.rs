@@ -59,11 +59,12 @@ impl Optimize {
         let optimizer = self.optimizer(&model)?;
         progress.set_message("optimizing");
         let (result, report) = optimizer.optimize(&model).map_err(self.options.blame())?;
-        let saver = Saver::new().external_data(self.save_as_external_data);
+        // A file also has the nodes that compute sizes, which a graph leaves to the writer.
+        let written =
+            if self.writes_onnx() { &result.through_onnx().map_err(self.options.blame())? } else { &result };
         let mut runs = None;
         if self.check {
             progress.set_message("checking");
-            let written = &result;
             let comparison = model.compare(written).map_err(self.options.blame())?;
             if let Some(difference) = comparison.difference {
                 return Err(format!("the models differ, so nothing was written: {difference}").into());
@@ -71,10 +72,10 @@ impl Optimize {
             runs = Some((comparison.runs, comparison.random));
         }
         progress.set_message("writing");
-        saver.save(&result, &self.output)?;
+        Saver::new().external_data(self.save_as_external_data).save(&result, &self.output)?;
         progress.finish_and_clear();
 
-        summarize(out, &model, &result, &report)?;
+        summarize(out, &model, written, &report)?;
         if let Some((runs, random)) = runs {
             writeln!(out, "checked: both models agree at {runs} sizes")?;
             random

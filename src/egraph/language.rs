@@ -227,7 +227,7 @@ impl egg::Analysis<Term> for Analysis {
                 *egg.analysis.parameters.entry(value).or_insert(id)
             }
             Data::Tensor { info, .. } => {
-                let known = info.constant.is_some() || info.contents.is_some() || info.fill.is_some();
+                let known = info.is_known();
                 let Some(same) = known.then(|| info.clone()).and_then(|info| add_literal(egg, info)) else {
                     return;
                 };

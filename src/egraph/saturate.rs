@@ -22,6 +22,10 @@ use crate::op::{Args, Context, NodeId, Value};
 const GROWTH: usize = 20;
 const SPARE_NODES: usize = 10_000;
 
+/// A class with more ways to compute it than this is searched no further, as each match in it
+/// multiplies with those in its neighbours.
+const MAX_SPELLINGS: usize = 128;
+
 const MAX_ITERATIONS: usize = 60;
 
 /// How many times one iteration goes on to the classes that it has just made.
@@ -118,6 +122,11 @@ impl EGraph {
             for _ in 0..WAVES {
                 let first = self.size();
                 wave.iter().for_each(|&(id, distance)| self.search(id, distance, &mut schedule));
+                if self.size() == first {
+                    break;
+                }
+                // Rules that undo each other would keep making a node that only congruence finds.
+                self.egg.rebuild();
                 let fresh = (first..self.size()).map(Id::from).filter(|&id| self.egg.find(id) == id);
                 wave = fresh.map(|id| (id, 0)).collect();
             }
@@ -125,15 +134,22 @@ impl EGraph {
             iterations += 1;
         }
 
+        let crowded =
+            self.egg.classes().any(|class| class.len() > MAX_SPELLINGS && self.is_computed(class.id));
         let greediest = schedule.rules.iter().max_by_key(|rule| rule.added);
         let stop = match greediest {
-            Some(rule) if rule.added > budget / 2 || self.size() >= schedule.limit => {
+            Some(rule) if crowded || rule.added > budget / 2 || self.size() >= schedule.limit => {
                 Stop::NodeBudget(rule.name.to_string())
             }
             Some(rule) if !self.egg.analysis.changed.is_empty() => Stop::Iterations(rule.name.to_string()),
             _ => Stop::Saturated,
         };
         Ok(Saturation { stop, iterations, conclusions })
+    }
+
+    /// Whether a class is a tensor whose elements are not known. Any number of ops may give one constant.
+    fn is_computed(&self, id: Id) -> bool {
+        matches!(&self.egg[id].data, Data::Tensor { info, .. } if !info.is_known())
     }
 
     /// The tensors that are within `reach` ops of a change, with that distance, from the inputs on.
@@ -163,11 +179,11 @@ impl EGraph {
     /// Tries at one class each rule that could see a change `distance` ops below it.
     fn search(&mut self, id: Id, distance: usize, schedule: &mut Schedule) {
         let Data::Tensor { info, .. } = &self.egg[id].data else { return };
-        let (constant, known, foldable) =
-            (info.constant.is_some(), info.contents.is_some() || info.fill.is_some(), info.foldable);
+        let (constant, known, foldable) = (info.constant.is_some(), info.is_known(), info.foldable);
         if constant || self.size() >= schedule.limit {
             return;
         }
+        let crowded = self.egg[id].len() > MAX_SPELLINGS;
         let mut candidates = Vec::new();
         for term in &self.egg[id].nodes {
             let Some(op) = language::op(&self.egg, term) else { continue };
@@ -183,7 +199,7 @@ impl EGraph {
         for index in candidates {
             let Scheduled { name, rule, depth, added } = &mut schedule.rules[index];
             // Known contents cannot get simpler, and two roundings of one constant must not meet.
-            let needless = !rule.lowers && (known || (foldable && rule.rounds));
+            let needless = !rule.lowers && (known || crowded || (foldable && rule.rounds));
             if *depth >= distance && !needless && *added <= schedule.budget / 2 {
                 let watch = schedule.watch.as_mut().filter(|watch| *watch.0 == ***name);
                 let before = self.size();

@@ -11,6 +11,7 @@ mod import;
 mod sample;
 mod shapes;
 mod signature;
+mod store;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -25,6 +26,7 @@ pub use builder::{Arguments, Builder};
 pub use evaluate::{Resolver, Slot, evaluate_node};
 pub use import::Import;
 pub use signature::{Input, Signature};
+pub use store::Store;
 
 use crate::dim::{Constraint, Facts, Symbol};
 use crate::lang::{Node, Rules};

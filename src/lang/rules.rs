@@ -38,6 +38,8 @@ const BUILTIN: &[(&str, &str)] = &embed![
     "motion",
     "weights",
     "compose",
+    "fallback",
+    "export",
     "onnx/core",
     "onnx/shapes",
     "onnx/activations",

@@ -83,3 +83,39 @@ pub fn opaque(value: &Value) -> Option<Attribute> {
 pub fn subgraph(value: &Value) -> Option<proto::Graph> {
     opaque(value)?.g.map(|graph| *graph)
 }
+
+/// The message for a value, unless ONNX has none. With `floats`, integers are written as floats.
+pub fn write(name: &str, value: &Value, floats: bool) -> Option<Attribute> {
+    let integer =
+        |value: &Value| if let Value::Bool(truth) = value { Some((*truth).into()) } else { value.as_int() };
+    let float = |value: &Value| Some(value.as_float()? as f32);
+    let text = |value: &Value| Some(Bytes::copy_from_slice(value.as_text()?.as_bytes()));
+    let of_kind = |kind| Attribute { kind, ..Attribute::default() };
+    let attribute = match value {
+        Value::Bool(_) | Value::Dim(_) if !floats => {
+            Attribute { i: Some(integer(value)?), ..of_kind(Attribute::INT) }
+        }
+        Value::Float(_) | Value::Dim(_) => Attribute { f: Some(float(value)?), ..of_kind(Attribute::FLOAT) },
+        Value::DType(dtype) => Attribute { i: Some(data::code(*dtype).into()), ..of_kind(Attribute::INT) },
+        Value::Text(_) => Attribute { s: text(value), ..of_kind(Attribute::STRING) },
+        Value::Array(array) => Attribute { t: Some(data::write(array).into()), ..of_kind(Attribute::TENSOR) },
+        _ => opaque(value).or_else(|| {
+            let items = || value.as_list().into_iter().flatten();
+            let ints = value.as_list()?.iter().map(integer).collect::<Option<_>>().filter(|_| !floats);
+            ints.map(|ints| Attribute { ints, ..of_kind(Attribute::INTS) })
+                .or_else(|| {
+                    Some(Attribute {
+                        floats: items().map(float).collect::<Option<_>>()?,
+                        ..of_kind(Attribute::FLOATS)
+                    })
+                })
+                .or_else(|| {
+                    Some(Attribute {
+                        strings: items().map(text).collect::<Option<_>>()?,
+                        ..of_kind(Attribute::STRINGS)
+                    })
+                })
+        })?,
+    };
+    Some(Attribute { name: name.into(), ..attribute })
+}

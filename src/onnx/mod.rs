@@ -8,15 +8,18 @@
 mod attributes;
 mod control;
 mod data;
+mod export;
 mod file;
 mod functions;
 mod import;
 mod proto;
 mod run;
+pub mod schema;
 mod scopes;
 
 use std::path::Path;
 
+pub use export::{export, finish, is_lowered, ops_for_sizes, opset, reread};
 pub use file::read_tensor;
 pub use run::{Compiled, resolver, resolver_with, unsupported};
 
@@ -32,15 +35,4 @@ pub fn import(path: &Path, options: &Import, outputs: &[String]) -> Result<Graph
     let mut maps = data::Maps::default();
     let bytes = maps.add(MappedFile::open(path)?);
     import::model(file::decode(bytes, Some(path), &mut maps)?, maps, options, outputs)
-}
-
-/// The opset that a graph is written at unless it came with one: the first with all that our own ops need.
-const DEFAULT_OPSET: i64 = 18;
-
-pub fn opset(graph: &Graph) -> i64 {
-    let opsets = import::envelope(graph).opset_import;
-    opsets
-        .iter()
-        .find(|opset| import::domain_name(opset.domain()) == STANDARD)
-        .map_or(DEFAULT_OPSET, |opset| opset.version)
 }

@@ -103,6 +103,11 @@ impl Info {
         Self { ty, constant: Some(array), contents, fill, foldable: true }
     }
 
+    /// Whether every element is known before a run, as a number or as a dim.
+    pub fn is_known(&self) -> bool {
+        self.constant.is_some() || self.contents.is_some() || self.fill.is_some()
+    }
+
     /// Puts every dim in its simplest form under `facts`.
     pub fn simplify(&mut self, facts: &Facts) {
         for dim in self.ty.iter_mut().flat_map(|ty| &mut ty.shape) {

@@ -62,6 +62,7 @@ impl<'t> Prices<'t> {
             info: egraph.info(class),
             callee,
             has_meaning,
+            written: false,
             context: egraph,
             sizes: &self.sizes,
         }
@@ -99,10 +100,12 @@ impl Menu {
             graph.live(&|_| true).into_iter().filter_map(|id| egraph.number_of(id)).collect();
         let (mut priced, mut recipes) = (Table::new(size), Table::new(size));
         for (at, enode) in enodes.iter().enumerate() {
-            let candidate = prices.candidate(egraph, enode.class, &enode.op, &enode.args);
+            let written = written.contains(&enode.number);
+            let candidate =
+                Candidate { written, ..prices.candidate(egraph, enode.class, &enode.op, &enode.args) };
             let cost =
                 if enode.op.is(INPUT) { 0 } else { prices.target.price(&candidate).map_or(ILLEGAL, cost_of) };
-            let seniority = enode.number + if written.contains(&enode.number) { 0 } else { size };
+            let seniority = enode.number + if written { 0 } else { size };
             let choice = Choice { cost, children: needs(enode, egraph, graph), seniority };
             if candidate.is_foldable() && enode.op.kind().is_some_and(|kind| kind != Kind::Declared) {
                 let cost = cost_of(candidate.bytes(candidate.result()));

@@ -1,6 +1,6 @@
 //! From a graph to the cheapest equivalent graph that a target allows.
 //!
-//! The e-graph is saturated, `menu` prices its nodes for the `target`, `extract` chooses among them,
+//! The e-graph is saturated, `menu` prices its nodes for one of the `targets`, `extract` chooses among them,
 //! and `emit` builds the result. `explain` tells how it came about; `check` tests rules.
 
 mod check;
@@ -112,7 +112,11 @@ impl Optimizer {
         if extraction.total() >= ILLEGAL {
             return Err(self.left_over(&egraph, &menu, &extraction, &explainer));
         }
-        let (result, emitted) = emit::emit(graph, &egraph, &menu, &extraction, rules)?;
+        let (mut result, emitted) = emit::emit(graph, &egraph, &menu, &extraction, rules)?;
+        if let Some(opset) = self.target.opset() {
+            let inner = Self { explain: false, why_not: None, ..self.clone() };
+            crate::onnx::finish(&mut result, opset, &|body| Ok(inner.optimize(body)?.0))?;
+        }
         let watched = |(idle, rule): (Option<String>, &String)| {
             idle.unwrap_or_else(|| explainer.why_not(rule, &watch, &mut extraction))
         };

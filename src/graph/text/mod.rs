@@ -5,7 +5,6 @@
 
 mod arrays;
 mod read;
-mod store;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -15,11 +14,10 @@ use std::fmt;
 use std::io::Write;
 use std::path::Path;
 
-use super::{Graph, Import};
+use super::{Graph, Import, Store};
 use crate::error::Result;
 use crate::files::{read_text, write_atomically};
 use crate::lang::Source;
-use store::Store;
 
 /// The version that is written, and the latest that is read.
 const VERSION: i64 = 1;
@@ -56,7 +54,7 @@ impl Graph {
         let body = write::body(self, Some(&mut store));
         let side_file = store.save_beside(path)?;
         write_atomically(path, |file| write!(file, "{}{body}", write::header(side_file.as_deref())))?;
-        store::remove_stale(path, side_file.as_deref());
+        Store::remove_stale(path, side_file.as_deref());
         Ok(())
     }
 }

@@ -7,10 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::VERSION;
 use super::arrays::{to_hex, words};
-use super::store::Store;
 use crate::dim::{Constraint, Dim};
 use crate::error::join;
-use crate::graph::{Graph, Input};
+use crate::graph::{Graph, Input, Store};
 use crate::lang::{self, Foreign, Node, Op, literal, quote};
 use crate::op::{CONSTANT, RESULT, Sort, Value};
 use crate::tensor::{DType, Tensor};

@@ -21,6 +21,8 @@ pub struct Candidate<'a> {
     pub(crate) callee: Option<&'a Foreign>,
     /// For a `result`, whether ops of our own are known to compute it too.
     pub(crate) has_meaning: bool,
+    /// Whether the model has this very node.
+    pub(crate) written: bool,
     pub(crate) context: &'a dyn Context,
     pub(crate) sizes: &'a Sizes,
 }

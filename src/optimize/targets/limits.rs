@@ -60,7 +60,7 @@ fn means(word: &str, name: &str) -> bool {
 }
 
 impl Limits {
-    fn allow_name(&self, name: &str) -> bool {
+    pub fn allow_name(&self, name: &str) -> bool {
         let listed = |words: &[String]| words.iter().any(|word| means(word, name));
         !listed(&self.without) && self.only.as_deref().is_none_or(listed)
     }
@@ -81,7 +81,9 @@ impl Limits {
     }
 
     pub fn check_names(&self, graph: &Graph, rules: &Rules) -> Result<()> {
-        let known = || rules.op_names().chain(graph.nodes.iter().map(|node| node.op.name()));
+        let standard: Vec<String> = crate::onnx::schema::op_names().collect();
+        let present = || graph.nodes.iter().map(|node| node.op.name());
+        let known = || rules.op_names().chain(standard.iter().map(String::as_str)).chain(present());
         for word in self.without.iter().chain(self.only.iter().flatten()) {
             let short = || known().map(|name| name.strip_prefix("onnx.").unwrap_or(name));
             let is_known = known().any(|name| means(word, name));

@@ -11,10 +11,11 @@ use std::sync::Arc;
 pub use candidate::{Candidate, typical_sizes};
 
 use crate::egraph::Setup;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::graph::Graph;
 use crate::lang::Rules;
-use crate::op::{Kind, Value};
+use crate::onnx::schema::OPSETS;
+use crate::op::{Kind, SIZES, Value};
 use limits::Limits;
 
 type CostFunction = dyn Fn(&Candidate, f64) -> Option<f64> + Send + Sync;
@@ -89,6 +90,11 @@ impl Target {
         }
         let usual = match self.backend {
             Backend::Cpu => cpu::price(candidate),
+            Backend::Onnx { opset } if candidate.op.is(SIZES) => {
+                let mut ops =
+                    onnx::size_ops(candidate, opset).into_iter().chain(["onnx.Shape", "onnx.Gather"]);
+                onnx::price(candidate, opset).filter(|_| ops.all(|op| self.limits.allow_name(op)))
+            }
             Backend::Onnx { opset } => onnx::price(candidate, opset),
         }?;
         let is_op = candidate.op.kind() != Some(Kind::Declared) && !candidate.op.is(crate::op::CONSTANT);
@@ -116,6 +122,10 @@ impl Target {
     /// An e-graph for this target. An error if its limits name an op that nothing knows.
     pub(crate) fn setup(&self, graph: &Graph, rules: &Rules) -> Result<Setup> {
         self.limits.check_names(graph, rules)?;
+        if let Some(opset) = self.opset().filter(|&opset| opset != crate::onnx::opset(graph)) {
+            let (oldest, latest) = OPSETS.into_inner();
+            ensure!(OPSETS.contains(&opset), Target, "opset {opset} is not one of {oldest} to {latest}");
+        }
         let pins = if self.opset().is_some() { onnx::pins } else { |_: &_| false };
         Ok(Setup {
             rules: rules.clone(),

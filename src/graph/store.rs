@@ -1,7 +1,7 @@
-//! The side file that holds the large constants of a `.graph` file.
+//! The side file that holds the large constants of a `.graph` or an `.onnx` file.
 //!
-//! Its name has a hash of its contents. So a new one never replaces the one that the old text
-//! points at, and a text can never be read with the weights of another.
+//! Its name has a hash of its contents. So a new one never replaces the one that the old model
+//! points at, and a model can never be read with the weights of another.
 
 use std::hash::Hasher;
 use std::io::{self, Read, Write};
@@ -30,7 +30,7 @@ impl Store {
         offset
     }
 
-    /// Writes the side file of the text at `path`, if it needs one, and returns its name.
+    /// Writes the side file of the model at `path`, if it needs one, and returns its name.
     pub fn save_beside(&self, path: &Path) -> Result<Option<String>> {
         if self.pieces.is_empty() {
             return Ok(None);
@@ -53,22 +53,26 @@ impl Store {
         })?;
         Ok(Some(name))
     }
+
+    /// Removes the side files of earlier models at `path`. One that will not go does no harm.
+    pub fn remove_stale(path: &Path, current: Option<&str>) {
+        let prefix = prefix(path);
+        for entry in folder_of(path).read_dir().into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let hash =
+                name.strip_prefix(&prefix).and_then(|rest| rest.strip_suffix(SUFFIX)).unwrap_or_default();
+            if hash.len() == 16
+                && hash.bytes().all(|digit| digit.is_ascii_hexdigit())
+                && current != Some(&name)
+            {
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
+    }
 }
 
 const SUFFIX: &str = ".data";
 
 fn prefix(path: &Path) -> String {
     format!("{}.", path.file_name().unwrap_or_default().to_string_lossy())
-}
-
-/// Removes the side files of earlier texts at `path`. One that will not go does no harm.
-pub fn remove_stale(path: &Path, current: Option<&str>) {
-    let prefix = prefix(path);
-    for entry in folder_of(path).read_dir().into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let hash = name.strip_prefix(&prefix).and_then(|rest| rest.strip_suffix(SUFFIX)).unwrap_or_default();
-        if hash.len() == 16 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()) && current != Some(&name) {
-            let _ = std::fs::remove_file(entry.path());
-        }
-    }
 }
