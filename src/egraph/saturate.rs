@@ -10,7 +10,7 @@ use egg::Id;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
-use super::language::{self, Data, tensor};
+use super::language::{self, Data, Term, tensor};
 use super::stage::Stage;
 use super::{EGraph, Watch};
 use crate::error::Result;
@@ -183,6 +183,7 @@ impl EGraph {
         if constant || self.size() >= schedule.limit {
             return;
         }
+        self.merge_reshaped(id);
         let crowded = self.egg[id].len() > MAX_SPELLINGS;
         let mut candidates = Vec::new();
         for term in &self.egg[id].nodes {
@@ -205,6 +206,19 @@ impl EGraph {
                 let before = self.size();
                 self.rewrite((name, rule), tensor(id), schedule.lacks, watch.map(|watch| &mut *watch.1));
                 *added += self.size() - before;
+            }
+        }
+    }
+
+    /// Merges the tensors of one shape that a class is a reshape of. No rule can say this, as it
+    /// follows from an equality; without it, each op that a reshape sinks through would double them.
+    fn merge_reshaped(&mut self, id: Id) {
+        let is_reshape = |term: &&Term| language::op(&self.egg, term).is_some_and(|op| op.is("reshape"));
+        let sources: Vec<Id> = self.egg[id].iter().filter(is_reshape).map(|term| term.children[0]).collect();
+        for (at, &source) in sources.iter().enumerate() {
+            let ty = |class: Id| &language::info(&self.egg, class).ty;
+            if let Some(&twin) = sources[..at].iter().find(|&&other| ty(other) == ty(source)) {
+                self.egg.union(source, twin);
             }
         }
     }
