@@ -17,6 +17,9 @@ pub struct Check {
     /// The same as naming the file
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
+    /// Checks only those whose name or file has this in it
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
     /// Lists each built-in rule that passes too
     #[arg(short, long)]
     verbose: bool,
@@ -26,9 +29,10 @@ impl Check {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
         let files = [self.files, self.rules].concat();
         let rules = Rules::builtin().with_files(&files)?;
+        let only = self.only.unwrap_or_default();
         let is_empty = !files.is_empty() && rules.list().len() == Rules::builtin().list().len();
         let (mut passed, mut wrong, mut unchecked, mut instances) = (0, 0, 0, 0);
-        for finding in rules.check().take(if is_empty { 0 } else { usize::MAX }) {
+        for finding in rules.check_only(&only).take(if is_empty { 0 } else { usize::MAX }) {
             instances += finding.instances;
             match (finding.passed(), finding.failed()) {
                 (true, _) => passed += 1,

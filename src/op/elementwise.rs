@@ -76,7 +76,8 @@ pub static OPS: &[Primitive] = &[
     }),
     binary("pow", "`a` to the power `b`.", Scalar {
         integer: Some(integer_power),
-        real: Some(f64::powf),
+        // A square is rounded once, which `powf` does not promise.
+        real: Some(|a, b| if b == 2.0 { a * a } else { a.powf(b) }),
         complex: Some(Complex::powc),
         ..NONE
     }),

@@ -79,8 +79,15 @@ impl Rules {
     /// # Ok::<(), eggshape::Error>(())
     /// ```
     pub fn check(&self) -> impl Iterator<Item = Finding> {
+        self.check_only("")
+    }
+
+    /// As [`Rules::check`], for the forms whose name or file has `text` in it.
+    pub fn check_only(&self, text: &str) -> impl Iterator<Item = Finding> {
         let builtin = self.entries().all(|(entry, _)| entry.builtin);
         let chosen = self.active().filter(move |entry| entry.builtin == builtin);
+        let chosen =
+            chosen.filter(move |entry| entry.name.contains(text) || entry.at.source.name.contains(text));
         let testable =
             |entry: &Entry| matches!(entry.form, Form::Rule(_) | Form::Fact(_)) || !entry.examples.is_empty();
         chosen.filter(move |entry| testable(entry)).map(|entry| check(self, entry))

@@ -14,6 +14,7 @@ const ALIASES: &[(&str, &str)] = &[
     ("rms-norm", "RMSNormalization"),
     ("batch-norm", "BatchNormalization"),
     ("gelu-tanh", "Gelu"),
+    ("masked-attention", "Attention"),
     ("silu", "Swish"),
     ("mean", "ReduceMean"),
     ("sum", "ReduceSum"),
