@@ -89,6 +89,15 @@ impl Optimize {
                 format_args!("the search {}; the result is right, but may not be the cheapest", report.stop),
             );
         }
+        if self.opset.is_some_and(|asked| asked != result.opset()) {
+            tell(
+                "note",
+                format_args!(
+                    "written at opset {}, the last at which onnxruntime runs random ops",
+                    result.opset()
+                ),
+            );
+        }
         let overridable = model.inputs().iter().filter(|input| input.default().is_some()).count();
         if overridable > 0 {
             tell(

@@ -54,6 +54,9 @@ pub struct Extraction<'p> {
     parents: Vec<Vec<Class>>,
     states: Vec<State>,
     total: Cost,
+    /// Whether plans count leaves as free. A new weight pays off only by the old one that it frees,
+    /// which a plan cannot see; the true total still decides.
+    hopeful: bool,
     /// Earlier states, to take moves back with.
     journal: Vec<(Class, State)>,
 }
@@ -90,8 +93,15 @@ impl<'p> Extraction<'p> {
             parents.dedup();
             parents
         });
-        let mut this =
-            Self { choices, roots, parents: parents.collect(), states, total: 0, journal: Vec::new() };
+        let mut this = Self {
+            choices,
+            roots,
+            parents: parents.collect(),
+            states,
+            total: 0,
+            hopeful: false,
+            journal: Vec::new(),
+        };
         roots.iter().for_each(|&root| this.acquire(root, &Plan::default(), usize::MAX));
         this
     }
@@ -133,7 +143,10 @@ impl<'p> Extraction<'p> {
         for round in 0..MAX_ROUNDS {
             let (before, order) = (self.total, self.order());
             order.iter().enumerate().for_each(|(rank, &class)| self.states[class].rank = rank + 1);
-            self.descend(order.iter().copied().collect());
+            for hopeful in [true, false] {
+                self.hopeful = hopeful;
+                self.descend(self.order().into());
+            }
             // The first round changes so much that compound moves would be tried in vain.
             if round > 0 || self.total == before {
                 for class in self.order() {
@@ -293,7 +306,12 @@ impl<'p> Extraction<'p> {
             for (at, choice) in self.choices[class].iter().enumerate() {
                 let bound = best.map_or(ILLEGAL, |best: (Cost, usize)| best.0);
                 let mut children = choice.children.iter().enumerate();
-                let cost = children.try_fold(choice.cost, |cost, (position, &child)| {
+                let own = if self.hopeful && choice.children.is_empty() && choice.cost < ILLEGAL {
+                    0
+                } else {
+                    choice.cost
+                };
+                let cost = children.try_fold(own, |cost, (position, &child)| {
                     let repeated = choice.children[..position].contains(&child);
                     let more = (cost < bound).then(|| self.price(child, user, plan))??;
                     Some(if repeated { cost } else { cost.saturating_add(more) })

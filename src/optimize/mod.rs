@@ -95,6 +95,10 @@ impl Optimizer {
     ///
     /// If there is none within the target's limits, the error names the nodes that are left over.
     pub fn optimize(&self, graph: &Graph) -> Result<(Graph, Report)> {
+        Self { target: self.target.for_graph(graph), ..self.clone() }.run(graph)
+    }
+
+    fn run(&self, graph: &Graph) -> Result<(Graph, Report)> {
         let rules = self.rules.as_ref().unwrap_or(&graph.rules);
         let idle = self.why_not.as_deref().map(|rule| self.why_idle(rule, rules)).transpose()?;
         let (prices, mut watch) = (Prices::new(&self.target, graph), Watch::default());
@@ -115,7 +119,7 @@ impl Optimizer {
         let (mut result, emitted) = emit::emit(graph, &egraph, &menu, &extraction, rules)?;
         if let Some(opset) = self.target.opset() {
             let inner = Self { explain: false, why_not: None, ..self.clone() };
-            crate::onnx::finish(&mut result, opset, &|body| Ok(inner.optimize(body)?.0))?;
+            crate::onnx::finish(&mut result, opset, &|body| Ok(inner.run(body)?.0))?;
         }
         let watched = |(idle, rule): (Option<String>, &String)| {
             idle.unwrap_or_else(|| explainer.why_not(rule, &watch, &mut extraction))

@@ -50,6 +50,9 @@ impl Target {
     }
 
     /// The standard ops of an ONNX opset, priced at about 1 for each node.
+    ///
+    /// A model with random ops moves up to opset 21 at most, past which onnxruntime cannot run them.
+    /// [`Graph::opset`] tells which one a result has.
     pub fn onnx(opset: i64) -> Self {
         Self { backend: Backend::Onnx { opset }, ..Self::cpu() }
     }
@@ -76,6 +79,14 @@ impl Target {
     pub fn cost(mut self, cost: impl Fn(&Candidate, f64) -> Option<f64> + Send + Sync + 'static) -> Self {
         self.cost = Some(Arc::new(cost));
         self
+    }
+
+    /// The target that `graph` can reach.
+    pub(crate) fn for_graph(&self, graph: &Graph) -> Self {
+        let backend = self
+            .opset()
+            .map_or(self.backend, |asked| Backend::Onnx { opset: onnx::usable_opset(graph, asked) });
+        Self { backend, ..self.clone() }
     }
 
     /// The opset, if the target is ONNX.

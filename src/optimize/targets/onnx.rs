@@ -1,6 +1,7 @@
 //! The `onnx` target: the calls that an opset has, priced at about 1 for each node of the file.
 
 use super::Candidate;
+use crate::graph::Graph;
 use crate::lang::Foreign;
 use crate::onnx::{ops_for_sizes, schema};
 use crate::op::{CONSTANT, INPUT, RESULT, SIZES};
@@ -48,7 +49,9 @@ pub fn price(node: &Candidate, opset: i64) -> Option<f64> {
                 (_, true) => NEW_CALL,
                 _ => NEW_UNUSUAL_CALL,
             };
-            (is_own(call) || schema::has_call(opset, call, &dtypes)).then_some(price)
+            // ONNX can name complex tensors, but has no arithmetic on them, and runtimes refuse them.
+            let real = dtypes.iter().flatten().all(|dtype| !dtype.is_complex());
+            (is_own(call) || (real && schema::has_call(opset, call, &dtypes))).then_some(price)
         }
         _ => None,
     }
@@ -66,4 +69,16 @@ pub fn folded(bytes: usize) -> f64 {
 /// Runtimes pick their integer kernels by the quantize and dequantize nodes around an op.
 pub fn pins(op: &Foreign) -> bool {
     ["onnx.QuantizeLinear", "onnx.DequantizeLinear"].contains(&&*op.name)
+}
+
+/// onnxruntime has no kernel for these ops from this opset on, and no other op can stand in for them.
+const RANDOM_OPS: [&str; 3] = ["onnx.Random", "onnx.Bernoulli", "onnx.Multinomial"];
+const RANDOM_OPS_CHANGE: i64 = 22;
+
+/// The opset to write for the one that is `asked` for: no higher than leaves the model able to run.
+pub fn usable_opset(graph: &Graph, asked: i64) -> i64 {
+    let is_random = |call: &Foreign| RANDOM_OPS.iter().any(|start| call.name.starts_with(start));
+    let mut calls = graph.nodes.iter().filter_map(|node| node.op.as_foreign());
+    let held = calls.any(|call| is_random(call) && (1..RANDOM_OPS_CHANGE).contains(&call.version));
+    if held && schema::OPSETS.contains(&asked) { asked.min(RANDOM_OPS_CHANGE - 1) } else { asked }
 }
