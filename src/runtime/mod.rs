@@ -6,6 +6,7 @@
 
 mod call;
 mod constants;
+pub mod cost;
 mod execute;
 mod memory;
 mod planner;
@@ -18,6 +19,7 @@ mod value;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use profile::Profile;
+pub use steps::has_byte_kernel;
 
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Resolver, Signature};

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 
 use super::call::Call;
+use super::cost;
 use super::steps::{Action, Step};
 use super::value::{Storage, Value};
 use crate::dim::show_shape;
@@ -29,6 +30,8 @@ pub struct Row {
     detail: String,
     source: Option<Arc<str>>,
     seconds: f64,
+    /// The seconds that the prices of the `cpu` target come to, at the sizes of this run.
+    predicted: f64,
     flops: f64,
     bytes: f64,
 }
@@ -46,7 +49,12 @@ impl Row {
             Action::View(_) => (format!("{} (copy)", step.name), 0.0, traffic),
         };
         let detail = format!("{}{}", result.dtype, show_shape(call.shape));
-        Self { name, detail, source: step.source.clone(), seconds: time.as_secs_f64(), flops, bytes }
+        let per_element: f64 = step.name.split('+').filter_map(cost::arithmetic).sum();
+        let share = if step.name.starts_with("integer-matmul") { cost::BYTE_PRODUCT } else { 1.0 };
+        let work = share * flops + per_element * result.layout.count() as f64;
+        let predicted = if bytes == 0.0 { 0.0 } else { 1e-9 * cost::time(work, bytes) };
+        let (source, seconds) = (step.source.clone(), time.as_secs_f64());
+        Self { name, detail, source, seconds, predicted, flops, bytes }
     }
 }
 
@@ -69,6 +77,7 @@ impl Profile {
             let (count, total) = totals.entry(&row.name).or_default();
             *count += 1;
             total.seconds += row.seconds;
+            total.predicted += row.predicted;
             total.flops += row.flops;
             total.bytes += row.bytes;
         }
@@ -97,18 +106,19 @@ impl fmt::Display for Profile {
             let Row { name, detail, seconds, source, .. } = row;
             let (time, share, source) =
                 (1e6 * seconds, 100.0 * seconds / total, source.as_deref().unwrap_or_default());
-            let text =
-                format!("{name:names$}  {detail:details$} {time:10.1} {share:5.1}% {rate:>14}  {source}");
+            let times = format!("{time:10.1} {:10.1} {share:5.1}%", 1e6 * row.predicted);
+            let text = format!("{name:names$}  {detail:details$} {times} {rate:>14}  {source}");
             writeln!(f, "{}", text.trim_end())
         };
         writeln!(
             f,
-            "{:names$}  {:details$} {:>10} {:>6} {:>14}  node",
-            "step", "result", "µs", "share", "rate"
+            "{:names$}  {:details$} {:>10} {:>10} {:>6} {:>14}  node",
+            "step", "result", "µs", "predicted", "share", "rate"
         )?;
         self.rows.iter().filter(|row| row.name != "view").try_for_each(|row| line(f, row))?;
         writeln!(f)?;
         self.totals().iter().try_for_each(|row| line(f, row))?;
-        write!(f, "{:names$}  {:details$} {:10.1}", "total", "", 1e6 * total)
+        let predicted: f64 = self.rows.iter().map(|row| row.predicted).sum();
+        write!(f, "{:names$}  {:details$} {:10.1} {:10.1}", "total", "", 1e6 * total, 1e6 * predicted)
     }
 }

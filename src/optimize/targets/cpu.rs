@@ -5,12 +5,9 @@
 use super::Candidate;
 use crate::lang::Op;
 use crate::op::{Kind, RESULT};
+use crate::runtime::cost::{BYTE_PRODUCT, arithmetic, time as step};
+use crate::runtime::has_byte_kernel;
 use crate::tensor::DType;
-
-/// What any step costs, however small.
-const STEP: f64 = 200.0;
-const PER_FLOP: f64 = 1.0 / 80.0;
-const PER_BYTE: f64 = 1.0 / 40.0;
 
 /// The share of a copy that a view costs. A reshape is free in fact, but its price must grow with
 /// its size for a slice to move above it; other views slow down what reads them.
@@ -23,29 +20,9 @@ const AT_LOAD: f64 = 1e-4;
 /// Constants up to this size are folded into the graph; the runtime folds the rest as it packs them.
 const MAX_FOLDED: usize = 64 << 10;
 
-/// The composites that have a kernel for `f32`, each with the arithmetic that it does per element.
-const KERNELS: &[(&str, f64)] = &[
-    ("relu", 0.0),
-    ("sigmoid", 12.0),
-    ("silu", 12.0),
-    ("gelu", 16.0),
-    ("gelu-tanh", 16.0),
-    ("softmax", 16.0),
-    ("log-softmax", 16.0),
-    ("rms-norm", 3.0),
-    ("layer-norm", 5.0),
-];
-
-/// Elementwise ops that take more than an instruction, with the arithmetic that they do per element.
-const SLOW: &[(&str, f64)] = &[
-    ("div", 4.0),
-    ("sqrt", 4.0),
-    ("exp", 12.0),
-    ("log", 16.0),
-    ("erf", 16.0),
-    ("tanh", 16.0),
-    ("pow", 100.0),
-];
+/// The composites with a kernel for `f32` that works element by element, or row by row.
+const KERNELS: &[&str] =
+    &["relu", "sigmoid", "silu", "gelu", "gelu-tanh", "softmax", "log-softmax", "rms-norm", "layer-norm"];
 
 pub fn price(node: &Candidate) -> Option<f64> {
     let Some(result) = node.result() else { return foreign(node) };
@@ -53,9 +30,8 @@ pub fn price(node: &Candidate) -> Option<f64> {
     let moved = written + node.operands().map(|ty| node.bytes(ty)).sum::<f64>();
     let shapes = || node.operands().flatten().map(|ty| node.typical_shape(ty)).collect::<Vec<_>>();
     let elements = written / result.dtype.size() as f64;
-    let listed =
-        |table: &[(&str, f64)]| table.iter().find(|row| node.op.is(row.0)).map(|row| row.1 * elements);
-    let step = |flops: f64, bytes: f64| STEP + flops * PER_FLOP + bytes * PER_BYTE;
+    let listed = node.op.builtin_name().and_then(arithmetic).map(|each| each * elements);
+    let types: Vec<_> = node.operands().flatten().collect();
 
     let time = match node.op {
         Op::Primitive(op) => match op.kind {
@@ -67,10 +43,13 @@ pub fn price(node: &Candidate) -> Option<f64> {
             Kind::View => VIEW * step(0.0, 2.0 * written),
             Kind::Source | Kind::Move => step(0.0, 2.0 * written),
             Kind::Elementwise if result.rank() == 0 && !node.is_foldable() => return None,
-            _ => step(
-                listed(SLOW).unwrap_or_else(|| (op.flops)(&shapes(), &node.typical_shape(result))),
-                moved,
-            ),
+            _ => step(listed.unwrap_or_else(|| (op.flops)(&shapes(), &node.typical_shape(result))), moved),
+        },
+        op if op.is("frames") || op.is("as-real") => VIEW * step(0.0, 2.0 * written),
+        op if op.is("as-complex") => step(0.0, moved),
+        op if has_byte_kernel(op, &types) => match op.is("integer-matmul") {
+            true => step(BYTE_PRODUCT * 2.0 * elements * shapes()[1][0], moved),
+            false => step(listed.unwrap_or(0.0), moved),
         },
         _ if result.dtype != DType::F32 || result.rank() == 0 => return None,
         op if op.is("attention") => {
@@ -78,7 +57,8 @@ pub fn price(node: &Candidate) -> Option<f64> {
             let scores = shapes[0][..3].iter().product::<f64>() * shapes[1][2];
             step(scores * (2.0 * (shapes[0][3] + shapes[2][3]) + 16.0), moved)
         }
-        _ => step(listed(KERNELS)?, moved),
+        op if KERNELS.iter().any(|name| op.is(name)) => step(listed.unwrap_or(0.0), moved),
+        _ => return None,
     };
     Some(if node.is_foldable() { AT_LOAD * time } else { time })
 }
@@ -94,5 +74,5 @@ fn foreign(node: &Candidate) -> Option<f64> {
 }
 
 pub fn folded(bytes: usize) -> f64 {
-    if bytes <= MAX_FOLDED { 0.0 } else { bytes as f64 * PER_BYTE }
+    if bytes <= MAX_FOLDED { 0.0 } else { step(0.0, bytes as f64) }
 }

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::kernel::integer::{ByteMatrix, ByteWeights, Quantization, multiply, multiply_scaled, quantize};
 use crate::kernel::{Axes, Layout, View};
-use crate::lang::Node;
+use crate::lang::{Node, Op};
 use crate::op::{NodeId, Type};
 use crate::runtime::call::{storage_order, stored_as};
 use crate::tensor::DType;
@@ -24,12 +24,17 @@ fn is_per_column(ty: &Type, wide: &Type) -> bool {
 }
 
 fn keeps(graph: &Graph, node: &Node) -> bool {
-    let types = || node.args().operands().into_iter().filter_map(|id| graph.ty(id)).collect::<Vec<_>>();
-    match node.op.builtin_name() {
-        Some("dynamic-scale" | "dynamic-zero") => types()[0].dtype == DType::F32,
-        Some("quantize") => matches!(types()[..], [x, scale, zero]
+    let types = node.args().operands().into_iter().filter_map(|id| graph.ty(id)).collect::<Vec<_>>();
+    has_byte_kernel(&node.op, &types)
+}
+
+/// Whether `op` is a composite on quantized tensors that has a kernel for operands of these types.
+pub fn has_byte_kernel(op: &Op, types: &[&Type]) -> bool {
+    match op.builtin_name() {
+        Some("dynamic-scale" | "dynamic-zero") => matches!(types, [x] if x.dtype == DType::F32),
+        Some("quantize") => matches!(types, [x, scale, zero]
             if x.dtype == DType::F32 && is_byte(zero) && scale.rank() == 0 && zero.rank() == 0),
-        Some("integer-matmul") => matches!(types()[..], [a, b, a_zero, b_zero]
+        Some("integer-matmul") => matches!(types, [a, b, a_zero, b_zero]
             if is_byte(a) && is_byte(b) && (a_zero.dtype, b_zero.dtype) == (a.dtype, b.dtype)
                 && a.rank() >= 2 && b.rank() == 2 && a_zero.rank() == 0 && is_per_column(b_zero, b)),
         _ => false,

@@ -21,6 +21,8 @@ mod view;
 
 use std::sync::Arc;
 
+pub use integer::has_byte_kernel;
+
 use super::call::Call;
 use super::planner::Planner;
 use crate::error::Result;
