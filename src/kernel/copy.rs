@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::cpu::Disjoint;
 use super::layout::merge_axes;
-use super::simd::{Isa, dispatch};
+use super::simd::{Isa, MAX_LANES, dispatch};
 use super::{Cpu, Layout, Level, Matrix, MatrixMut, View};
 
 /// The side of the squares in which a transpose proceeds: one cache line of floats.
@@ -19,6 +19,7 @@ pub fn copy_matrix(level: Level, from: Matrix, to: MatrixMut) {
         // Rows as wide as a panel are too short for a call to `memcpy` each.
         dispatch!(level, _isa => match from.columns() {
             16 => copy_rows(from, 16, to),
+            32 => copy_rows(from, 32, to),
             64 => copy_rows(from, 64, to),
             columns => copy_rows(from, columns, to),
         });
@@ -44,9 +45,55 @@ fn copy_elements(from: Matrix, mut to: MatrixMut) {
     }
 }
 
-/// Copies a matrix whose columns are dense, in blocks of 4 by 4.
+/// Copies a matrix whose columns are dense, in squares of whole vectors as far as they reach.
 #[inline(always)]
 fn transpose<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
+    let (rows, columns) = (from.rows() / I::LANES * I::LANES, from.columns() / I::LANES * I::LANES);
+    let (source, source_stride) = (from.as_ptr(), from.column_stride());
+    let (target, target_stride) = (to.as_mut_ptr(), to.row_stride());
+    for left in (0..columns).step_by(SQUARE) {
+        for row in (0..rows).step_by(I::LANES) {
+            for column in (left..columns.min(left + SQUARE)).step_by(I::LANES) {
+                let mut lines = [isa.splat(0.0); MAX_LANES];
+                for (index, line) in lines[..I::LANES].iter_mut().enumerate() {
+                    // SAFETY: the square lies within `from`, whose row stride is 1.
+                    *line = unsafe { isa.read(source.add((column + index) * source_stride + row)) };
+                }
+                // Each round rotates the bits of an element's position by one.
+                lines = shuffled::<I>(shuffled::<I>(lines));
+                if I::LANES >= 8 {
+                    lines = shuffled::<I>(lines);
+                }
+                if I::LANES == 16 {
+                    lines = shuffled::<I>(lines);
+                }
+                for (index, &line) in lines[..I::LANES].iter().enumerate() {
+                    // SAFETY: the square lies within `to`, which is as large as `from`.
+                    unsafe { isa.write(line, target.add((row + index) * target_stride + column)) };
+                }
+            }
+        }
+    }
+    for (rows, columns) in [(0..rows, columns..from.columns()), (rows..from.rows(), 0..from.columns())] {
+        if !rows.is_empty() && !columns.is_empty() {
+            transpose_edge(isa, from.part(rows.clone(), columns.clone()), to.part(rows, columns));
+        }
+    }
+}
+
+/// Interleaves the first half of a square's lines with the second.
+#[inline(always)]
+fn shuffled<I: Isa>(lines: [I::Vector; MAX_LANES]) -> [I::Vector; MAX_LANES] {
+    let mut result = lines;
+    for index in 0..I::LANES / 2 {
+        (result[2 * index], result[2 * index + 1]) = lines[index].interleave(lines[index + I::LANES / 2]);
+    }
+    result
+}
+
+/// As [`transpose`], in blocks of 4 by 4.
+#[inline(always)]
+fn transpose_edge<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
     let (rows, columns) = (from.rows() / 4 * 4, from.columns() / 4 * 4);
     let (source, source_stride) = (from.as_ptr(), from.column_stride());
     let (target, target_stride) = (to.as_mut_ptr(), to.row_stride());

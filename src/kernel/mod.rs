@@ -7,6 +7,7 @@
 #![allow(missing_docs, reason = "public only to the benchmarks")]
 
 pub mod attention;
+pub mod blend;
 mod buffer;
 pub mod conv;
 pub mod copy;

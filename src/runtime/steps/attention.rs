@@ -25,19 +25,7 @@ struct Heads {
 impl Kernel for Heads {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         let scores = [call.shape[0], call.shape[1], call.shape[2], call.layout(1).shape[2]];
-        let mut mask = View { layout: call.layout(3).broadcast(&scores), ..call.view(3) };
-        let copied;
-        if mask.layout.strides[3] != 1 && scores[3] > 1 {
-            // The kernel wants rows of the mask; those that only repeat are still written once.
-            for axis in 0..3 {
-                if mask.layout.strides[axis] == 0 {
-                    mask.layout.shape[axis] = 1;
-                }
-            }
-            let layout = Layout::dense(&mask.layout.shape).broadcast(&scores);
-            copied = call.densify(View { layout: mask.layout, ..call.view::<f32>(3) })?;
-            mask = View { values: &copied, layout };
-        }
+        let mask = View { layout: call.layout(3).broadcast(&scores), ..call.view(3) };
         let [query, key, value] = [0, 1, 2].map(|at| call.view(at));
         Attention { query, key, value, mask, scale: self.scale, guard: self.guard }
             .compute(call.cpu, floats(out));

@@ -7,6 +7,7 @@
 //! 3. List its [`Kind`] in [`KINDS`], and add cases to `runtime/tests.rs`.
 
 mod attention;
+mod blend;
 mod chain;
 mod conv;
 mod fourier;
@@ -44,6 +45,7 @@ pub static KINDS: &[Kind] = &[
     view::KIND,
     reduce::KIND,
     moves::KIND,
+    blend::KIND,
     numbers::KIND,
 ];
 

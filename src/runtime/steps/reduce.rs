@@ -6,6 +6,7 @@ use crate::kernel::reduce::{Reduction, reduce};
 use crate::kernel::{Axes, Layout};
 use crate::op::NodeId;
 use crate::runtime::call::{Dense, storage_order, stored_as};
+use crate::tensor::DType;
 
 pub const KIND: Kind = Kind::new(plan);
 
@@ -16,6 +17,10 @@ struct Reduce {
 
 fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
     let reduction = match planner.op(id) {
+        "sum" if planner.ty(id).dtype == DType::F64 => {
+            let sum = WideSum { axes: planner.node(id).args().sizes(1) };
+            return Ok(Some(Step::kernel("sum", planner.operands(id), sum)));
+        }
         _ if !planner.is_f32(id) => return Ok(None),
         "sum" => Reduction::Sum,
         "reduce-max" => Reduction::Max,
@@ -51,5 +56,25 @@ impl Kernel for Reduce {
         }
         reduce(call.cpu, self.reduction, &values, last, out);
         Ok(stored_as(call.shape, &order))
+    }
+}
+
+/// Sums of `f64`, in which the weights of a resize are computed.
+struct WideSum {
+    axes: Vec<usize>,
+}
+
+impl Kernel for WideSum {
+    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
+        let mut order: Axes<_> = (0..call.shape.len()).collect();
+        order.sort_by_key(|axis| self.axes.contains(axis));
+        let (values, out) = (call.dense_in::<f64>(0, &order)?, bytemuck::cast_slice_mut::<_, f64>(out));
+        let (values, size) = (&*values, values.len() / out.len());
+        call.cpu.chunks(out, call.cpu.grain(out.len(), 4 * size), |start, out| {
+            for (row, sum) in (start..).zip(out) {
+                *sum = values[row * size..][..size].iter().fold(0.0, |sum, value| sum + value);
+            }
+        });
+        Ok(Layout::dense(call.shape))
     }
 }

@@ -24,6 +24,9 @@ fn convolutions_and_pools_agree_with_their_plain_loops() {
         ("(gelu (conv row taps (list 2) (list 2 1) (list 1) 1))", "conv+gelu"),
         ("(max-pool x (list 3 2) (list 2 2) (list 2 1 1 1) (list 1 1))", "max-pool"),
         ("(sum-pool row (list 2) (list 1) (list 3 0) (list 2))", "sum-pool"),
+        ("(blend x (const i64 (list 2 2) (list 7 0 -2 3)) (const f32 (list 2 2) (list 1 2 3 4)) 1)", "blend"),
+        ("(blend last (const i64 (list 1 3) (list 7 0 1)) (const f32 (list 1 3) (list 1 2 3)) 3)", "blend"),
+        ("(cast (sum (cast x f64) (list 1 3)) f32)", "cast sum cast"),
     ];
     for (term, kernels) in cases {
         inputs.check(&term.replace("SAME", "(list 1 1) (list 1 1 1 1) (list 1 1)"), kernels);

@@ -1,19 +1,15 @@
 //! Scaled dot-product attention, a band of queries at a time.
 //!
-//! Heads are read where they lie, under any strides. Only the scores of one band exist at once,
-//! and each of its rows is whole, so the softmax rounds as it does when it is spelled out.
+//! Heads are read where they lie, under any strides. Only the scores of one band of queries with one
+//! block of keys exist at once.
 
-use fearless_simd::prelude::*;
+mod band;
 
-use super::cpu::l2_cache_bytes;
-use super::gemm::{Packed, gemm, packed_len};
-use super::norm::exponentiate;
-use super::simd::{Isa, dispatch};
-use super::{Cpu, Epilogue, Matrix, MatrixMut, View, with_scratch};
+use band::{Band, max_queries, scratch_len};
 
-/// Bounds on the queries in a band: enough to pay for a pass over the keys, and few enough to keep
-/// short rows of scores in the first-level cache.
-const BAND: std::ops::RangeInclusive<usize> = 24..=48;
+use super::copy::copy_matrix;
+use super::simd::dispatch;
+use super::{Cpu, Level, Matrix, MatrixMut, View, with_scratch};
 
 /// `softmax(scale * query * transposed key + mask) * value`.
 pub struct Attention<'a> {
@@ -23,7 +19,7 @@ pub struct Attention<'a> {
     pub key: View<'a, f32>,
     /// `[batch, groups, keys, width]`.
     pub value: View<'a, f32>,
-    /// `[batch, heads, queries, keys]`, dense along the keys.
+    /// `[batch, heads, queries, keys]`.
     pub mask: View<'a, f32>,
     pub scale: f32,
     /// Whether probabilities that are NaN become zero.
@@ -50,8 +46,8 @@ impl Attention<'_> {
         let (count, group_size) = (batches * groups, heads / groups);
         // The queries of a head are split only when there are too few heads to share out evenly.
         let uneven = !count.is_multiple_of(cpu.threads()) && count < 4 * cpu.threads();
-        let parts = if uneven { cpu.threads().min(queries.div_ceil(*BAND.end())) } else { 1 };
-        let work = (group_size * queries / parts / 8 + 1) * keys * (depth + width);
+        let parts = if uneven { cpu.threads().min(queries.div_ceil(max_queries(cpu.level()))) } else { 1 };
+        let work = (group_size * queries / parts / 16 + 1) * keys * (depth + width);
         let grain = cpu.grain(count * parts, work);
         let out = MatrixMut::new(out, batches * queries, heads * width);
         cpu.run((count * parts).div_ceil(grain), &|task| {
@@ -61,86 +57,47 @@ impl Attention<'_> {
                 let rows = batch * queries + first..batch * queries + end;
                 let columns = group * group_size * width..(group + 1) * group_size * width;
                 // SAFETY: each item has its own queries of its own group of heads.
-                self.compute_group(&cpu.alone(), (batch, group, first), unsafe { out.alias(rows, columns) });
+                self.compute_group(cpu.level(), (batch, group, first), unsafe { out.alias(rows, columns) });
             }
         });
     }
 
     /// Fills `out` with the heads of one group, for the queries from `first` on.
-    fn compute_group(&self, cpu: &Cpu, (batch, group, first): (usize, usize, usize), mut out: MatrixMut) {
-        let (key, value) = (head(&self.key, batch, group).transposed(), head(&self.value, batch, group));
-        let (depth, keys, width) = (key.rows(), value.rows(), value.columns());
-        let (key_len, value_len) =
-            (packed_len(cpu.level(), depth, keys), packed_len(cpu.level(), keys, width));
-        let padded = packed_len(cpu.level(), 1, keys);
-        let band = (l2_cache_bytes() / 3 / (4 * padded) / 6 * 6).clamp(*BAND.start(), *BAND.end());
-        let group_size = out.columns() / width;
-        with_scratch(key_len + value_len + band * padded, |scratch| {
-            let (key_scratch, scratch) = scratch.split_at_mut(key_len);
-            let (value_scratch, scores) = scratch.split_at_mut(value_len);
-            let key = Packed::within(cpu, key, key_scratch).padded();
-            let value = Packed::within(cpu, value, value_scratch);
+    fn compute_group(&self, level: Level, (batch, group, first): (usize, usize, usize), mut out: MatrixMut) {
+        let (key, value) = (head(&self.key, batch, group), head(&self.value, batch, group));
+        let (keys, depth, width) = (key.rows(), key.columns(), value.columns());
+        let (queries, group_size, lanes) = (out.rows(), out.columns() / width, level.lanes());
+        let (vectors, bands) = (queries.div_ceil(lanes), queries.div_ceil(max_queries(level)));
+        // Rows that lie far apart crowd a few sets of the cache, so those that are read often are copied.
+        let copied = if bands * group_size > 2 { keys } else { 0 };
+        let band_len = scratch_len(level, depth, width);
+        with_scratch(band_len + copied * (depth + width), |scratch| {
+            let (scratch, copies) = scratch.split_at_mut(band_len);
+            let (key_copy, value_copy) = copies.split_at_mut(copied * depth);
+            let (key, value) = (compact(level, key, key_copy), compact(level, value, value_copy));
             for member in 0..group_size {
                 let [query, mask] =
                     [&self.query, &self.mask].map(|view| head(view, batch, group * group_size + member));
-                for top in (0..out.rows()).step_by(band) {
-                    let height = band.min(out.rows() - top);
-                    let rows = first + top..first + top + height;
+                for index in 0..bands {
+                    let [top, end] = [index, index + 1].map(|at| queries.min(vectors * at / bands * lanes));
+                    let rows = first + top..first + end;
                     let (query, mask) = (query.part(rows.clone(), 0..depth), mask.part(rows, 0..keys));
-                    gemm(cpu, query, &key, MatrixMut::new(scores, height, padded), &Epilogue::default());
-                    let mut factors = [0.0; *BAND.end()];
-                    let factors = &mut factors[..height];
-                    dispatch!(cpu.level(), isa => self.weigh(isa.paired(), MatrixMut::new(scores, height, padded), mask, factors));
-                    let mut out = out.part(top..top + height, member * width..(member + 1) * width);
-                    let weights = Matrix::strided(scores, height, keys, padded, 1);
-                    gemm(cpu, weights, &value, out.part(0..height, 0..width), &Epilogue::default());
-                    dispatch!(cpu.level(), _isa => {
-                        for (row, factor) in factors.iter().enumerate() {
-                            out.row(row).iter_mut().for_each(|sum| *sum *= factor);
-                        }
-                    });
+                    let band = Band { level, query, key, value, mask, scale: self.scale, guard: self.guard };
+                    let out = out.part(top..end, member * width..(member + 1) * width);
+                    dispatch!(level, isa => band.compute(isa, scratch, out));
                 }
             }
         });
     }
+}
 
-    /// Turns padded rows of products into weights, which `factors` would make probabilities.
-    #[inline(always)]
-    fn weigh<I: Isa>(&self, isa: I, mut scores: MatrixMut, mask: Matrix, factors: &mut [f32]) {
-        let keys = mask.columns();
-        let (whole, padded) = (keys / I::LANES * I::LANES, keys.next_multiple_of(I::LANES));
-        let lanes = I::Vector::from_fn(isa.token(), |lane| lane as f32);
-        let real = lanes.simd_lt((keys - whole) as f32);
-        let mut last_terms = isa.splat(0.0);
-        // One pass for all rows and then the next, so that the latencies of short rows overlap.
-        for (row, top) in factors.iter_mut().enumerate() {
-            let (scores, terms) = (scores.row(row), mask.row(row));
-            let mut largest = isa.splat(f32::NEG_INFINITY);
-            for (scores, terms) in scores.chunks_exact_mut(I::LANES).zip(terms.chunks_exact(I::LANES)) {
-                let masked = isa.load(scores) * self.scale + isa.load(terms);
-                isa.store(masked, scores);
-                largest = largest.max(masked);
-            }
-            if whole < keys {
-                if row == 0 || mask.row_stride() != 0 {
-                    last_terms = isa.load_padded(&terms[whole..], 0.0);
-                }
-                let masked = isa.load(&scores[whole..]) * self.scale + last_terms;
-                let masked = real.select(masked, isa.splat(f32::NEG_INFINITY));
-                isa.store(masked, &mut scores[whole..]);
-                largest = largest.max(masked);
-            }
-            *top = largest.reduce_max();
-        }
-        for (row, factor) in factors.iter_mut().enumerate() {
-            let scores = &mut scores.row(row)[..padded];
-            *factor = 1.0 / exponentiate(isa, None, *factor, scores);
-            if self.guard && factor.is_nan() {
-                scores.fill(0.0);
-                *factor = 1.0;
-            }
-        }
+/// A dense copy of `matrix` in `room`, or the matrix itself if there is no room.
+fn compact<'a>(level: Level, matrix: Matrix<'a>, room: &'a mut [f32]) -> Matrix<'a> {
+    if room.is_empty() {
+        return matrix;
     }
+    copy_matrix(level, matrix, MatrixMut::new(room, matrix.rows(), matrix.columns()));
+    Matrix::new(room, matrix.rows(), matrix.columns())
 }
 
 #[cfg(test)]
@@ -183,6 +140,8 @@ mod tests {
             [1, 2, 1, 3, 0, 4, 4],
             [2, 4, 2, 5, 17, 8, 9],
             [1, 1, 1, 110, 65, 32, 16],
+            [1, 2, 1, 150, 151, 7, 11],
+            [1, 1, 1, 20, 80, 0, 3],
         ];
         for case @ [batch, heads, groups, queries, keys, depth, width] in cases {
             let values = noise(8000, 1);
@@ -192,9 +151,10 @@ mod tests {
             };
             for (hidden, guard) in [(f32::MIN, false), (f32::NEG_INFINITY, false), (f32::NEG_INFINITY, true)]
             {
-                // Query 0 sees nothing, and each later one a key more.
-                let mask: Vec<f32> =
-                    (0..queries * keys).map(|at| if at % keys < at / keys { 0.0 } else { hidden }).collect();
+                // Query 0 sees nothing, and each later one a key more, from the last back.
+                let mask: Vec<f32> = (0..queries * keys)
+                    .map(|at| if at % keys + at / keys >= keys { 0.0 } else { hidden })
+                    .collect();
                 let attention = Attention {
                     query: view([batch, queries, heads, depth], 0),
                     key: view([batch, keys, groups, depth], 1000),
