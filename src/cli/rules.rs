@@ -14,13 +14,20 @@ pub struct ListRules {
     /// Lists only those whose name or file has this in it, with their comments
     #[arg(value_name = "TEXT")]
     filter: Option<String>,
+    /// Prints the reference of ops and functions instead, as Markdown
+    #[arg(long, conflicts_with = "filter")]
+    reference: bool,
     #[command(flatten)]
     options: RuleOptions,
 }
 
 impl ListRules {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
-        let mut forms = self.options.rules()?.list();
+        let rules = self.options.rules()?;
+        if self.reference {
+            return Ok(write!(out, "{}", rules.reference())?);
+        }
+        let mut forms = rules.list();
         forms.retain(|form| {
             self.filter.iter().all(|text| form.name.contains(text) || form.file.contains(text))
         });

@@ -14,6 +14,7 @@ mod load;
 mod matcher;
 mod ops;
 mod patterns;
+mod reference;
 mod rules;
 mod scope;
 mod syntax;

@@ -22,6 +22,9 @@ pub const ILLEGAL: Cost = 1 << 96;
 /// How many classes one switch may look at, to price what it needs and to rule out a cycle.
 const LOOKAHEAD: usize = 256;
 
+/// How many of the classes that a switch would free it looks at.
+const MAX_FREED: usize = 24;
+
 /// The most classes that a compound move switches.
 const MAX_USERS: usize = 128;
 
@@ -54,9 +57,9 @@ pub struct Extraction<'p> {
     parents: Vec<Vec<Class>>,
     states: Vec<State>,
     total: Cost,
-    /// Whether plans count leaves as free. A new weight pays off only by the old one that it frees,
-    /// which a plan cannot see; the true total still decides.
-    hopeful: bool,
+    /// Whether plans count what a switch would free as something to pay for. That finds moves which
+    /// gain only far down, as a scale that ends up in a weight does, and misjudges shared parts.
+    far_sighted: bool,
     /// Earlier states, to take moves back with.
     journal: Vec<(Class, State)>,
 }
@@ -99,7 +102,7 @@ impl<'p> Extraction<'p> {
             parents: parents.collect(),
             states,
             total: 0,
-            hopeful: false,
+            far_sighted: false,
             journal: Vec::new(),
         };
         roots.iter().for_each(|&root| this.acquire(root, &Plan::default(), usize::MAX));
@@ -143,10 +146,11 @@ impl<'p> Extraction<'p> {
         for round in 0..MAX_ROUNDS {
             let (before, order) = (self.total, self.order());
             order.iter().enumerate().for_each(|(rank, &class)| self.states[class].rank = rank + 1);
-            for hopeful in [true, false] {
-                self.hopeful = hopeful;
+            for far_sighted in [false, true] {
+                self.far_sighted = far_sighted;
                 self.descend(self.order().into());
             }
+            self.far_sighted = false;
             // The first round changes so much that compound moves would be tried in vain.
             if round > 0 || self.total == before {
                 for class in self.order() {
@@ -275,6 +279,9 @@ impl<'p> Extraction<'p> {
         for &child in old.children.iter().filter(|&&child| Some(child) != banned) {
             plan.insert(child, Some((0, self.choice(child))));
         }
+        if self.far_sighted {
+            self.charge_for_freed(class, &mut plan);
+        }
         if new.children.iter().any(|&child| self.price(child, class, &mut plan).is_none()) {
             return false;
         }
@@ -284,6 +291,24 @@ impl<'p> Extraction<'p> {
         new.children.iter().for_each(|&child| self.acquire(child, &plan, self.states[class].rank));
         old.children.iter().for_each(|&child| self.release(child));
         true
+    }
+
+    /// Plans the nearest classes that only `user` needs at what they cost, with those below them.
+    fn charge_for_freed(&self, user: Class, plan: &mut Plan) {
+        let (mut freed, mut lost) = (vec![user], FxHashMap::<Class, usize>::default());
+        for at in 0..MAX_FREED {
+            let Some(&class) = freed.get(at) else { break };
+            for &child in self.children(class) {
+                let lost = lost.entry(child).or_default();
+                *lost += 1;
+                freed.extend((*lost == self.states[child].uses).then_some(child));
+            }
+        }
+        for &class in freed[1..].iter().rev() {
+            let below = self.children(class).iter().filter_map(|child| Some(plan.get(child).copied()??.0));
+            let cost = below.fold(self.choices[class][self.choice(class)].cost, Cost::saturating_add);
+            plan.insert(class, Some((cost, self.choice(class))));
+        }
     }
 
     /// Roughly what it would add to the total if `user` came to need `class`.
@@ -306,12 +331,7 @@ impl<'p> Extraction<'p> {
             for (at, choice) in self.choices[class].iter().enumerate() {
                 let bound = best.map_or(ILLEGAL, |best: (Cost, usize)| best.0);
                 let mut children = choice.children.iter().enumerate();
-                let own = if self.hopeful && choice.children.is_empty() && choice.cost < ILLEGAL {
-                    0
-                } else {
-                    choice.cost
-                };
-                let cost = children.try_fold(own, |cost, (position, &child)| {
+                let cost = children.try_fold(choice.cost, |cost, (position, &child)| {
                     let repeated = choice.children[..position].contains(&child);
                     let more = (cost < bound).then(|| self.price(child, user, plan))??;
                     Some(if repeated { cost } else { cost.saturating_add(more) })

@@ -11,6 +11,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::data::{self, Maps};
+use super::schema::Schema;
 use super::{STANDARD, attributes, functions, proto, scopes};
 use crate::dim::Dim;
 use crate::error::{ErrorKind, Result, ensure, error};
@@ -19,7 +20,7 @@ use crate::lang::{self, Foreign, Rules};
 use crate::op::{NodeId, Value};
 use crate::tensor::{DType, Tensor};
 
-/// The oldest opset whose ops we read.
+/// The oldest opset whose ops we read. An older op is read only if it has not changed up to this one.
 pub const OLDEST_OPSET: i64 = 7;
 
 /// Standard ops that may give another result each time, or whose subgraphs may.
@@ -195,7 +196,7 @@ impl<'a> Importer<'a> {
         let version =
             if standard { self.opset } else { self.context.opsets.get(domain).copied().unwrap_or(1) };
         ensure!(
-            !standard || version >= OLDEST_OPSET,
+            !standard || version >= OLDEST_OPSET || Schema::of(&format!("{STANDARD}.{}", node.op_type), version).is_some(),
             Unsupported,
             "opset {version} is older than {OLDEST_OPSET}; convert the model with `onnx.version_converter`"
         );
