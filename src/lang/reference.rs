@@ -24,7 +24,8 @@ impl Rules {
             Form::Op(op) => Some((&entry.at, Op::Composite(op.clone()))),
             _ => None,
         });
-        let composites = composites.map(|(at, op)| (usage(&op), format!("{} ({})", at.comment(), at.source.name)));
+        let composites =
+            composites.map(|(at, op)| (usage(&op), format!("{} ({})", at.comment(), at.source.name)));
         table(&mut page, "Composites", composites);
         let functions = FUNCTIONS.values();
         let usage = |name, parameters| format!("{name} {parameters}").trim_end().to_owned();

@@ -134,7 +134,8 @@ fn matrix(seed: usize) -> String {
 
 #[test]
 fn residual_blocks_extract_with_no_op_doubled() {
-    let block = |at: usize| format!("(let h{} (add h{at} (relu (add (matmul h{at} {}) b))))", at + 1, matrix(at));
+    let block =
+        |at: usize| format!("(let h{} (add h{at} (relu (add (matmul h{at} {}) b))))", at + 1, matrix(at));
     let graph = graph(&format!("(let h0 x) {} (let y h100)", String::from_iter((0..100).map(block))));
     let (result, report) = Optimizer::new().optimize(&graph).unwrap();
     assert_eq!((result.op_counts(), report.stop), (graph.op_counts(), Stop::Saturated));
@@ -143,9 +144,12 @@ fn residual_blocks_extract_with_no_op_doubled() {
 fn transformer(layers: usize) -> Graph {
     let layer = |at: usize| {
         let linear = |x: &str, seed: usize| format!("(add (matmul {x} {}) b)", matrix(6 * at + seed));
-        let heads = |seed, order| format!("(transpose (reshape {} (list B S 2 2)) (list {order}))", linear(&format!("h{at}"), seed));
+        let heads = |seed, order| {
+            format!("(transpose (reshape {} (list B S 2 2)) (list {order}))", linear(&format!("h{at}"), seed))
+        };
         let scores = format!("(div (matmul {} {}) 1.41)", heads(0, "0 2 1 3"), heads(1, "0 2 3 1"));
-        let mixed = format!("(transpose (matmul (softmax {scores} 3) {}) (list 0 2 1 3))", heads(2, "0 2 1 3"));
+        let mixed =
+            format!("(transpose (matmul (softmax {scores} 3) {}) (list 0 2 1 3))", heads(2, "0 2 1 3"));
         format!(
             "(let a{at} (layer-norm (add h{at} {}) g b 1e-5)) (let u{at} {}) (let h{} (layer-norm (add a{at} {}) g b 1e-5))",
             linear(&format!("(reshape {mixed} (list B S 4))"), 3),
@@ -188,7 +192,10 @@ fn a_batch_norm_folds_into_its_convolution() {
 #[test]
 fn a_rule_that_grows_without_end_is_named() {
     let graph = graph("(let y (mean (tanh x) (list 2) true))");
-    for rule in ["(tanh ?x) => (neg (tanh (neg (add ?x 0))))", "(tanh ?x) => (tanh (slice (pad ?x 0 (list 0 0 0) (list 0 0 1)) 2 0 4 1))"] {
+    for rule in [
+        "(tanh ?x) => (neg (tanh (neg (add ?x 0))))",
+        "(tanh ?x) => (tanh (slice (pad ?x 0 (list 0 0 0) (list 0 0 1)) 2 0 4 1))",
+    ] {
         let rules = Rules::builtin().with_text("mine.rules", &format!("(rule runaway {rule})")).unwrap();
         let rules = rules.skip("algebra").unwrap().skip("motion").unwrap();
         let (result, report) = optimized(&graph, Optimizer::new().rules(rules));
@@ -200,7 +207,8 @@ fn a_rule_that_grows_without_end_is_named() {
 #[test]
 fn targets_limit_the_ops() {
     let graph = graph("(input t f32) (let y (sub (softmax (tanh x) 2) (exp t)))");
-    let cheap_exp = Target::cpu().cost(|op, usual| Some(if op.name() == "softmax" { 1e3 * usual } else { usual }));
+    let cheap_exp =
+        Target::cpu().cost(|op, usual| Some(if op.name() == "softmax" { 1e3 * usual } else { usual }));
     for (target, present, absent) in [
         (Target::cpu().without(["Softmax"]), "reduce-max", "softmax"),
         (Target::cpu().without(["tanh", "Sub"]), "sigmoid", "sub"),
@@ -217,17 +225,26 @@ fn targets_limit_the_ops() {
     }
     let refusal = |target: Target| Optimizer::new().target(target).optimize(&graph).unwrap_err().to_string();
     assert!(refusal(Target::cpu().without(["Exp"])).contains("Left over:\n    a tensor f32[] (exp)"));
-    assert_eq!(refusal(Target::cpu().without(["Sofmax"])), "no op is called `Sofmax`; did you mean `Softmax`?");
+    assert_eq!(
+        refusal(Target::cpu().without(["Sofmax"])),
+        "no op is called `Sofmax`; did you mean `Softmax`?"
+    );
 }
 
 #[test]
 fn the_report_explains_what_happened_and_what_did_not() {
     let graph = graph("(let gate (sigmoid x)) (let y (mul x gate))");
     let explanation = Optimizer::new().explain(true).optimize(&graph).unwrap().1.explanation.unwrap();
-    assert!(explanation.starts_with("`y` = silu f32[B, S, 4]\n    made by `find-silu` from `y`, `gate`"), "{explanation}");
+    assert!(
+        explanation.starts_with("`y` = silu f32[B, S, 4]\n    made by `find-silu` from `y`, `gate`"),
+        "{explanation}"
+    );
     for (rule, expected) in [
         ("(tanh (tanh ?x)) => ?x", "`mine` never matched"),
-        ("(sigmoid ?x) => ?x (when (= (rank ?x) 2))", "at `gate`, it was refused: `(= (rank ?x) 2)` is false where ?x is f32[B, S, 4]"),
+        (
+            "(sigmoid ?x) => ?x (when (= (rank ?x) 2))",
+            "at `gate`, it was refused: `(= (rank ?x) 2)` is false where ?x is f32[B, S, 4]",
+        ),
         ("(silu ?x) => (div ?x (exp (softplus (neg ?x))))", "at `y`, it fired, but its result cost more"),
     ] {
         let optimizer = with_rules(&format!("(rule mine {rule})")).why_not("mine");
@@ -255,7 +272,8 @@ fn a_check_names_the_first_tensor_that_differs_and_writes_nothing() {
     scratch.write("m.graph", "(graph 1) (input x f32 N) (let a (tanh x)) (let y (add a 1)) (output y)");
     scratch.write("wrong.rules", "(rule wrong (tanh ?x) => (neg ?x))");
     for output in ["out.graph", "out.onnx"] {
-        let arguments = ["optimize", "m.graph", output, "--rules", "wrong.rules", "--without", "Tanh,Sigmoid", "--check"];
+        let arguments =
+            ["optimize", "m.graph", output, "--rules", "wrong.rules", "--without", "Tanh,Sigmoid", "--check"];
         assert!(scratch.eggshape(&arguments).refusal().contains("nothing was written: tensor `a`"));
         assert!(!scratch.path(output).exists());
     }

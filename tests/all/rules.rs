@@ -59,7 +59,8 @@ fn examples_and_near_misses_must_hold() {
         ("(example ((x i32 N)) (neg (neg x)) => x)", "refused: `(is-float ?x)` is false where ?x is i32[N]"),
         ("(no-match ((x f32 N)) (neg (neg x)))", "the rule fires, and gives x"),
     ] {
-        let finding = findings(&format!("(rule mine (neg (neg ?x)) => ?x (when (is-float ?x)) {clause})")).remove(0);
+        let finding =
+            findings(&format!("(rule mine (neg (neg ?x)) => ?x (when (is-float ?x)) {clause})")).remove(0);
         assert!(finding.failures[0].contains(expected), "{finding}");
     }
 }
@@ -111,10 +112,15 @@ fn files_as_editors_save_them_give_the_same_result() {
         let scratch = Scratch::new();
         scratch.write("r.rules", save(rules));
         scratch.write("m.graph", save(graph));
-        scratch.eggshape(&["optimize", "m.graph", "out.graph", "--rules", "r.rules", "--without", "add,sub"]).success();
+        scratch
+            .eggshape(&["optimize", "m.graph", "out.graph", "--rules", "r.rules", "--without", "add,sub"])
+            .success();
         std::fs::read_to_string(scratch.path("out.graph")).unwrap()
     });
-    assert!(results[0].contains("(mul x 2.0)") && results.iter().all(|result| *result == results[0]), "{results:?}");
+    assert!(
+        results[0].contains("(mul x 2.0)") && results.iter().all(|result| *result == results[0]),
+        "{results:?}"
+    );
 }
 
 #[test]
@@ -124,7 +130,10 @@ fn a_users_op_has_shapes_and_runs() {
     let graph = eggshape::Loader::new().rules(rules).parse(text).unwrap();
     assert_eq!(Optimizer::new().optimize(&graph).unwrap().0.op_counts(), [("mul".into(), 2)]);
     let input = eggshape::Tensor::new(&[2], vec![2f32, -3.0]).unwrap();
-    assert_eq!(graph.compile().unwrap().run([("x", input)]).unwrap()[0].to_vec::<f32>().unwrap(), [8.0, -27.0]);
+    assert_eq!(
+        graph.compile().unwrap().run([("x", input)]).unwrap()[0].to_vec::<f32>().unwrap(),
+        [8.0, -27.0]
+    );
 }
 
 #[test]

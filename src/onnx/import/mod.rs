@@ -196,7 +196,9 @@ impl<'a> Importer<'a> {
         let version =
             if standard { self.opset } else { self.context.opsets.get(domain).copied().unwrap_or(1) };
         ensure!(
-            !standard || version >= OLDEST_OPSET || Schema::of(&format!("{STANDARD}.{}", node.op_type), version).is_some(),
+            !standard
+                || version >= OLDEST_OPSET
+                || Schema::of(&format!("{STANDARD}.{}", node.op_type), version).is_some(),
             Unsupported,
             "opset {version} is older than {OLDEST_OPSET}; convert the model with `onnx.version_converter`"
         );
