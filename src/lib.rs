@@ -1,4 +1,21 @@
-//! Optimizes tensor graphs with dynamic shapes, and runs them on the CPU.
+//! Optimizes tensor graphs with dynamic shapes in an e-graph, and runs them on the CPU.
+//!
+//! A [`Graph`] is read by [`Graph::load`] or a [`Loader`], or made with a [`Builder`]. An [`Optimizer`]
+//! saturates it with [`Rules`] and extracts the cheapest form that a [`Target`] allows, which
+//! [`Graph::save`] writes. [`Graph::compile`] optimizes for the CPU and plans a [`Model`], which runs
+//! at every size that meets the graph's [constraints](Graph::constraints).
+//!
+//! ```
+//! use eggshape::{Graph, Tensor};
+//!
+//! let graph = Graph::parse("(graph 1) (input x f32 N 2) (let y (mean x (list 1) false)) (output y)")?;
+//! let outputs = graph.compile()?.run([("x", Tensor::new(&[2, 2], vec![1f32, 2.0, 3.0, 5.0])?)])?;
+//! assert_eq!(outputs[0].to_vec::<f32>()?, [1.5, 4.0]);
+//! # Ok::<(), eggshape::Error>(())
+//! ```
+//!
+//! Inside, each module uses only those before it: `kernel`; `dim` and `tensor`; `op`; `lang`; `graph`;
+//! `onnx` and `paddle`; `runtime`; `egraph`; `optimize`; `api`. `docs/architecture.md` gives their jobs.
 
 mod api;
 mod dim;
@@ -32,3 +49,8 @@ pub use tensor::{DType, Element, Tensor};
 pub mod __kernel {
     pub use crate::kernel::*;
 }
+
+/// The README's example runs as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

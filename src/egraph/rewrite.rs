@@ -83,7 +83,8 @@ impl EGraph {
                 None => Some(class(result)),
             };
             let result: Id = id.expect("the root is added");
-            if self.egg.union(class(root), result) {
+            // A composite may have joined the class already, through its body.
+            if self.egg.union(class(root), result) || self.size() > first {
                 self.history.record(Step { rule: Some(name.clone()), matched, result }, first, self.size());
             }
             watch.iter_mut().for_each(|watch| watch.fired.push((root, tensor(result))));
@@ -115,14 +116,11 @@ impl EGraph {
         false
     }
 
-    /// How far from the inputs the tensors of a match are.
-    fn reach(&self, found: &Match) -> u32 {
-        let mut deepest = 0;
-        for value in found.bindings.iter().flatten() {
-            let operands = Args(from_ref(value)).operands();
-            let varying = operands.into_iter().filter(|&operand| !self.info(operand).foldable);
-            deepest = varying.map(|id| language::depth(&self.egg, class(id))).fold(deepest, u32::max);
-        }
-        deepest
+    /// How far from the inputs the tensors of a match are: the furthest one, and then all together.
+    fn reach(&self, found: &Match) -> (u32, u32) {
+        let operands = found.bindings.iter().flatten().flat_map(|value| Args(from_ref(value)).operands());
+        let varying = operands.filter(|&operand| !self.info(operand).foldable);
+        let depths = varying.map(|id| language::depth(&self.egg, class(id)));
+        depths.fold((0, 0), |(deepest, total), depth| (deepest.max(depth), total.saturating_add(depth)))
     }
 }

@@ -183,7 +183,7 @@ impl EGraph {
         if constant || self.size() >= schedule.limit {
             return;
         }
-        self.merge_reshaped(id);
+        self.merge_rearranged(id);
         let crowded = self.egg[id].len() > MAX_SPELLINGS;
         let mut candidates = Vec::new();
         for term in &self.egg[id].nodes {
@@ -210,15 +210,18 @@ impl EGraph {
         }
     }
 
-    /// Merges the tensors of one shape that a class is a reshape of. No rule can say this, as it
-    /// follows from an equality; without it, each op that a reshape sinks through would double them.
-    fn merge_reshaped(&mut self, id: Id) {
-        let is_reshape = |term: &&Term| language::op(&self.egg, term).is_some_and(|op| op.is("reshape"));
-        let sources: Vec<Id> = self.egg[id].iter().filter(is_reshape).map(|term| term.children[0]).collect();
-        for (at, &source) in sources.iter().enumerate() {
-            let ty = |class: Id| &language::info(&self.egg, class).ty;
-            if let Some(&twin) = sources[..at].iter().find(|&&other| ty(other) == ty(source)) {
-                self.egg.union(source, twin);
+    /// Merges the tensors that one and the same reshape or transpose turns into a class. No rule can
+    /// say this, as it follows from an equality; without it, each op that a view sinks through would
+    /// double them.
+    fn merge_rearranged(&mut self, id: Id) {
+        let invertible = |op: &Op| op.is("reshape") || op.is("transpose");
+        let views = self.egg[id].iter().filter(|term| language::op(&self.egg, term).is_some_and(invertible));
+        let views: Vec<Term> = views.cloned().collect();
+        for (at, view) in views.iter().enumerate() {
+            let kind =
+                |view: &Term| (view.head, view.children[1], &language::info(&self.egg, view.children[0]).ty);
+            if let Some(twin) = views[..at].iter().find(|other| kind(other) == kind(view)) {
+                self.egg.union(view.children[0], twin.children[0]);
             }
         }
     }

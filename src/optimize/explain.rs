@@ -130,8 +130,9 @@ impl<'a> Explainer<'a> {
         let steps = self.ancestry.steps();
         let used = self.causes.iter().filter(|&&step| steps[step].rule.as_deref() == Some(rule)).count();
         let find = |class: &NodeId| self.egraph.find(*class);
-        let fired: IndexMap<NodeId, usize> =
-            watch.fired.iter().map(|(root, result)| (find(root), result.index())).collect();
+        // Only the first firing gives the rule's own e-node; later ones find its class.
+        let mut fired: IndexMap<NodeId, usize> = IndexMap::new();
+        watch.fired.iter().for_each(|(root, result)| _ = fired.entry(find(root)).or_insert(result.index()));
         let refused = watch.refusals.iter().filter(|refusal| !fired.contains_key(&find(&refusal.0)));
         let refused: IndexSet<_> =
             refused.map(|(class, why)| format!("at {}, it was refused: {why}", self.place(*class))).collect();

@@ -8,7 +8,8 @@ use crate::support::{Scratch, eggshape};
 fn graph(body: &str) -> Graph {
     let vector = |name, values| format!("(let {name} (const f32 (list 4) (list {values})))");
     let (g, b) = (vector("g", "1.5 0.5 1.25 2"), vector("b", "0.1 0.2 -0.3 0.4"));
-    Graph::parse(&format!("(graph 1) (input x f32 B S 4) {g} {b} {body} (output y)")).unwrap()
+    let (inputs, ops) = body.split_at(body.find("(let").unwrap());
+    Graph::parse(&format!("(graph 1) (input x f32 B S 4) {inputs} {g} {b} {ops} (output y)")).unwrap()
 }
 
 fn ops(graph: &Graph) -> String {
@@ -42,7 +43,7 @@ fn without_its_rule_a_rewrite_does_not_happen() {
     let softmax = format!("{POWERS} (let y (div e (sum e (list 2))))");
     for (rule, body, expected) in [
         ("flatten", "(let y (flatten x 1 2))", "reshape"),
-        ("mean", "(let y (mean x (list 2) true))", "div sum"),
+        ("mean", "(let y (mean x (list 2) true))", "mul sum"),
         ("lift-unary", "(input t f32) (let y (exp t))", "exp reshape reshape"),
         ("lift-scalars", "(input t f32) (let y (add t t))", "add reshape reshape"),
         ("fold-reshapes", "(let y (reshape (reshape x (list (* B S) 4)) (list B S 2 2)))", "reshape"),
@@ -63,13 +64,13 @@ fn without_its_rule_a_rewrite_does_not_happen() {
 
 #[test]
 fn a_rule_on_dims_unlocks_a_rewrite() {
-    let body = "(let y (neg (slice x 1 0 (- (+ (min B S) (max B S)) B) 1)))";
+    let body = "(let y (neg (slice x 1 0 (- (+ (* (min B S) (max B S)) S) (* B S)) 1)))";
     let load = |rules| {
         let text = format!("(graph 1) (input x f32 B S) {body} (output y)");
         Optimizer::new().optimize(&eggshape::Loader::new().rules(rules).parse(&text).unwrap()).unwrap().0
     };
     assert_eq!(ops(&load(Rules::builtin())), "neg");
-    assert_eq!(ops(&load(Rules::builtin().skip("sum-of-extremes").unwrap())), "neg slice");
+    assert_eq!(ops(&load(Rules::builtin().skip("product-of-extremes").unwrap())), "neg slice");
 }
 
 #[test]
@@ -151,11 +152,11 @@ fn transformer(layers: usize) -> Graph {
         let mixed =
             format!("(transpose (matmul (softmax {scores} 3) {}) (list 0 2 1 3))", heads(2, "0 2 1 3"));
         format!(
-            "(let a{at} (layer-norm (add h{at} {}) g b 1e-5)) (let u{at} {}) (let h{} (layer-norm (add a{at} {}) g b 1e-5))",
+            "(let a{at} (layer-norm (add h{at} {}) g b 1e-5)) (let wide{at} {}) (let h{} (layer-norm (add a{at} {}) g b 1e-5))",
             linear(&format!("(reshape {mixed} (list B S 4))"), 3),
             linear(&format!("a{at}"), 4),
             at + 1,
-            linear(&format!("(mul (mul u{at} 0.5) (add (erf (div u{at} 1.4142135)) 1))"), 5),
+            linear(&format!("(mul (mul wide{at} 0.5) (add (erf (div wide{at} 1.4142135)) 1))"), 5),
         )
     };
     graph(&format!("(let h0 x) {} (let y h{layers})", String::from_iter((0..layers).map(layer))))
@@ -175,7 +176,10 @@ fn the_egraph_grows_linearly_with_the_layers() {
 
 #[test]
 fn a_slice_moves_up_so_that_one_row_is_computed() {
-    let graph = graph(&format!("(let y (gather (gelu (add (matmul x {}) b)) (scalar i64 0) 1))", matrix(0)));
+    let graph = graph(&format!(
+        "(let y (gather (gelu (add (matmul x {}) b)) (const i64 (list) (list 0)) 1))",
+        matrix(0)
+    ));
     let text = optimized(&graph, Optimizer::new()).0.to_string();
     assert!(text.contains("(slice x 1 0 1 1)"), "{text}");
 }
@@ -193,14 +197,14 @@ fn a_batch_norm_folds_into_its_convolution() {
 fn a_rule_that_grows_without_end_is_named() {
     let graph = graph("(let y (mean (tanh x) (list 2) true))");
     for rule in [
-        "(tanh ?x) => (neg (tanh (neg (add ?x 0))))",
+        "(tanh ?x) => (maximum (tanh (add ?x 0)) (tanh (mul ?x 1)))",
         "(tanh ?x) => (tanh (slice (pad ?x 0 (list 0 0 0) (list 0 0 1)) 2 0 4 1))",
     ] {
         let rules = Rules::builtin().with_text("mine.rules", &format!("(rule runaway {rule})")).unwrap();
         let rules = rules.skip("algebra").unwrap().skip("motion").unwrap();
         let (result, report) = optimized(&graph, Optimizer::new().rules(rules));
         assert_eq!(ops(&result), "div sum tanh");
-        assert!(report.stop.to_string().contains("node budget: the rule `runaway`"), "{}", report.stop);
+        assert!(report.stop.to_string().ends_with("the rule `runaway` keeps growing"), "{}", report.stop);
     }
 }
 
@@ -269,12 +273,13 @@ fn the_example_shows_the_three_decompositions() {
 #[test]
 fn a_check_names_the_first_tensor_that_differs_and_writes_nothing() {
     let scratch = Scratch::new();
-    scratch.write("m.graph", "(graph 1) (input x f32 N) (let a (tanh x)) (let y (add a 1)) (output y)");
-    scratch.write("wrong.rules", "(rule wrong (tanh ?x) => (neg ?x))");
+    scratch.write("m.graph", "(graph 1) (input x f32 N) (let a (tanh x)) (let y (add a x)) (output y)");
+    scratch.write("wrong.rules", "(rule wrong (tanh ?x) => (sin ?x))");
     for output in ["out.graph", "out.onnx"] {
         let arguments =
             ["optimize", "m.graph", output, "--rules", "wrong.rules", "--without", "Tanh,Sigmoid", "--check"];
-        assert!(scratch.eggshape(&arguments).refusal().contains("nothing was written: tensor `a`"));
+        let message = scratch.eggshape(&arguments).refusal();
+        assert!(message.contains("nothing was written: tensor `a`"), "{message}");
         assert!(!scratch.path(output).exists());
     }
 }
