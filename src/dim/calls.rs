@@ -33,11 +33,6 @@ impl Dim {
         }
     }
 
-    /// `self // divisor`, rounded up, for a positive divisor.
-    pub(crate) fn ceil_div(&self, divisor: &Dim) -> Dim {
-        (self + divisor - 1).floor_div(divisor)
-    }
-
     /// `self % divisor`, which has the sign of the divisor.
     #[must_use]
     pub fn modulo(&self, divisor: &Dim) -> Dim {

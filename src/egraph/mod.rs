@@ -17,7 +17,7 @@ use rustc_hash::FxHashSet;
 
 pub use history::{Ancestry, Step};
 pub use rewrite::Watch;
-pub use saturate::{Lacks, Saturation, Stop};
+pub use saturate::{Saturation, Stop};
 
 use crate::dim::Facts;
 use crate::graph::Graph;

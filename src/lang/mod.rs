@@ -20,14 +20,14 @@ mod scope;
 mod syntax;
 mod tree;
 
-pub use apply::{Host, Node, apply, array, call_foreign, constant, define, peers, result_meaning, scalar};
+pub use apply::{Host, Node, apply, array, call_foreign, constant, define, peers, result_meaning};
 pub use diagnostic::{Diagnostics, Source, Span};
 pub use dims::{DIM_ROUNDS, collect_parts, conclude, news};
-pub use eval::{Frame, Stuck};
+pub use eval::Frame;
 pub use functions::FUNCTIONS;
-pub use matcher::{Match, Matcher, Spelling, Trail};
+pub use matcher::{Match, Matcher, Spelling};
 pub use ops::{Composite, Foreign, Op};
 pub use rules::{RuleInfo, Rules};
-pub use scope::{Scope, literal};
+pub use scope::literal;
 pub use syntax::{Reader, Shape, Syntax, quote};
 pub use tree::*;

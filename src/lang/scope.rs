@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::diagnostic::Diagnostics;
 use super::functions::FUNCTIONS;
 use super::ops::Op;
-use super::rules::{Library, Named, Rules};
+use super::rules::{Library, Named};
 use super::syntax::{MAX_DEPTH, Shape, Syntax};
 use super::tree::{Clause, Each, Effect, Expr, Head, Slot};
 use crate::error::{did_you_mean, join};
@@ -20,6 +20,9 @@ pub(super) const SPECIAL: [&str; 11] =
 
 /// How many abbreviations one form may expand.
 const MAX_EXPANSIONS: usize = 1000;
+
+/// Makes a call of its compiled arguments.
+type Finish = Box<dyn FnOnce(Vec<Expr>) -> (Expr, Sort)>;
 
 /// The names that one form can see.
 pub struct Scope<'a> {
@@ -69,10 +72,6 @@ fn fits(wanted: Sort, found: Sort) -> bool {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(rules: &'a Rules, errors: &'a mut Diagnostics) -> Self {
-        Self::within(rules.library(), errors)
-    }
-
     pub(super) fn within(library: &'a Library, errors: &'a mut Diagnostics) -> Self {
         let (variables, visible, choices, attributes) = Default::default();
         Self {
@@ -270,9 +269,7 @@ impl<'a> Scope<'a> {
                 Sort::Tensor,
             );
         }
-        let (sorts, finish): (Option<Vec<Sort>>, Box<dyn FnOnce(Vec<Expr>) -> (Expr, Sort)>) = match FUNCTIONS
-            .get(name)
-        {
+        let (sorts, finish): (Option<Vec<Sort>>, Finish) = match FUNCTIONS.get(name) {
             Some(&function) => {
                 let sorts = function.sorts(arguments.len()).map(Iterator::collect);
                 if sorts.is_none() {

@@ -39,7 +39,7 @@ pub fn price(node: &Candidate, opset: i64) -> Option<f64> {
         (Some(SIZES), _) => {
             let ops = size_ops(node, opset);
             let available = |op: &&str| schema::Schema::of(op, opset).is_some();
-            ops.iter().all(available).then(|| SIZES_PRICE + PER_SIZE_OP * ops.len() as f64)
+            ops.iter().all(available).then_some(SIZES_PRICE + PER_SIZE_OP * ops.len() as f64)
         }
         (_, Some(call)) => {
             let dtypes: Vec<_> = node.args.0.iter().map(dtype).collect();
