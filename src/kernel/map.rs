@@ -130,6 +130,10 @@ fn stage(source: Source, start: usize, step: usize, to: &mut [f32]) {
         (Source::Floats(values), _) => {
             to.iter_mut().zip(values[start..].iter().step_by(step)).for_each(|(to, from)| *to = *from)
         }
+        (Source::Flags(flags), 0) => to.fill(flags[start].into()),
+        (Source::Flags(flags), 1) => {
+            to.iter_mut().zip(&flags[start..]).for_each(|(to, &flag)| *to = flag.into())
+        }
         (Source::Flags(flags), _) => {
             to.iter_mut().enumerate().for_each(|(index, to)| *to = flags[start + index * step].into())
         }

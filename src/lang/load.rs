@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 
 use super::diagnostic::{Diagnostics, Source};
 use super::ops::{Composite, Op};
-use super::rules::{Library, Named};
+use super::rules::{Library, Named, Rules};
 use super::scope::{SPECIAL, Scope, attribute};
 use super::syntax::{MAX_DEPTH, Reader, Syntax};
 use super::tree::*;
@@ -183,11 +183,24 @@ impl<'a> Loader<'a> {
             ("rule", _) => Form::Rule(scope.rule(parts)),
             ("fact", _) => Form::Fact(scope.fact(parts)),
             (_, Some(Named::Op(Op::Composite(composite)))) => Form::Op(composite.clone()),
-            _ => Form::Definition(scope.definition(parts)),
+            _ => Form::Definition(self.defer(parts, |library, errors, form| {
+                let Some((keyword, [left, _, right, clauses @ ..])) = form.call() else {
+                    unreachable!("the form was taken apart when it was declared")
+                };
+                Scope::within(library, errors).definition(&Parts {
+                    form,
+                    keyword,
+                    name: "",
+                    left,
+                    right,
+                    clauses,
+                })
+            })),
         };
-        let examples = parts.clauses.iter().filter(|clause| is_example(clause));
-        let examples =
-            examples.filter_map(|clause| example(self.library, &mut self.errors, clause)).collect();
+        let examples = self.defer(parts, |library, errors, form| {
+            let clauses = form.list().unwrap_or_default().iter().skip(4).filter(|clause| is_example(clause));
+            clauses.filter_map(|clause| example(library, errors, clause)).collect()
+        });
         if matches!(form, Form::Definition(_)) {
             self.library.definitions.entry(parts.name.into()).or_default().push(self.library.entries.len());
         }
@@ -199,6 +212,27 @@ impl<'a> Loader<'a> {
             examples,
         };
         self.library.entries.push(entry.into());
+    }
+
+    /// Compiles part of a form: now if it is a user's, whose errors are due, and otherwise on first use.
+    fn defer<T: Send + 'static>(
+        &mut self,
+        parts: &Parts,
+        compile: fn(&Library, &mut Diagnostics, &Syntax) -> T,
+    ) -> Deferred<T> {
+        if !self.builtin {
+            let compiled = compile(self.library, &mut self.errors, parts.form);
+            return Deferred::new(Box::new(|| compiled));
+        }
+        let form = parts.form.clone();
+        Deferred::new(Box::new(move || {
+            let mut errors = Diagnostics::default();
+            let compiled = compile(Rules::builtin().library(), &mut errors, &form);
+            errors
+                .finish(ErrorKind::Rules)
+                .unwrap_or_else(|error| panic!("the built-in rules load:\n{error}"));
+            compiled
+        }))
     }
 }
 
@@ -295,13 +329,15 @@ impl Scope<'_> {
     /// The ops that `names` stand for, families spelled out.
     fn members(&mut self, names: &[Syntax], ops: &mut Vec<Op>, depth: usize) {
         for member in names {
-            match (self.library.names.get(&*member.to_string()), self.library.op(&member.to_string())) {
-                (Some(Named::Family(_)), _) if depth == 4 => {
+            match self.library.names.get(&*member.to_string()) {
+                Some(Named::Family(_)) if depth == 4 => {
                     drop(self.report(member, "families nest more than 4 deep".into()))
                 }
-                (Some(Named::Family(inner)), _) => self.members(inner, ops, depth + 1),
-                (_, Ok(op)) => ops.extend((!ops.contains(op)).then(|| op.clone())),
-                (_, Err(message)) => drop(self.report(member, message)),
+                Some(Named::Family(inner)) => self.members(inner, ops, depth + 1),
+                _ => match self.library.op(&member.to_string()) {
+                    Ok(op) => ops.extend((!ops.contains(op)).then(|| op.clone())),
+                    Err(message) => drop(self.report(member, message)),
+                },
             }
         }
     }
@@ -407,5 +443,22 @@ impl Scope<'_> {
         }
         self.bind(name, Sort::Tensor);
         declared.map(|(dtype, shape)| Declaration { name: name.into(), constant, dtype, shape })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_deferred_of_the_built_in_forms_compiles() {
+        let (mut examples, mut inputs) = (0, 0);
+        for (entry, _) in Rules::builtin().entries() {
+            examples += entry.examples.len();
+            if let Form::Definition(definition) = &entry.form {
+                inputs += definition.inputs.len();
+            }
+        }
+        assert!(examples > 0 && inputs > 0);
     }
 }

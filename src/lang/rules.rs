@@ -240,7 +240,7 @@ impl Rules {
         let mut found: Vec<_> = indices
             .filter(|index| !self.0.skipped.contains(*index))
             .filter_map(|&index| match &*self.0.entries[index] {
-                Entry { form: Form::Definition(definition), builtin, .. } => Some((*builtin, definition)),
+                Entry { form: Form::Definition(definition), builtin, .. } => Some((*builtin, &**definition)),
                 _ => None,
             })
             .filter(|(_, definition)| foreign.version == 0 || definition.since <= foreign.version)

@@ -232,11 +232,10 @@ impl<'a> Scope<'a> {
     /// The op that heads `call`, and the sorts of its arguments, if it has as many as it takes.
     pub(super) fn head(&mut self, call: &Syntax, name: &str) -> Option<(Head, Vec<Sort>)> {
         let choice = self.choices.iter().find(|(slot, _)| &*self.variables[*slot].0 == name);
-        let head = match (choice, self.library.op(name)) {
-            (Some((slot, ops)), _) => Ok(Head::Chosen(*slot, ops.clone())),
-            (_, Ok(op)) => Ok(Head::Fixed(op.clone())),
-            _ if name.starts_with('?') => Err(format!("`{name}` needs a clause `(for {name} op...)`")),
-            (_, Err(message)) => Err(message),
+        let head = match choice {
+            Some((slot, ops)) => Ok(Head::Chosen(*slot, ops.clone())),
+            None if name.starts_with('?') => Err(format!("`{name}` needs a clause `(for {name} op...)`")),
+            None => self.library.op(name).map(|op| Head::Fixed(op.clone())),
         };
         let head = head.map_err(|message| self.report(&call.list().unwrap_or_default()[0], message)).ok()?;
         let mut sorts: Vec<Sort> = head.ops().first()?.params().iter().map(|param| param.1).collect();

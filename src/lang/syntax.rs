@@ -26,7 +26,7 @@ pub enum Shape {
     Word(Arc<str>),
     /// A quoted text, with JSON's escapes.
     Text(Arc<str>),
-    List(Vec<Syntax>),
+    List(Arc<[Syntax]>),
 }
 
 impl Syntax {
@@ -50,7 +50,7 @@ impl Display for Syntax {
         match &self.shape {
             Shape::Word(word) => f.write_str(word),
             Shape::Text(text) => f.write_str(&quote(text)),
-            Shape::List(items) => write!(f, "({})", join(items, " ")),
+            Shape::List(items) => write!(f, "({})", join(items.iter(), " ")),
         }
     }
 }

@@ -237,10 +237,13 @@ pub enum Presence {
     Rest,
 }
 
+/// A part of a form that most runs never need. Those of built-in forms are compiled on first use.
+pub type Deferred<T> = std::sync::LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
+
 pub enum Form {
     Rule(Rule),
     Op(Arc<Composite>),
-    Definition(Definition),
+    Definition(Deferred<Definition>),
     Fact(Fact),
 }
 
@@ -250,7 +253,7 @@ pub struct Entry {
     pub at: Span,
     pub builtin: bool,
     pub form: Form,
-    pub examples: Vec<Example>,
+    pub examples: Deferred<Vec<Example>>,
 }
 
 /// An `example`, or a `no-match`.

@@ -173,25 +173,38 @@ fn multiply<I: Isa, const VECTORS: usize>(
     out: &mut [f32],
 ) {
     let mut top = 0;
-    macro_rules! tile {
-        ($rows:literal) => {{
-            let (left, out) =
-                (left.part(top..top + $rows, 0..left.columns()), &mut out[top * VECTORS * I::LANES..]);
-            isa.enter(
-                #[inline(always)]
-                || multiply_tile::<I, $rows, VECTORS>(isa, left, right, &kept, out),
-            );
-            $rows
-        }};
-    }
-    while top < left.rows() {
-        top += match left.rows() - top {
-            8.. if const { 8 * VECTORS <= I::REGISTERS / 2 } => tile!(8),
-            6 | 7 | 9.. => tile!(6),
-            4.. => tile!(4),
-            _ => tile!(1),
+    macro_rules! tiles {
+        ($rows:literal, $count:expr) => {
+            let (first, count) = (top, $count);
+            top += $rows * count;
+            if count > 0 {
+                isa.enter(
+                    #[inline(always)]
+                    || {
+                        for top in (first..top).step_by($rows) {
+                            let left = left.part(top..top + $rows, 0..left.columns());
+                            multiply_tile::<I, $rows, VECTORS>(
+                                isa,
+                                left,
+                                right,
+                                &kept,
+                                &mut out[top * VECTORS * I::LANES..],
+                            );
+                        }
+                    },
+                );
+            }
         };
     }
+    let rows = left.rows();
+    if const { 8 * VECTORS <= I::REGISTERS / 2 } {
+        tiles!(8, rows / 8);
+    } else {
+        // Two tiles of four rows are faster than one of six and two of one.
+        tiles!(6, (rows / 6).saturating_sub(usize::from(matches!(rows % 6, 2 | 3))));
+    }
+    tiles!(4, (rows - top) / 4);
+    tiles!(1, rows - top);
 }
 
 #[inline(always)]

@@ -4,11 +4,12 @@
 //! block of keys exist at once.
 
 mod band;
+mod single;
 
 use band::{Band, max_queries, scratch_len};
 
 use super::copy::copy_matrix;
-use super::simd::dispatch;
+use super::simd::{MAX_LANES, dispatch};
 use super::{Cpu, Level, Matrix, MatrixMut, View, with_scratch};
 
 /// `softmax(scale * query * transposed key + mask) * value`.
@@ -70,7 +71,7 @@ impl Attention<'_> {
         let (vectors, bands) = (queries.div_ceil(lanes), queries.div_ceil(max_queries(level)));
         // Rows that lie far apart crowd a few sets of the cache, so those that are read often are copied.
         let copied = if bands * group_size > 2 { keys } else { 0 };
-        let band_len = scratch_len(level, depth, width);
+        let band_len = scratch_len(level, depth, width).max(keys.next_multiple_of(MAX_LANES));
         with_scratch(band_len + copied * (depth + width), |scratch| {
             let (scratch, copies) = scratch.split_at_mut(band_len);
             let (key_copy, value_copy) = copies.split_at_mut(copied * depth);
@@ -83,8 +84,12 @@ impl Attention<'_> {
                     let rows = first + top..first + end;
                     let (query, mask) = (query.part(rows.clone(), 0..depth), mask.part(rows, 0..keys));
                     let band = Band { level, query, key, value, mask, scale: self.scale, guard: self.guard };
-                    let out = out.part(top..end, member * width..(member + 1) * width);
-                    dispatch!(level, isa => band.compute(isa, scratch, out));
+                    let mut out = out.part(top..end, member * width..(member + 1) * width);
+                    if self.query.layout.shape[2] == 1 && band.is_single(lanes) {
+                        dispatch!(level, isa => band.compute_single(isa, &mut scratch[..keys], out.row(0)));
+                    } else {
+                        dispatch!(level, isa => band.compute(isa, scratch, out));
+                    }
                 }
             }
         });
@@ -142,6 +147,7 @@ mod tests {
             [1, 1, 1, 110, 65, 32, 16],
             [1, 2, 1, 150, 151, 7, 11],
             [1, 1, 1, 20, 80, 0, 3],
+            [2, 2, 1, 1, 23, 32, 16],
         ];
         for case @ [batch, heads, groups, queries, keys, depth, width] in cases {
             let values = noise(8000, 1);
@@ -149,8 +155,9 @@ mod tests {
                 values: &values,
                 layout: Layout { offset, ..Layout::dense(&shape).permuted(&[0, 2, 1, 3]) },
             };
-            for (hidden, guard) in [(f32::MIN, false), (f32::NEG_INFINITY, false), (f32::NEG_INFINITY, true)]
-            {
+            let masks =
+                [(-0.5, false), (f32::MIN, false), (f32::NEG_INFINITY, false), (f32::NEG_INFINITY, true)];
+            for (hidden, guard) in masks {
                 // Query 0 sees nothing, and each later one a key more, from the last back.
                 let mask: Vec<f32> = (0..queries * keys)
                     .map(|at| if at % keys + at / keys >= keys { 0.0 } else { hidden })

@@ -44,6 +44,12 @@ impl Filters {
     /// Packs `weights` of `shape`: output channels, input channels in a group, height and width,
     /// none of them 0. If `exact`, outputs are always plain sums of products, never Winograd's.
     pub fn pack(cpu: &Cpu, weights: &[f32], shape: [usize; 4], groups: usize, exact: bool) -> Self {
+        Self::pack_bytes(cpu, bytemuck::cast_slice(weights), shape, groups, exact)
+    }
+
+    /// As [`Self::pack`], from the bytes of the floats, which need not be aligned.
+    pub fn pack_bytes(cpu: &Cpu, weights: &[u8], shape: [usize; 4], groups: usize, exact: bool) -> Self {
+        let weights = weights.as_chunks::<4>().0;
         let [channels, inputs, rows, columns] = shape;
         let taps = rows * columns;
         assert!(!weights.is_empty() && weights.len() == channels * inputs * taps);
@@ -61,7 +67,7 @@ impl Filters {
         if filters.is_depthwise() {
             filters.values = Buffer::zeroed(weights.len() + MAX_LANES);
             for (index, &weight) in weights.iter().enumerate() {
-                filters.values[index % taps * channels + index / taps] = weight;
+                filters.values[index % taps * channels + index / taps] = f32::from_ne_bytes(weight);
             }
             return filters;
         }
@@ -72,11 +78,15 @@ impl Filters {
             let weights = &weights[channels.start * inputs * taps..channels.end * inputs * taps];
             // Row `input * taps + tap` of the transpose belongs at `tap * inputs + input`.
             let depth = inputs * taps;
-            with_scratch(PACKED_INPUTS.min(inputs) * taps * width, |rows: &mut [f32]| {
+            let len = PACKED_INPUTS.min(inputs) * taps * width;
+            with_scratch(2 * len, |scratch: &mut [f32]| {
+                let (aligned, rows) = scratch.split_at_mut(len);
                 for first in (0..inputs).step_by(PACKED_INPUTS) {
                     let count = PACKED_INPUTS.min(inputs - first);
-                    let from =
-                        Matrix::strided(&weights[first * taps..], count * taps, channels.len(), 1, depth);
+                    for (to, from) in aligned.chunks_mut(count * taps).zip(weights.chunks(depth)) {
+                        bytemuck::cast_slice_mut(to).copy_from_slice(&from[first * taps..][..count * taps]);
+                    }
+                    let from = Matrix::new(aligned, channels.len(), count * taps).transposed();
                     copy_matrix(
                         cpu.level(),
                         from,

@@ -195,7 +195,9 @@ mod tests {
         for cpu in cpus() {
             let mut packed = Packed::zeroed(cpu.level(), 40, 100);
             for columns in [70..100, 0..3, 3..70] {
-                packed.fill(&cpu, columns.start, b.part(0..40, columns));
+                for rows in [33..40, 0..33] {
+                    packed.fill(&cpu, (rows.start, columns.start), b.part(rows, columns.clone()));
+                }
             }
             let mut out = vec![0.0; 500];
             gemm(&cpu, a, &packed, MatrixMut::new(&mut out, 5, 100), &Epilogue::default());

@@ -28,7 +28,7 @@ impl Packed {
     /// Packs `matrix` on the calling thread.
     pub fn new(level: Level, matrix: Matrix) -> Self {
         let mut packed = Self::zeroed(level, matrix.rows(), matrix.columns());
-        packed.fill(&Cpu::new(level, 1), 0, matrix);
+        packed.fill(&Cpu::new(level, 1), (0, 0), matrix);
         packed
     }
 
@@ -47,27 +47,27 @@ impl<'a> Packed<&'a mut [f32]> {
         // Leftovers in the padding could be denormals, which are slow.
         values[columns / width * width * rows..].fill(0.0);
         let mut packed = Self { values, rows, columns, width };
-        packed.fill(cpu, 0, matrix);
+        packed.fill(cpu, (0, 0), matrix);
         packed
     }
 }
 
 impl<Values: std::ops::DerefMut<Target = [f32]>> Packed<Values> {
-    /// Sets the columns from `first` on to those of `matrix`.
-    pub fn fill(&mut self, cpu: &Cpu, first: usize, matrix: Matrix) {
-        let (rows, width, end) = (self.rows, self.width, first + matrix.columns());
-        assert!(matrix.rows() == rows && end <= self.columns);
-        let (panel_len, panels) = (rows * width, first / width..end.div_ceil(width));
+    /// Puts `matrix` at row `first_row` and column `first`.
+    pub fn fill(&mut self, cpu: &Cpu, (first_row, first): (usize, usize), matrix: Matrix) {
+        let (rows, width, end) = (matrix.rows(), self.width, first + matrix.columns());
+        assert!(first_row + rows <= self.rows && end <= self.columns);
+        let (panel_len, panels) = (self.rows * width, first / width..end.div_ceil(width));
         let pass = if matrix.has_dense_rows() { ROWS_PER_PASS } else { rows };
         let values = &mut self.values[panels.start * panel_len..panels.end * panel_len];
-        cpu.chunks(values, cpu.grain(panels.len(), panel_len) * panel_len, |offset, chunk| {
+        cpu.chunks(values, cpu.grain(panels.len(), rows * width) * panel_len, |offset, chunk| {
             for top in (0..rows).step_by(pass) {
                 let pass = top..rows.min(top + pass);
                 for (index, panel) in chunk.chunks_mut(panel_len).enumerate() {
                     let left = (panels.start + offset / panel_len + index) * width;
                     let (from, to) = (left.max(first), end.min(left + width));
                     let source = matrix.part(pass.clone(), from - first..to - first);
-                    let mut panel = MatrixMut::new(panel, rows, width);
+                    let mut panel = MatrixMut::new(&mut panel[first_row * width..], rows, width);
                     copy_matrix(cpu.level(), source, panel.part(pass.clone(), from - left..to - left));
                 }
             }

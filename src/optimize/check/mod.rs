@@ -98,7 +98,7 @@ fn check(rules: &Rules, entry: &Entry) -> Finding {
     let (mut evidence, random) = (Evidence::default(), &mut Random::new(0));
     let mut failures = Vec::new();
     let mut seeds = Vec::new();
-    for example in &entry.examples {
+    for example in entry.examples.iter() {
         let outcome = match &entry.form {
             Form::Rule(rule) if !rule.is_on_dims() => {
                 rule_example(rules, rule, example, &mut evidence, random).map(|seed| seeds.push(seed))

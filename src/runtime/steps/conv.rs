@@ -56,7 +56,7 @@ fn plan_convolution(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
     };
     if let Some(constant) = planner.constant(weights)? {
         let values = constant.to_tensor(planner.cpu())?;
-        convolution.filters = Some(convolution.pack(planner.cpu(), &values.values()));
+        convolution.filters = Some(convolution.pack(planner.cpu(), values.bytes()));
         constant.data.release();
     }
     let unpacked = convolution.filters.is_none().then_some(weights);
@@ -127,8 +127,8 @@ struct Convolution {
 }
 
 impl Convolution {
-    fn pack(&self, cpu: &Cpu, weights: &[f32]) -> Filters {
-        Filters::pack(cpu, weights, self.shape, self.groups, self.exact)
+    fn pack(&self, cpu: &Cpu, weights: &[u8]) -> Filters {
+        Filters::pack_bytes(cpu, weights, self.shape, self.groups, self.exact)
     }
 }
 
@@ -144,7 +144,7 @@ impl Kernel for Convolution {
         let filters = match &self.filters {
             Some(filters) => filters,
             None => {
-                packed = self.pack(call.cpu, &call.dense(1)?);
+                packed = self.pack(call.cpu, bytemuck::cast_slice(&call.dense::<f32>(1)?));
                 &packed
             }
         };

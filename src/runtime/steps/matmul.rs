@@ -6,13 +6,17 @@ use super::view::View;
 use super::{Call, Kernel, Kind, Planner, Step, floats};
 use crate::error::Result;
 use crate::kernel::gemm::{Packed, gemm, matmul, matmul_batch};
-use crate::kernel::{self, Activation, Axes, Layout, Matrix, MatrixMut};
+use crate::kernel::{self, Activation, Axes, Cpu, Layout, Matrix, MatrixMut, with_scratch};
 use crate::op::NodeId;
+use crate::runtime::constants::Constant;
 
 pub const KIND: Kind = Kind { features, ..Kind::new(plan) };
 
 /// The most users of a tensor that are searched for products to merge.
 const MAX_SIBLINGS: usize = 16;
+
+/// About how much of a weight is packed at once: it stays in the second-level cache.
+const BAND_FLOATS: usize = 64 << 10;
 
 /// A product whose right operand is one matrix has the rows of all its left operands as one.
 fn features(planner: &Planner, id: NodeId) -> Option<usize> {
@@ -48,13 +52,35 @@ fn pack(planner: &mut Planner, parts: &[NodeId]) -> Result<Packed> {
     let mut packed = Packed::zeroed(planner.cpu().level(), last_two(&constants[0].layout.shape)[0], columns);
     let mut first = 0;
     for part in constants {
-        let values = part.data.values::<f32>();
-        let matrix = matrix(&kernel::View { values: &values, layout: part.layout }, 0);
-        packed.fill(planner.cpu(), first, matrix);
-        first += matrix.columns();
+        pack_part(planner.cpu(), &part, first, &mut packed);
+        first += last_two(&part.layout.shape)[1];
         part.data.release();
     }
     Ok(packed)
+}
+
+/// Puts a constant matrix in the columns of `packed` from `first` on. Weights in a file need not be
+/// aligned, so they pass through scratch memory, a band of their stored lines at a time.
+fn pack_part(cpu: &Cpu, part: &Constant, first: usize, packed: &mut Packed) {
+    let (shape, strides) = (&part.layout.shape, &part.layout.strides);
+    let (rows, columns) = (shape.len() - 2, shape.len() - 1);
+    if part.layout.count() == 0 {
+        return;
+    }
+    let outer = if strides[rows] >= strides[columns] { rows } else { columns };
+    let band = (BAND_FLOATS / strides[outer].max(1)).max(1).next_multiple_of(16);
+    for start in (0..shape[outer]).step_by(band) {
+        let layout = part.layout.clone().sliced(outer, start, band.min(shape[outer] - start), 1);
+        let len =
+            1 + [rows, columns].map(|axis| (layout.shape[axis] - 1) * strides[axis]).iter().sum::<usize>();
+        let bytes = &part.data.bytes()[4 * layout.offset..][..4 * len];
+        with_scratch(len, |values: &mut [f32]| {
+            bytemuck::cast_slice_mut(values).copy_from_slice(bytes);
+            let corner = if outer == rows { (start, first) } else { (0, first + start) };
+            let view = kernel::View { values, layout: Layout { offset: 0, ..layout } };
+            packed.fill(cpu, corner, matrix(&view, 0));
+        });
+    }
 }
 
 /// The products of the left operand of `tail` with constants that are still to be planned, each with
