@@ -46,6 +46,7 @@ const BUILTIN: &[(&str, &str)] = &embed![
     "onnx/attention",
     "onnx/images",
     "onnx/indexing",
+    "onnx/microsoft",
     "onnx/norms",
     "onnx/products",
     "onnx/quantized",

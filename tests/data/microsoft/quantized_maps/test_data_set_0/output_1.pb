@@ -1,0 +1,1 @@
+By1JxO|DpÌi­qTŠ‡z6n²O%w¥r¾v[e„z`~µ|6nk¥{ƒ£s+y“sw}m°€Hp®€‡<qPx™t&})wWƒ1®vrwrwro^‚Œp‚Sp€p_~qzF|5m%tNnrp#jS|Ðƒ©uÌŠEpz6€

@@ -1,0 +1,1 @@
+By3Jx—s§ee®ih“etˆ©h­—qÄvnes¼u‡Šqg•©œ„Ántu°nŠ¿}r‰y»w¡hºœ”i¸vh¯g–xonµrÁu‘lº°l€~u}{}d‹mr¼~nšev”«}v¦™ªÄp˜š}f·«š”dljree§dÁvµµ

@@ -1,0 +1,1 @@
+By3J(†x~€ql„twn€{x|ip|gzlwnjz}piˆ¢\[‡‡vtjm_
