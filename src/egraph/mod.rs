@@ -46,6 +46,8 @@ pub struct EGraph {
     history: History,
     /// The e-node of each node of the graph that was needed.
     loaded: Vec<Option<Id>>,
+    /// The results of the calls that get their meaning only during a run.
+    deferred: Vec<Id>,
 }
 
 /// An e-node that computes a tensor. Its operands are classes.
@@ -66,13 +68,26 @@ impl EGraph {
             _ => None,
         });
         let egg = Egg::new(Analysis { facts: graph.facts.clone(), ..Analysis::default() });
-        let mut egraph =
-            Self { egg, whole: whole.collect(), setup, history: History::default(), loaded: Vec::new() };
+        let mut egraph = Self {
+            egg,
+            whole: whole.collect(),
+            setup,
+            history: History::default(),
+            loaded: Vec::new(),
+            deferred: Vec::new(),
+        };
         let inputs = graph.inputs.iter().map(|input| input.node);
         let binders = graph.binders.values().copied();
         let roots: Vec<_> =
             graph.outputs.iter().map(|output| output.1).chain(inputs).chain(binders).collect();
         egraph.loaded = egraph.add(&graph.nodes, 0, &roots, true);
+        let deferred = |node: &Node| {
+            let callee = node.op.is(RESULT).then(|| graph.node(node.args().tensor(0)).op.as_foreign());
+            let known = |op: &Arc<Foreign>| op.name.starts_with("onnx.") || graph.rules.defines(&op.name);
+            node.meaning.is_none() && callee.flatten().is_some_and(known)
+        };
+        let loaded = graph.nodes.iter().zip(&egraph.loaded);
+        egraph.deferred = loaded.filter_map(|(node, id)| id.filter(|_| deferred(node))).collect();
         egraph.history.credit_meanings(&egraph.egg, graph, &egraph.loaded);
         egraph.egg.rebuild();
         egraph
@@ -174,10 +189,12 @@ impl EGraph {
         Some(language::op(&self.egg, &call.nodes[0])?.as_foreign()?)
     }
 
-    /// Whether an op of ours computes a class, and not only foreign ones.
+    /// Whether an op of ours computes a class, and not only foreign ones. In the class of a deferred
+    /// call, such an op may well need that class itself, as `x + 0` does.
     pub fn has_own_op(&self, id: NodeId) -> bool {
         let ops = self.egg[class(id)].iter().filter_map(|term| language::op(&self.egg, term));
         ops.into_iter().any(|op| !op.is(RESULT))
+            && self.deferred.iter().all(|&result| self.egg.find(result) != self.egg.find(class(id)))
     }
 
     fn canonical(&self, term: &language::Term) -> language::Term {

@@ -61,8 +61,12 @@ impl Host for Stage<'_> {
 
     fn spellings(&self, tensor: NodeId, wanted: &dyn Fn(&Op) -> bool) -> SmallVec<[Spelling; 2]> {
         let egg = &self.egraph.egg;
+        // `x + 0` in the class of `x` computes nothing, and rules could unroll it without end.
+        let loops = |term: &language::Term| {
+            term.children.iter().any(|&child| egg.find(child) == egg.find(class(tensor)))
+        };
         let spell = |(index, term)| {
-            let op = language::op(egg, term).filter(|op| wanted(op))?;
+            let op = language::op(egg, term).filter(|op| wanted(op) && !loops(term))?;
             Some(Spelling { op: op.clone(), args: language::args(egg, term), index })
         };
         egg[class(tensor)].nodes.iter().enumerate().filter_map(spell).collect()

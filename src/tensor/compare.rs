@@ -42,7 +42,10 @@ impl Tensor {
     }
 
     /// How this tensor differs from `wanted` by more than rounding, if it does.
-    pub(crate) fn difference(&self, wanted: &Self) -> Result<Option<String>> {
+    ///
+    /// Dtypes, shapes and integers must be equal. An `f32` may be off by 1e-3 of itself plus 1e-4
+    /// of the largest element; for `f16` those are 1e-2 and 4e-3, and for `f64` 1e-7 and 1e-10.
+    pub fn difference(&self, wanted: &Self) -> Result<Option<String>> {
         if (self.dtype, &self.shape) != (wanted.dtype, &wanted.shape) {
             let [found, wanted] = [self, wanted].map(|x| format!("{}{}", x.dtype, show_shape(&x.shape)));
             return Ok(Some(format!("it is {found} in place of {wanted}")));

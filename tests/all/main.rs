@@ -1,6 +1,10 @@
 //! The integration tests, as one binary, so that they are linked once.
 
 mod arrays;
+mod cli;
+mod manual;
+mod onnx;
 mod optimize;
+mod paddle;
 mod rules;
 mod support;

@@ -1,8 +1,11 @@
 //! What the tests share: the binary, their data and scratch folders.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use eggshape::{Compiler, Loader, Model, Rules, Tensor};
 
 /// How a command ended.
 #[derive(Debug)]
@@ -74,4 +77,92 @@ pub fn npy(descr: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': {descr}, 'fortran_order': {order}, 'shape': {shape}, }}");
     let header = format!("{header:117}\n");
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+/// The folders in a folder, by name. There is at least one.
+pub fn folders(parent: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(parent).unwrap().map(|entry| entry.unwrap().path());
+    let mut folders: Vec<_> = entries.filter(|path| path.is_dir()).collect();
+    assert!(!folders.is_empty(), "{} holds no folder", parent.display());
+    folders.sort();
+    folders
+}
+
+/// How the outputs of `model` differ from those of the data sets in the folder `case`, if they do.
+pub fn case_faults(case: &Path, model: &Model) -> Vec<String> {
+    let mut faults = Vec::new();
+    for set in folders(case) {
+        let (given, wanted) = (numbered(&set, "input"), numbered(&set, "output"));
+        let named = |(at, (name, tensor)): (usize, (Option<String>, Tensor))| {
+            (name.unwrap_or_else(|| model.inputs()[at].name().into()), tensor)
+        };
+        let mut report = |fault: String| faults.push(format!("{}: {fault}", set.display()));
+        match model.run(given.into_iter().enumerate().map(named)) {
+            Err(error) => report(error.to_string()),
+            Ok(found) if found.len() != wanted.len() => report(format!("{} outputs", found.len())),
+            Ok(found) => {
+                for ((name, found), (_, wanted)) in model.output_names().iter().zip(&found).zip(&wanted) {
+                    if let Some(difference) = found.difference(wanted).unwrap() {
+                        report(format!("`{name}`: {difference}"));
+                    }
+                }
+            }
+        }
+    }
+    faults
+}
+
+/// As [`case_faults`], for the model in the file `path`, both optimized and not.
+pub fn file_faults(case: &Path, path: &Path, loader: &Loader) -> Vec<String> {
+    let check = |optimize| match loader
+        .load(path)
+        .and_then(|graph| Compiler::new().optimize(optimize).compile(&graph))
+    {
+        Ok(model) => case_faults(case, &model),
+        Err(error) => vec![format!("{}: {error}", case.display())],
+    };
+    [true, false].into_iter().flat_map(check).collect()
+}
+
+/// The arrays `STEM_0`, `STEM_1` and so on of a data set, with the names that they store.
+fn numbered(set: &Path, stem: &str) -> Vec<(Option<String>, Tensor)> {
+    let file = |at| {
+        ["pb", "npy"]
+            .map(|kind| set.join(format!("{stem}_{at}.{kind}")))
+            .into_iter()
+            .find(|file| file.exists())
+    };
+    (0..).map_while(file).map(|file| Tensor::load_named(file).unwrap()).collect()
+}
+
+/// Checks the part of a page under `docs` between `<!-- NAME -->` and `<!-- /NAME -->`, or, if
+/// `EGGSHAPE_UPDATE` is set, rewrites it.
+#[track_caller]
+pub fn check_generated(page: &str, name: &str, wanted: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(page);
+    let text = std::fs::read_to_string(&path).unwrap().replace("\r\n", "\n");
+    let (start, end) = (format!("<!-- {name} -->\n"), format!("\n<!-- /{name} -->"));
+    let (before, rest) = text.split_once(&start).unwrap();
+    let (found, after) = rest.split_once(&end).unwrap();
+    if std::env::var_os("EGGSHAPE_UPDATE").is_some() {
+        std::fs::write(path, format!("{before}{start}{wanted}{end}{after}")).unwrap();
+    } else {
+        assert_eq!(found, wanted, "docs/{page} is out of date; run this test with EGGSHAPE_UPDATE=1");
+    }
+}
+
+/// The foreign ops of a domain that the built-in rules define, with `others`, as a paragraph.
+pub fn defined_ops(domain: &str, others: &[&str]) -> String {
+    let forms = Rules::builtin().list();
+    let defined =
+        forms.iter().filter(|form| form.form == "op").filter_map(|form| form.name.strip_prefix(domain));
+    let names: BTreeSet<_> = defined.chain(others.iter().copied()).collect();
+    let mut lines = vec![format!("{} ops:", names.len())];
+    for name in names {
+        match lines.last_mut().filter(|line| line.len() + name.len() < 110) {
+            Some(line) => *line += &format!(" {name},"),
+            None => lines.push(format!("{name},")),
+        }
+    }
+    format!("{}.", lines.join("\n").trim_end_matches(','))
 }

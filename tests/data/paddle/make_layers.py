@@ -111,7 +111,8 @@ CASES = [
         lambda x: x.tile([2, 1, 1, 2]), lambda x: x[:, :1].expand([2, -1, 3, -1]),
         lambda x: x[:, :1].expand_as(x), lambda x: x.flip([0, 1]), lambda x: x.roll(1, 2),
         lambda x: x.roll(-3), lambda x: x.reshape([0, 2, -1]), lambda x: paddle.stack([x, x], -1),
-        lambda x: x[:, 3:-1:-1], lambda x: x[:, 2:0:-1], lambda x: x.tril(1), lambda x: x.triu(-1), lambda x: x.repeat_interleave(2, 1),
+        lambda x: x[:, 3:-1:-1], lambda x: x[:, 2:0:-1], lambda x: x.tril(1), lambda x: x.triu(-1),
+        lambda x: x.repeat_interleave(2, 1),
     ), "f32[a,4,b]", ROWS),
     Case("indexing", each(
         lambda x: x.gather(paddle.to_tensor([3, 0]), 1),
