@@ -250,6 +250,10 @@ impl Rules {
         found.retain(|(builtin, definition)| Some((!builtin, definition.since)) == latest);
         found.into_iter().map(|(_, definition)| definition).collect()
     }
+
+    pub(super) fn library(&self) -> &Library {
+        &self.0
+    }
 }
 
 impl Library {
