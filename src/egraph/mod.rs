@@ -89,8 +89,14 @@ impl EGraph {
         let loaded = graph.nodes.iter().zip(&egraph.loaded);
         egraph.deferred = loaded.filter_map(|(node, id)| id.filter(|_| deferred(node))).collect();
         egraph.history.credit_meanings(&egraph.egg, graph, &egraph.loaded);
-        egraph.egg.rebuild();
+        egraph.rebuild();
         egraph
+    }
+
+    /// Restores congruence. egg times this for its log, on a clock that would first spin for up to
+    /// 200 ms to calibrate itself, so it gets one that stands still.
+    fn rebuild(&mut self) {
+        quanta::with_clock(&quanta::Clock::mock().0, || self.egg.rebuild());
     }
 
     /// Adds what `roots` need of `nodes`, which are numbered from `base`; lower numbers are classes.

@@ -126,11 +126,11 @@ impl EGraph {
                     break;
                 }
                 // Rules that undo each other would keep making a node that only congruence finds.
-                self.egg.rebuild();
+                self.rebuild();
                 let fresh = (first..self.size()).map(Id::from).filter(|&id| self.egg.find(id) == id);
                 wave = fresh.map(|id| (id, 0)).collect();
             }
-            self.egg.rebuild();
+            self.rebuild();
             iterations += 1;
         }
 
@@ -260,6 +260,6 @@ impl EGraph {
             let same = language::add_value(&mut self.egg, &value);
             self.egg.union(id, same);
         }
-        self.egg.rebuild();
+        self.rebuild();
     }
 }
