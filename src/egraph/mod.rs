@@ -48,6 +48,8 @@ pub struct EGraph {
     loaded: Vec<Option<Id>>,
     /// The results of the calls that get their meaning only during a run.
     deferred: Vec<Id>,
+    /// The classes from which the model computes the right operand of a product.
+    key_sources: FxHashSet<Id>,
 }
 
 /// An e-node that computes a tensor. Its operands are classes.
@@ -75,6 +77,7 @@ impl EGraph {
             history: History::default(),
             loaded: Vec::new(),
             deferred: Vec::new(),
+            key_sources: FxHashSet::default(),
         };
         let inputs = graph.inputs.iter().map(|input| input.node);
         let binders = graph.binders.values().copied();
@@ -90,13 +93,27 @@ impl EGraph {
         egraph.deferred = loaded.filter_map(|(node, id)| id.filter(|_| deferred(node))).collect();
         egraph.history.credit_meanings(&egraph.egg, graph, &egraph.loaded);
         egraph.rebuild();
+        egraph.find_key_sources();
         egraph
+    }
+
+    fn find_key_sources(&mut self) {
+        let is_product =
+            |term: &&language::Term| language::op(&self.egg, term).is_some_and(|op| op.is("matmul"));
+        let products = self.egg.classes().flat_map(|class| &class.nodes).filter(is_product);
+        let mut pending: Vec<Id> = products.map(|term| term.children[1]).collect();
+        while let Some(id) = pending.pop() {
+            if self.key_sources.insert(self.egg.find(id)) {
+                pending.extend(self.egg[id].iter().flat_map(|term| &term.children));
+            }
+        }
     }
 
     /// Restores congruence. egg times this for its log, on a clock that would first spin for up to
     /// 200 ms to calibrate itself, so it gets one that stands still.
     fn rebuild(&mut self) {
         quanta::with_clock(&quanta::Clock::mock().0, || self.egg.rebuild());
+        self.key_sources = self.key_sources.iter().map(|&id| self.egg.find(id)).collect();
     }
 
     /// Adds what `roots` need of `nodes`, which are numbered from `base`; lower numbers are classes.

@@ -72,6 +72,10 @@ impl Host for Stage<'_> {
         egg[class(tensor)].nodes.iter().enumerate().filter_map(spell).collect()
     }
 
+    fn feeds_keys(&self, tensor: NodeId) -> bool {
+        self.egraph.key_sources.contains(&class(tensor))
+    }
+
     fn setting(&self, name: &str) -> Option<Value> {
         let settings = &self.egraph.setup.settings;
         settings.iter().find(|setting| setting.0 == name).map(|setting| setting.1.clone())

@@ -43,6 +43,11 @@ pub trait Host: Context {
         SmallVec::new()
     }
 
+    /// Whether `tensor` leads to the right operand of a product. Only a host of rewrites need know.
+    fn feeds_keys(&self, _tensor: NodeId) -> bool {
+        false
+    }
+
     /// A setting of the target, or of the model being read, that rules may ask for by name.
     fn setting(&self, _name: &str) -> Option<Value> {
         None

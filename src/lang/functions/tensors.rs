@@ -36,6 +36,8 @@ pub static FUNCTIONS: &[Function] = &[
 
     function("is-constant", "x", &[Tensor], Bool, "Whether it is computed from constants alone, ahead of the runs.",
         |host, args| Ok(host.info(args.tensor(0)).foldable.into())),
+    function("feeds-keys", "x", &[Tensor], Bool, "Whether the model computes from it the right operand of a product, such as attention's keys.",
+        |host, args| Ok(host.feeds_keys(args.tensor(0)).into())),
     function("values", "x", &[Any], List, "The elements of a small constant, or the sizes that a shape tensor holds.",
         |host, args| Ok(values(host, &args.0[0])?.into())),
     function("value", "x", &[Any], Any, "The one value that all its elements have.", |host, args| value(host, &args.0[0])),
