@@ -111,7 +111,7 @@ fn shapes_come_as_a_table_and_as_json() {
     let report: Value = serde_json::from_str(&printed).unwrap();
     assert_eq!(report["tensors"]["b"], json!({"dtype": "f32", "shape": ["M"]}));
     assert_eq!(report["tensors"]["y"], json!({"dtype": "f32", "shape": ["2*N"]}));
-    assert_eq!(report["constraints"][0]["source"], "assumption `N==M`");
+    assert_eq!(report["constraints"][0]["source"], "the assumption `N==M`");
 }
 
 #[test]
