@@ -1,6 +1,6 @@
 //! The rule language, without the e-graph: reading, checking and evaluating its forms.
 //!
-//! `syntax` reads text into trees, `load` turns each form into an [`Entry`] of a set of [`Rules`],
+//! `syntax` reads text into trees, `load` and `forms` turn each form into an [`Entry`] of a set of [`Rules`],
 //! with `scope` and `patterns` resolving names and checking sorts. `matcher` binds a pattern's
 //! variables, and `eval` runs a form's clauses and result against a [`Host`], to which `apply` adds
 //! typed nodes. `docs/rules.md` is the reference.
@@ -9,6 +9,7 @@ mod apply;
 mod diagnostic;
 mod dims;
 mod eval;
+mod forms;
 mod functions;
 mod load;
 mod matcher;
