@@ -32,18 +32,19 @@ impl EGraph {
         tensor(self.egg.find(class(id)))
     }
 
-    /// Applies `rule` wherever it matches at `root`.
+    /// Applies `rule` wherever it matches at `root`, and returns how many steps the search took.
     pub fn rewrite(
         &mut self,
         (name, rule): (&Arc<str>, &Rule),
         root: NodeId,
         lacks: Lacks,
         mut watch: Option<&mut Watch>,
-    ) {
+    ) -> usize {
         let (root, mut stage, mut refusals) = (self.find(root), Stage::new(self), Vec::new());
         let mut matcher = Matcher::new(&mut stage, &rule.body);
         matcher.refusals = watch.is_some().then_some(&mut refusals);
         let mut matches = matcher.search(from_ref(&rule.pattern), &[root.into()]);
+        let steps = matcher.steps();
         if let Some(watch) = watch.as_mut().filter(|_| !matches.is_empty()) {
             watch.matched.push(root);
         }
@@ -92,6 +93,7 @@ impl EGraph {
         if let Some(watch) = watch.filter(|watch| watch.refusals.len() < MAX_REFUSALS) {
             watch.refusals.extend(refusals.into_iter().map(|refusal| (root, refusal)));
         }
+        steps
     }
 
     /// Whether `result` has the type of `root`, as far as either has one.

@@ -26,6 +26,10 @@ const SPARE_NODES: usize = 10_000;
 /// multiplies with those in its neighbours.
 const MAX_SPELLINGS: usize = 128;
 
+/// A search of more steps than this counts against its rule's budget too, so that time stays linear.
+const LONG_SEARCH: usize = 4000;
+const STEPS_PER_NODE: usize = 50;
+
 const MAX_ITERATIONS: usize = 60;
 
 /// How many times one iteration goes on to the classes that it has just made.
@@ -204,8 +208,9 @@ impl EGraph {
             if *depth >= distance && !needless && *added <= schedule.budget / 2 {
                 let watch = schedule.watch.as_mut().filter(|watch| *watch.0 == ***name);
                 let before = self.size();
-                self.rewrite((name, rule), tensor(id), schedule.lacks, watch.map(|watch| &mut *watch.1));
-                *added += self.size() - before;
+                let steps =
+                    self.rewrite((name, rule), tensor(id), schedule.lacks, watch.map(|watch| &mut *watch.1));
+                *added += self.size() - before + if steps > LONG_SEARCH { steps / STEPS_PER_NODE } else { 0 };
             }
         }
     }

@@ -63,7 +63,7 @@ impl<'a> Matcher<'a> {
     }
 
     /// The different ways in which each pattern matches its value.
-    pub fn search(mut self, patterns: &[Pattern], values: &[Value]) -> Vec<Match> {
+    pub fn search(&mut self, patterns: &[Pattern], values: &[Value]) -> Vec<Match> {
         let mut found: Vec<Match> = Vec::new();
         self.all(patterns, values, &mut |this| {
             if found.iter().all(|other| other.bindings != this.bindings) {
@@ -72,6 +72,11 @@ impl<'a> Matcher<'a> {
             }
         });
         found
+    }
+
+    /// How many steps its searches have taken.
+    pub fn steps(&self) -> usize {
+        (FUEL - self.fuel) as usize
     }
 
     fn one(&mut self, pattern: &Pattern, value: &Value, then: Then<'_, 'a>) {
@@ -163,6 +168,7 @@ impl<'a> Matcher<'a> {
         visit: &mut dyn FnMut(&mut Self, &Spelling),
     ) {
         for spelling in self.host.spellings(tensor, wanted) {
+            self.fuel = self.fuel.saturating_sub(1);
             self.trail.push((tensor, spelling.index));
             visit(self, &spelling);
             self.trail.pop();
