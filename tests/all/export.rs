@@ -33,7 +33,11 @@ fn faults(case: &Path, model: &Path, opset: Option<i64>) -> eggshape::Result<Vec
 fn edge_cases_stay_right_at_their_own_opset_and_at_23() {
     for case in folders(&data("edge")) {
         for opset in [None, Some(23)] {
-            assert_eq!(faults(&case, &case.join("model.onnx"), opset), Ok(Vec::new()), "{case:?} at {opset:?}");
+            assert_eq!(
+                faults(&case, &case.join("model.onnx"), opset),
+                Ok(Vec::new()),
+                "{case:?} at {opset:?}"
+            );
         }
     }
 }
@@ -44,7 +48,10 @@ fn paddle_models_go_out_as_onnx_or_are_refused_by_name() {
     for case in folders(&data("paddle/cases")) {
         match faults(&case, &case, None) {
             Ok(faults) => assert_eq!((faults, passed += 1).0, Vec::<String>::new(), "{case:?}"),
-            Err(error) => assert!(error.kind() == ErrorKind::Target && error.to_string().contains("Left over"), "{error}"),
+            Err(error) => assert!(
+                error.kind() == ErrorKind::Target && error.to_string().contains("Left over"),
+                "{error}"
+            ),
         }
     }
     assert!(passed >= 56, "{passed}");
@@ -61,7 +68,9 @@ const LAYER: &str = "(graph 1) (input x f32 B S 4) (input g f32 4) (input mask f
 fn an_opset_gets_the_fused_ops_that_it_has_and_loses_them_again() {
     let fused = ["onnx.LayerNormalization", "onnx.Gelu", "onnx.RMSNormalization", "onnx.Attention"];
     let mut graph = Graph::parse(LAYER).unwrap();
-    for (opset, expected) in [(11, [0; 4]), (17, [1, 0, 0, 0]), (20, [1, 1, 0, 0]), (23, [1; 4]), (13, [0; 4])] {
+    for (opset, expected) in
+        [(11, [0; 4]), (17, [1, 0, 0, 0]), (20, [1, 1, 0, 0]), (23, [1; 4]), (13, [0; 4])]
+    {
         graph = written(&graph, opset);
         assert_eq!(fused.map(|op| count(&graph, op)), expected, "opset {opset}");
     }
@@ -85,7 +94,12 @@ fn names_and_symbolic_shapes_are_kept() {
     let text = "(graph 1) (input x f32 N 3) (let hidden (tanh (neg (neg x)))) (let y (flatten hidden 0 1)) (output y x)";
     let read = written(&Graph::parse(text).unwrap(), 18);
     let tensors: Vec<_> = read.tensors().map(|(name, ty)| format!("{name} {}", ty.unwrap())).collect();
-    assert!(["x f32[N, 3]", "hidden f32[N, 3]", "y f32[3*N]"].iter().all(|one| tensors.contains(&one.to_string())), "{tensors:?}");
+    assert!(
+        ["x f32[N, 3]", "hidden f32[N, 3]", "y f32[3*N]"]
+            .iter()
+            .all(|one| tensors.contains(&one.to_string())),
+        "{tensors:?}"
+    );
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod cli;
+mod export;
 mod manual;
 mod onnx;
 mod optimize;
