@@ -121,3 +121,9 @@ pub fn has_call(opset: i64, call: &Foreign, inputs: &[Option<DType>]) -> bool {
 pub fn has_result(opset: i64, call: &Foreign, index: usize, dtype: Option<DType>) -> bool {
     Schema::of(&call.name, opset).is_none_or(|schema| admits(&schema.outputs, index, dtype))
 }
+
+/// Whether a call is one that exporters write and runtimes take, but that ONNX's checker refuses once
+/// the rank of its first operand is stated.
+pub fn is_malformed(call: &Foreign, rank: Option<usize>) -> bool {
+    &*call.name == "onnx.STFT" && rank == Some(2)
+}

@@ -41,6 +41,11 @@ pub fn price(node: &Candidate, opset: i64) -> Option<f64> {
             let available = |op: &&str| schema::Schema::of(op, opset).is_some();
             ops.iter().all(available).then_some(SIZES_PRICE + PER_SIZE_OP * ops.len() as f64)
         }
+        (_, Some(call))
+            if schema::is_malformed(call, node.operands().flatten().next().map(|ty| ty.rank())) =>
+        {
+            None
+        }
         (_, Some(call)) => {
             let dtypes: Vec<_> = node.args.0.iter().map(dtype).collect();
             let usual = dtypes.iter().flatten().all(|dtype| USUAL_DTYPES.contains(dtype));
