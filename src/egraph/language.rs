@@ -239,6 +239,11 @@ impl egg::Analysis<Term> for Analysis {
     }
 }
 
+/// Whether it is an op that [`add_literal`] uses.
+pub fn is_literal(op: &Op) -> bool {
+    [CONSTANT, SIZES, "expand"].iter().any(|name| op.is(name))
+}
+
 /// Adds the node that states the elements of a tensor outright, if they are known.
 fn add_literal(egg: &mut Egg, info: Info) -> Option<Id> {
     let Type { dtype, shape } = info.ty.clone()?;

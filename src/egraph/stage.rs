@@ -60,6 +60,9 @@ impl Host for Stage<'_> {
     }
 
     fn spellings(&self, tensor: NodeId, wanted: &dyn Fn(&Op) -> bool) -> SmallVec<[Spelling; 2]> {
+        // Hundreds of ops may compute one shape. Only the node that states it is worth matching.
+        let is_known = self.info(tensor).is_known();
+        let wanted = |op: &Op| wanted(op) && (!is_known || language::is_literal(op));
         let egg = &self.egraph.egg;
         // `x + 0` in the class of `x` computes nothing, and rules could unroll it without end.
         let loops = |term: &language::Term| {
