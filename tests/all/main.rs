@@ -8,4 +8,5 @@ mod onnx;
 mod optimize;
 mod paddle;
 mod rules;
+mod random;
 mod support;
