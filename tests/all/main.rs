@@ -8,5 +8,9 @@ mod onnx;
 mod optimize;
 mod paddle;
 mod rules;
+#[cfg(unix)]
+mod bad_input;
+mod fuzz;
 mod random;
 mod support;
+mod wire;

@@ -206,3 +206,10 @@ pub fn caught<T>(work: impl FnOnce() -> T) -> Result<T, String> {
         format!("panic: {}", fixed.or(cause.downcast_ref::<String>().cloned()).unwrap_or_default())
     })
 }
+
+/// The seeds that an environment variable gives as `FIRST..END`, or else the first `count`.
+pub fn seeds(variable: &str, count: u64) -> std::ops::Range<u64> {
+    let Ok(range) = std::env::var(variable) else { return 0..count };
+    let (first, end) = range.split_once("..").expect("a range such as 0..1000");
+    first.parse().unwrap()..end.parse().unwrap()
+}

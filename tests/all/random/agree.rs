@@ -30,7 +30,11 @@ pub struct Tally {
 /// The ways to run `graph`. `seed` picks among the settings.
 pub fn ways(graph: &Graph, rules: &Rules, seed: u64, tally: &mut Tally) -> Result<Vec<Way>, String> {
     let failed = |way: &'static str| move |error: eggshape::Error| format!("{way}: {error}");
-    let plainly = |name, rounds, graph: Graph| Way { name, rounds, run: Box::new(move |inputs| graph.evaluate(inputs)) };
+    let plainly = |name, rounds, graph: Graph| Way {
+        name,
+        rounds,
+        run: Box::new(move |inputs| graph.evaluate(inputs)),
+    };
     let compiled = |name, rounds: bool, compiler: Compiler| {
         let model = compiler.exact(!rounds).compile(graph).map_err(failed(name))?;
         Ok::<_, String>(Way { name, rounds, run: Box::new(move |inputs| model.run(inputs)) })
@@ -44,7 +48,9 @@ pub fn ways(graph: &Graph, rules: &Rules, seed: u64, tally: &mut Tally) -> Resul
         Err(error) if name == "ONNX" && error.kind() == ErrorKind::Target => Ok(None),
         Err(error) => Err(failed(name)(error)),
     };
-    let reread = |name, graph: &Graph| Loader::new().rules(rules.clone()).parse(&graph.to_string()).map_err(failed(name));
+    let reread = |name, graph: &Graph| {
+        Loader::new().rules(rules.clone()).parse(&graph.to_string()).map_err(failed(name))
+    };
     let exact = seed.is_multiple_of(2);
 
     let mut ways = vec![plainly("evaluation", false, graph.clone())];
@@ -54,7 +60,7 @@ pub fn ways(graph: &Graph, rules: &Rules, seed: u64, tally: &mut Tally) -> Resul
     ways.push(plainly("text", false, reread("text", graph)?));
     ways.push(plainly("optimized text", !exact, reread("optimized text", &for_cpu.unwrap())?));
     let target = Target::onnx([13, 17, 18, 21, 23][(seed % 5) as usize]);
-    if let Some(exportable) = optimized("ONNX", Optimizer::new().target(target).exact(exact))?.filter(|_| std::env::var("NO_ONNX").is_err()) {
+    if let Some(exportable) = optimized("ONNX", Optimizer::new().target(target).exact(exact))? {
         let scratch = Scratch::new();
         exportable.save(scratch.path("a.onnx")).map_err(failed("ONNX"))?;
         ways.push(plainly("ONNX", !exact, Graph::load(scratch.path("a.onnx")).map_err(failed("ONNX"))?));
@@ -67,7 +73,8 @@ pub fn ways(graph: &Graph, rules: &Rules, seed: u64, tally: &mut Tally) -> Resul
 pub fn check(program: &Program, rules: &Rules, seed: u64, tally: &mut Tally) -> Result<(), String> {
     let random = &mut Random(seed);
     let mut draw = |from: &[i64]| [(); 3].map(|()| random.pick(from));
-    let mut tried = vec![[1; 3], draw(&[0, 0, 1, 2]), draw(&[2, 3, 4, 5]), [2, 3, 4], draw(&[1, 2, 3]), [3; 3]];
+    let mut tried =
+        vec![[1; 3], draw(&[0, 0, 1, 2]), draw(&[2, 3, 4, 5]), [2, 3, 4], draw(&[1, 2, 3]), [3; 3]];
     tried[3][(seed % 3) as usize] = [9, 17, 6, 33][(seed / 3 % 4) as usize];
     let reference = |sizes| {
         let inputs = program.inputs(sizes)?;
@@ -82,18 +89,24 @@ pub fn check(program: &Program, rules: &Rules, seed: u64, tally: &mut Tally) -> 
     let ways = ways(&graph, rules, seed, tally)?;
     for (sizes, wanted, inputs) in references {
         for ((name, ty), real) in graph.outputs().zip(&wanted) {
-            let sizes_agree = |(dim, &size)| size_at(dim, sizes).is_none_or(|inferred| inferred == size as i64);
-            if !ty.is_some_and(|ty| ty.dtype == real.dtype() && ty.shape.iter().zip(real.shape()).all(sizes_agree)) {
+            let sizes_agree =
+                |(dim, &size)| size_at(dim, sizes).is_none_or(|inferred| inferred == size as i64);
+            if !ty.is_some_and(|ty| {
+                ty.dtype == real.dtype() && ty.shape.iter().zip(real.shape()).all(sizes_agree)
+            }) {
                 return Err(format!("inference: {name} is {:?}, not {ty:?}, at {sizes:?}", real.shape()));
             }
         }
         for way in &ways {
-            let found = (way.run)(inputs.clone()).map_err(|error| format!("{}: {error}, at {sizes:?}", way.name))?;
+            let found =
+                (way.run)(inputs.clone()).map_err(|error| format!("{}: {error}, at {sizes:?}", way.name))?;
             tally.runs += 1;
             let Some(first) = difference(&found, &wanted, &[]) else { continue };
             let stands = match noisy_runs(program, sizes, &inputs, &wanted) {
                 _ if first.starts_with("type") => Some(first),
-                Some(noisy) if !(way.rounds && overflows(program, sizes, &inputs)) => difference(&found, &wanted, &noisy),
+                Some(noisy) if !(way.rounds && overflows(program, sizes, &inputs)) => {
+                    difference(&found, &wanted, &noisy)
+                }
                 _ => None,
             };
             stands.map_or(Ok(()), |difference| Err(format!("{}: {difference}, at {sizes:?}", way.name)))?;
@@ -104,7 +117,12 @@ pub fn check(program: &Program, rules: &Rules, seed: u64, tally: &mut Tally) -> 
 }
 
 /// The outputs under other roundings, unless those change a shape or make the run fail.
-fn noisy_runs(program: &Program, sizes: Sizes, inputs: &Inputs, wanted: &[Tensor]) -> Option<Vec<Vec<Tensor>>> {
+fn noisy_runs(
+    program: &Program,
+    sizes: Sizes,
+    inputs: &Inputs,
+    wanted: &[Tensor],
+) -> Option<Vec<Vec<Tensor>>> {
     let run = |seed| program.fixed(sizes, Some(&mut Random(seed))).ok()?.evaluate(inputs.clone()).ok();
     let same_shapes = |found: &Vec<Tensor>| found.iter().zip(wanted).all(|(a, b)| a.shape() == b.shape());
     (0..16).map(|seed| run(seed).filter(same_shapes)).collect()
@@ -113,8 +131,11 @@ fn noisy_runs(program: &Program, sizes: Sizes, inputs: &Inputs, wanted: &[Tensor
 /// Whether any step gives a NaN or an infinity, other than the `-inf` of a mask.
 fn overflows(program: &Program, sizes: Sizes, inputs: &Inputs) -> bool {
     let live = program.live();
-    let outputs = (0..live.len()).filter(|&at| live[at] && matches!(program.steps[at].call, Call::Op(..))).collect();
-    let all = Program { outputs, ..program.clone() }.fixed(sizes, None).and_then(|all| all.evaluate(inputs.clone()));
+    let outputs =
+        (0..live.len()).filter(|&at| live[at] && matches!(program.steps[at].call, Call::Op(..))).collect();
+    let all = Program { outputs, ..program.clone() }
+        .fixed(sizes, None)
+        .and_then(|all| all.evaluate(inputs.clone()));
     all.unwrap().iter().flat_map(numbers).any(|number| number.is_nan() || number == f64::INFINITY)
 }
 
@@ -126,13 +147,20 @@ fn numbers(tensor: &Tensor) -> Vec<f64> {
 
 /// The first element that is further from `wanted` than rounding, and than the `noisy` runs explain.
 pub fn difference(found: &[Tensor], wanted: &[Tensor], noisy: &[Vec<Tensor>]) -> Option<String> {
-    let types = |tensors: &[Tensor]| tensors.iter().map(|x| (x.dtype(), x.shape().to_vec())).collect::<Vec<_>>();
+    let types =
+        |tensors: &[Tensor]| tensors.iter().map(|x| (x.dtype(), x.shape().to_vec())).collect::<Vec<_>>();
     if types(found) != types(wanted) {
         return Some(format!("types {:?} in place of {:?}", types(found), types(wanted)));
     }
     let distance = |a: f64, b: f64| match (a - b).abs() {
         _ if a == b || (a.is_nan() && b.is_nan()) => 0.0,
-        distance => if distance.is_nan() { f64::INFINITY } else { distance },
+        distance => {
+            if distance.is_nan() {
+                f64::INFINITY
+            } else {
+                distance
+            }
+        }
     };
     for (output, (found, wanted)) in found.iter().zip(wanted).enumerate().filter(|(_, (a, b))| a != b) {
         let (unit, width) = (rounding(wanted.dtype()), wanted.dtype().size());
@@ -145,7 +173,10 @@ pub fn difference(found: &[Tensor], wanted: &[Tensor], noisy: &[Vec<Tensor>]) ->
                     let scale = if b.is_finite() { b.abs().max(1.0) } else { 0.0 };
                     distance(a, b) <= (64.0 * unit).min(4e-3) * scale + 8.0 * spread
                 }
-                None => spread > 0.0 || found.bytes()[at * width..][..width] == wanted.bytes()[at * width..][..width],
+                None => {
+                    spread > 0.0
+                        || found.bytes()[at * width..][..width] == wanted.bytes()[at * width..][..width]
+                }
             };
             if !agrees {
                 return Some(format!("number {at} of output {output} is {a:e} in place of {b:e}"));

@@ -1,4 +1,4 @@
-//! Grows a well-typed program from `templates.txt`, whose header defines its notation.
+//! Grows a well-typed program from `tests/data/templates.txt`, whose header defines its notation.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -32,7 +32,11 @@ pub struct Template {
 }
 
 pub static TEMPLATES: LazyLock<Vec<Template>> = LazyLock::new(|| {
-    let lines = include_str!("templates.txt").lines().filter(|line| !line.is_empty() && !line.starts_with(';'));
+    let lines = std::fs::read_to_string(crate::support::data("templates.txt"))
+        .unwrap()
+        .leak()
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with(';'));
     let read = |line: &'static str| {
         let [weight, takes, mut body] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
         Template { line, weight: weight.parse().unwrap(), takes, body: terms(&mut body) }
@@ -91,7 +95,8 @@ pub fn generate(seed: u64) -> (Program, Vec<&'static str>) {
         // Many rules match an op that meets itself.
         if used.is_empty() || !this.random.one_in(12) {
             let mut lot = this.random.below(total);
-            let drawn = TEMPLATES.iter().find(|each| lot.checked_sub(each.weight).map(|rest| lot = rest).is_none());
+            let drawn =
+                TEMPLATES.iter().find(|each| lot.checked_sub(each.weight).map(|rest| lot = rest).is_none());
             template = drawn.unwrap();
         }
         let x = match results.last() {
@@ -121,9 +126,12 @@ impl Generator {
     fn start(&mut self, template: &Template) -> usize {
         loop {
             let dtype = if self.random.one_in(3) { self.random.pick(&DTYPES) } else { DType::F32 };
-            let shape = (0..self.random.pick(&[0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5])).map(|_| self.size()).collect();
+            let shape =
+                (0..self.random.pick(&[0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5])).map(|_| self.size()).collect();
             let step = Step { call: Call::Input, dtype, shape };
-            if let Some(input) = template.fits(&step).then(|| self.push(step.call, dtype, step.shape)).flatten() {
+            if let Some(input) =
+                template.fits(&step).then(|| self.push(step.call, dtype, step.shape)).flatten()
+            {
                 return input;
             }
         }
@@ -178,7 +186,10 @@ impl Generator {
                 Some(value)
             }
             [Term::Word("~"), op, a, b] => {
-                let (Arg::Text(op), operands) = (self.value(op)?, vec![self.value(a)?, self.value(b)?]) else { return None };
+                let (Arg::Text(op), operands) = (self.value(op)?, vec![self.value(a)?, self.value(b)?])
+                else {
+                    return None;
+                };
                 let operands = self.random.shuffled(operands);
                 self.call(op, operands)
             }
@@ -196,8 +207,10 @@ impl Generator {
         Some(Arg::Dims(match (&*head, &args[..]) {
             ("list", [Arg::Step(_), ..]) => return Some(Arg::Steps(steps_in(&args))),
             ("list", [Arg::Text(_), ..]) => {
-                let texts = args.into_iter().filter_map(|arg| if let Arg::Text(text) = arg { Some(text) } else { None });
-                return Some(Arg::Texts(texts.collect()));
+                let texts = args
+                    .into_iter()
+                    .filter_map(|arg| if let Arg::Text(text) = arg { Some(text) } else { None });
+                return Some(Arg::Activations(texts.collect()));
             }
             ("list", _) => dims,
             ("shape", [Arg::Step(step)]) => self.steps[*step].shape.clone(),
@@ -210,11 +223,17 @@ impl Generator {
             ("each", _) => (0..number(0)?).map(|_| self.random.pick(&dims[1..])).collect(),
             ("narrow", _) => {
                 let skipped = if self.random.one_in(2) { self.random.below(dims.len() + 1) } else { 0 };
-                dims[skipped..].iter().map(|dim| if self.random.one_in(3) { 1.into() } else { dim.clone() }).collect()
+                dims[skipped..]
+                    .iter()
+                    .map(|dim| if self.random.one_in(3) { 1.into() } else { dim.clone() })
+                    .collect()
             }
             ("widen", _) => {
                 let lent = self.random.one_in(2).then(|| Dim::from(1));
-                lent.into_iter().chain(dims).map(|dim| if dim == 1.into() { self.size() } else { dim }).collect()
+                lent.into_iter()
+                    .chain(dims)
+                    .map(|dim| if dim == 1.into() { self.size() } else { dim })
+                    .collect()
             }
             ("regroup", _) => self.regroup(dims),
             ("new" | "in" | "w", _) => {
@@ -287,7 +306,9 @@ impl Generator {
             }
             "size" => return Some(Arg::Dim(self.size())),
             "dtype" => return Some(Arg::DType(self.random.pick(&DTYPES))),
-            "c" if rounding(dtype).is_some() => return Some(Arg::Float(self.random.pick(&[0., 1., -1., 2., 0.5, 3., -0.3]))),
+            "c" if rounding(dtype).is_some() => {
+                return Some(Arg::Float(self.random.pick(&[0., 1., -1., 2., 0.5, 3., -0.3])));
+            }
             "c" => return Some(Arg::Dim(self.random.pick(&[0, 1, 1, 2, 3]).into())),
             "truth" => return Some(Arg::Truth(self.random.one_in(2))),
             "true" | "false" => Arg::Truth(word == "true"),
@@ -309,9 +330,13 @@ impl Generator {
         for token in text.split(' ') {
             let value = match token.split_once('.') {
                 Some((tensor, axis)) => {
-                    let (Arg::Step(step), Arg::Dim(axis)) = (self.word(tensor)?, self.word(axis)?) else { return None };
+                    let (Arg::Step(step), Arg::Dim(axis)) = (self.word(tensor)?, self.word(axis)?) else {
+                        return None;
+                    };
                     let (shape, axis) = (&self.steps[step].shape, axis.as_int()?);
-                    Arg::Dim(shape.get((axis + if axis < 0 { shape.len() as i64 } else { 0 }) as usize)?.clone())
+                    Arg::Dim(
+                        shape.get((axis + if axis < 0 { shape.len() as i64 } else { 0 }) as usize)?.clone(),
+                    )
                 }
                 None => self.word(token)?,
             };

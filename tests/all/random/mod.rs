@@ -7,14 +7,13 @@ mod generate;
 mod program;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use agree::{Tally, check, difference, ways};
 use eggshape::{Graph, Rules};
 use generate::{TEMPLATES, generate};
 use program::Program;
 
-use crate::support::{caught, data};
+use crate::support::{caught, data, seeds};
 
 fn fault(program: &Program, rules: &Rules, seed: u64, tally: &mut Tally) -> Option<String> {
     caught(|| check(program, rules, seed, tally)).and_then(|outcome| outcome).err()
@@ -23,47 +22,54 @@ fn fault(program: &Program, rules: &Rules, seed: u64, tally: &mut Tally) -> Opti
 /// The smallest part of a faulty program that is still faulty, as text.
 fn shrunk(mut program: Program, mut message: String, seed: u64) -> String {
     let (rules, tally) = (Rules::builtin(), &mut Tally::default());
-    while let Some(smaller) =
-        program.smaller().into_iter().find_map(|each| fault(&each, &rules, seed, tally).map(|fault| (each, fault)))
+    while let Some(smaller) = program
+        .smaller()
+        .into_iter()
+        .find_map(|each| fault(&each, &rules, seed, tally).map(|fault| (each, fault)))
     {
         (program, message) = smaller;
     }
-    let text = caught(|| program.graph(&rules).unwrap().to_string()).unwrap_or_else(|_| format!("{program:?}\n"));
+    let text =
+        caught(|| program.graph(&rules).unwrap().to_string()).unwrap_or_else(|_| format!("{program:?}\n"));
     format!("seed {seed}: {message}\n{text}")
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("EGGSHAPE_GRAPHS") else { return 0..400 };
-    let (first, end) = range.split_once("..").expect("a range such as 0..1000");
-    first.parse().unwrap()..end.parse().unwrap()
+/// The text of a random graph.
+pub fn sample(seed: u64) -> Option<String> {
+    Some(generate(seed).0.graph(&Rules::builtin()).ok()?.to_string())
 }
 
 #[test]
 fn random_graphs_give_the_same_results_every_way() {
     let (rules, mut tally, mut faults) = (Rules::builtin(), Tally::default(), 0);
-    for seed in seeds() {
+    let seeds = seeds("EGGSHAPE_GRAPHS", 400);
+    for seed in seeds.clone() {
         let report = caught(|| {
             let (program, _) = generate(seed);
+            if seeds.clone().count() == 1 {
+                println!("{}", program.graph(&rules).unwrap());
+            }
             fault(&program, &rules, seed, &mut tally).map(|message| shrunk(program, message, seed))
         });
         if let Some(report) = report.unwrap_or_else(|panic| Some(format!("seed {seed}: {panic}"))) {
             println!("{report}");
             faults += 1;
         }
-        if (seed + 1).is_multiple_of(1000) {
-            println!("up to seed {seed}: {faults} faults, {} runs", tally.runs);
-        }
+        println!("done {seed}");
     }
     println!("{tally:?}");
     assert_eq!(faults, 0);
-    let graphs = seeds().count();
-    assert!(tally.excused * 20 <= tally.runs && tally.never_ran * 5 <= graphs && tally.exported * 2 >= graphs);
+    let graphs = seeds.clone().count();
+    assert!(
+        tally.excused * 20 <= tally.runs && tally.never_ran * 5 <= graphs && tally.exported * 2 >= graphs
+    );
 }
 
 #[test]
 fn every_template_is_used() {
     let used: BTreeSet<_> = (0..4000).flat_map(|seed| generate(seed).1).collect();
-    let unused: Vec<_> = TEMPLATES.iter().map(|template| template.line).filter(|line| !used.contains(line)).collect();
+    let unused: Vec<_> =
+        TEMPLATES.iter().map(|template| template.line).filter(|line| !used.contains(line)).collect();
     assert!(unused.is_empty(), "{unused:#?}");
 }
 
@@ -101,7 +107,10 @@ fn past_faults_stay_fixed() {
     for path in data("random").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         let graph = Graph::load(&path).unwrap();
         let mut compared = 0;
-        for way in (0..2).flat_map(|seed| ways(&graph, &Rules::builtin(), seed, &mut Tally::default()).unwrap_or_else(|fault| panic!("{path:?}: {fault}"))) {
+        for way in (0..2).flat_map(|seed| {
+            ways(&graph, &Rules::builtin(), seed, &mut Tally::default())
+                .unwrap_or_else(|fault| panic!("{path:?}: {fault}"))
+        }) {
             for [n, m, k] in [[0; 3], [1; 3], [0, 1, 2], [1, 2, 0], [2, 0, 1], [2, 3, 4], [9, 2, 3]] {
                 let Ok(inputs) = graph.sample_inputs(&[("N", n), ("M", m), ("K", k)], 0) else { continue };
                 let Ok(wanted) = graph.evaluate(inputs.clone()) else { continue };

@@ -25,7 +25,8 @@ pub enum Arg {
     Truth(bool),
     DType(DType),
     Text(String),
-    Texts(Vec<String>),
+    /// The activations of a recurrent cell, by name.
+    Activations(Vec<String>),
 }
 
 #[derive(Clone, Debug)]
@@ -54,7 +55,12 @@ impl Step {
     }
 
     /// Adds the step to `builder`, after those that became `ids`, with each size passed through `size`.
-    pub fn add(&self, builder: &mut Builder, ids: &[Option<NodeId>], size: &dyn Fn(&Dim) -> Dim) -> Result<NodeId> {
+    pub fn add(
+        &self,
+        builder: &mut Builder,
+        ids: &[Option<NodeId>],
+        size: &dyn Fn(&Dim) -> Dim,
+    ) -> Result<NodeId> {
         let id = |step: &usize| ids[*step].unwrap();
         let sizes = |dims: &[Dim]| dims.iter().map(size).collect::<Vec<_>>();
         match &self.call {
@@ -70,7 +76,15 @@ impl Step {
                     Arg::Truth(truth) => so_far.and(*truth),
                     Arg::DType(dtype) => so_far.and(*dtype),
                     Arg::Text(text) => so_far.and(&**text),
-                    Arg::Texts(texts) => so_far.and(texts.iter().map(String::as_str).collect::<Vec<_>>()),
+                    Arg::Activations(names) => {
+                        let unclipped = |name: &String| {
+                            vec![(&**name).into(), 1.0.into(), 0.0.into(), f64::INFINITY.into()]
+                        };
+                        let lists: Vec<Vec<_>> = names.iter().map(unclipped).collect();
+                        // `Arguments` settles the type of the items, which has no public name.
+                        let _ = Arguments::from(unclipped(&names[0]));
+                        so_far.and(lists)
+                    }
                 });
                 builder.op(name, arguments)
             }
@@ -102,11 +116,18 @@ impl Program {
         self.build(Builder::new(), &size, noise)
     }
 
-    fn build(&self, mut builder: Builder, size: &dyn Fn(&Dim) -> Dim, mut noise: Option<&mut Random>) -> Result<Graph> {
+    fn build(
+        &self,
+        mut builder: Builder,
+        size: &dyn Fn(&Dim) -> Dim,
+        mut noise: Option<&mut Random>,
+    ) -> Result<Graph> {
         let (mut ids, live) = (Vec::new(), self.live());
         for (step, live) in self.steps.iter().zip(live) {
             let mut id = live.then(|| step.add(&mut builder, &ids, size)).transpose()?;
-            if let (Some(exact), Some(random), Some(unit), Call::Op(..)) = (id, &mut noise, rounding(step.dtype), &step.call) {
+            if let (Some(exact), Some(random), Some(unit), Call::Op(..)) =
+                (id, &mut noise, rounding(step.dtype), &step.call)
+            {
                 let scaled = builder.op("mul", (exact, 1.0 + 4.0 * unit * random.signed()))?;
                 id = Some(builder.op("add", (scaled, 4.0 * unit * random.signed()))?);
             }
@@ -120,7 +141,8 @@ impl Program {
 
     /// Which steps the outputs need. The first one binds the symbols, and so always counts.
     pub fn live(&self) -> Vec<bool> {
-        let mut live: Vec<_> = (0..self.steps.len()).map(|at| at == 0 || self.outputs.contains(&at)).collect();
+        let mut live: Vec<_> =
+            (0..self.steps.len()).map(|at| at == 0 || self.outputs.contains(&at)).collect();
         for (at, step) in self.steps.iter().enumerate().rev() {
             if live[at] {
                 step.operands().into_iter().for_each(|operand| live[operand] = true);
@@ -132,7 +154,8 @@ impl Program {
     /// Data for each input, unless a size is negative.
     pub fn inputs(&self, sizes: Sizes) -> Option<Vec<(String, Tensor)>> {
         let live = self.live();
-        let inputs = self.steps.iter().enumerate().filter(|(at, step)| live[*at] && matches!(step.call, Call::Input));
+        let inputs =
+            self.steps.iter().enumerate().filter(|(at, step)| live[*at] && matches!(step.call, Call::Input));
         let data = inputs.map(|(at, step)| {
             let shape = step.shape.iter().map(|dim| usize::try_from(size_at(dim, sizes)?).ok());
             let random = &mut Random(at as u64);
@@ -144,8 +167,12 @@ impl Program {
     /// The programs that are one move smaller: an earlier output, or an input or an operand in place of an op.
     pub fn smaller(&self) -> Vec<Self> {
         let live = self.live();
-        let ops: Vec<_> = (0..live.len()).filter(|&at| live[at] && matches!(self.steps[at].call, Call::Op(..))).collect();
-        let earlier = ops.iter().filter(|&&at| self.outputs != [at]).map(|&at| Self { outputs: vec![at], ..self.clone() });
+        let ops: Vec<_> =
+            (0..live.len()).filter(|&at| live[at] && matches!(self.steps[at].call, Call::Op(..))).collect();
+        let earlier = ops
+            .iter()
+            .filter(|&&at| self.outputs != [at])
+            .map(|&at| Self { outputs: vec![at], ..self.clone() });
         let cut = ops.iter().rev().filter(|at| !self.outputs.contains(at)).map(|&at| {
             let mut cut = self.clone();
             cut.steps[at].call = Call::Input;
@@ -170,12 +197,16 @@ pub fn data(dtype: DType, shape: &[usize], random: &mut Random) -> Tensor {
     let count: usize = shape.iter().product();
     let mut floats = |count: usize| (0..count).map(|_| 2.0 * random.signed()).collect::<Vec<_>>();
     let wide = match dtype {
-        DType::C64 | DType::C128 => {
-            Tensor::from_bytes(DType::C128, shape, floats(2 * count).into_iter().flat_map(f64::to_le_bytes).collect())
-        }
+        DType::C64 | DType::C128 => Tensor::from_bytes(
+            DType::C128,
+            shape,
+            floats(2 * count).into_iter().flat_map(f64::to_le_bytes).collect(),
+        ),
         DType::F16 | DType::F32 | DType::F64 => Tensor::new(shape, floats(count)),
         DType::Bool => Tensor::new(shape, floats(count).into_iter().map(|x| x > 0.0).collect()),
-        DType::I8 | DType::U8 => Tensor::new(shape, floats(count).into_iter().map(|x| (64.0 * x) as i64).collect()),
+        DType::I8 | DType::U8 => {
+            Tensor::new(shape, floats(count).into_iter().map(|x| (64.0 * x) as i64).collect())
+        }
         _ => Tensor::new(shape, floats(count).into_iter().map(|x| (3.0 * x).ceil() as i64).collect()),
     };
     wide.unwrap().cast(dtype).unwrap()
