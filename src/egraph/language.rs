@@ -267,6 +267,24 @@ pub fn depth(egg: &Egg, class: Id) -> u32 {
     }
 }
 
+/// Whether the shortest way to compute the operands of `term` passes through `class`, a few ops away.
+pub fn needs(egg: &Egg, term: &Term, class: Id) -> bool {
+    const REACH: usize = 32;
+    let (floor, mut open) = (depth(egg, class), SmallVec::<[Id; 16]>::from_slice(&term.children));
+    let height = |term: &&Term| term.children.iter().map(|&child| depth(egg, child)).max();
+    for next in 0..REACH {
+        let Some(other) = open.get(next).map(|&id| &egg[id]) else { break };
+        if other.id == class {
+            return true;
+        }
+        if matches!(other.data, Data::Operands) || depth(egg, other.id) > floor {
+            let children = other.iter().min_by_key(height).into_iter().flat_map(|term| &term.children);
+            open.extend(children.copied().filter(|&child| !matches!(egg[child].data, Data::Parameter(_))));
+        }
+    }
+    false
+}
+
 fn length(value: &Value) -> usize {
     let mut length = 0;
     value.for_each_leaf(&mut |leaf| length += leaf.as_dim().map_or(1, Dim::length));

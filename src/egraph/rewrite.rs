@@ -41,6 +41,7 @@ impl EGraph {
         mut watch: Option<&mut Watch>,
     ) -> usize {
         let (root, mut stage, mut refusals) = (self.find(root), Stage::new(self), Vec::new());
+        stage.skips_cycles = !rule.lowers;
         let mut matcher = Matcher::new(&mut stage, &rule.body);
         matcher.refusals = watch.is_some().then_some(&mut refusals);
         let mut matches = matcher.search(from_ref(&rule.pattern), &[root.into()]);

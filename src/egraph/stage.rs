@@ -16,11 +16,14 @@ const MAX_STAGED: usize = 10_000;
 pub struct Stage<'g> {
     egraph: &'g EGraph,
     pub nodes: Vec<Node>,
+    /// Whether patterns pass over the e-nodes that compute a class from itself, as `(x * 2) * 0.5` does
+    /// for `x`. Nothing cheaper comes of those, and rules could go round them without end.
+    pub skips_cycles: bool,
 }
 
 impl<'g> Stage<'g> {
     pub fn new(egraph: &'g EGraph) -> Self {
-        Self { egraph, nodes: Vec::new() }
+        Self { egraph, nodes: Vec::new(), skips_cycles: false }
     }
 }
 
@@ -72,7 +75,11 @@ impl Host for Stage<'_> {
             let op = language::op(egg, term).filter(|op| wanted(op) && !loops(term))?;
             Some(Spelling { op: op.clone(), args: language::args(egg, term), index })
         };
-        egg[class(tensor)].nodes.iter().enumerate().filter_map(spell).collect()
+        let own = &egg[class(tensor)];
+        let is_open = |spelling: &Spelling| {
+            !(self.skips_cycles && language::needs(egg, &own.nodes[spelling.index], own.id))
+        };
+        own.nodes.iter().enumerate().filter_map(spell).filter(is_open).collect()
     }
 
     fn feeds_keys(&self, tensor: NodeId) -> bool {

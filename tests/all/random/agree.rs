@@ -104,7 +104,9 @@ pub fn check(program: &Program, rules: &Rules, seed: u64, tally: &mut Tally) -> 
             let Some(first) = difference(&found, &wanted, &[]) else { continue };
             let stands = match noisy_runs(program, sizes, &inputs, &wanted) {
                 _ if first.starts_with("type") => Some(first),
-                Some(noisy) if !(way.rounds && overflows(program, sizes, &inputs)) => {
+                Some(noisy)
+                    if !((way.rounds || has_complex(program)) && overflows(program, sizes, &inputs)) =>
+                {
                     difference(&found, &wanted, &noisy)
                 }
                 _ => None,
@@ -126,6 +128,12 @@ fn noisy_runs(
     let run = |seed| program.fixed(sizes, Some(&mut Random(seed))).ok()?.evaluate(inputs.clone()).ok();
     let same_shapes = |found: &Vec<Tensor>| found.iter().zip(wanted).all(|(a, b)| a.shape() == b.shape());
     (0..16).map(|seed| run(seed).filter(same_shapes)).collect()
+}
+
+/// Which part of a complex number a NaN reaches depends on the formula, or on the kind of transform.
+fn has_complex(program: &Program) -> bool {
+    let mut live = program.steps.iter().zip(program.live()).filter(|step| step.1);
+    live.any(|(step, _)| matches!(step.dtype, DType::C64 | DType::C128))
 }
 
 /// Whether any step gives a NaN or an infinity, other than the `-inf` of a mask.

@@ -129,7 +129,9 @@ impl Program {
                 (id, &mut noise, rounding(step.dtype), &step.call)
             {
                 let scaled = builder.op("mul", (exact, 1.0 + 4.0 * unit * random.signed()))?;
-                id = Some(builder.op("add", (scaled, 4.0 * unit * random.signed()))?);
+                let shift = [(); 2].map(|()| (4.0 * unit * random.signed()).to_le_bytes()).concat();
+                let shift = Tensor::from_bytes(DType::C128, &[], shift)?.cast(step.dtype)?;
+                id = Some(builder.op("add", (scaled, shift))?);
             }
             ids.push(id);
         }
