@@ -5,6 +5,15 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Error, Result, ensure, error};
 
+/// How a file starts that Git LFS has left in place of the real one.
+pub const LFS_POINTER: &[u8] = b"version https://git-lfs";
+
+pub fn refuse_lfs_pointer(start: &[u8]) -> Result<()> {
+    let is_pointer = start.starts_with(LFS_POINTER);
+    ensure!(!is_pointer, Model, "this is a Git LFS pointer; fetch the real file with `git lfs pull`");
+    Ok(())
+}
+
 /// The contents of a UTF-8 text file.
 pub fn read_text(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).map_err(|cause| Error::io(path, cause))

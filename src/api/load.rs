@@ -6,11 +6,9 @@ use std::path::Path;
 use super::{extension, in_file};
 use crate::dim::Dim;
 use crate::error::{Error, Result, bail, ensure};
+use crate::files::{LFS_POINTER, refuse_lfs_pointer};
 use crate::graph::{Graph, Import};
 use crate::lang::Rules;
-
-/// How a file starts that Git LFS has left in place of the real one.
-const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
 /// Loads a model with extra rules, assumptions or a changed interface.
 ///
@@ -114,11 +112,7 @@ pub(super) fn check_start(path: &Path) -> Result<()> {
         .and_then(|file| file.take(LFS_POINTER.len() as u64).read_to_end(&mut start))
         .map_err(|cause| Error::io(path, cause))?;
     ensure!(!start.is_empty(), Model, "the file is empty");
-    ensure!(
-        start != LFS_POINTER,
-        Model,
-        "this is a Git LFS pointer; fetch the real file with `git lfs pull`"
-    );
+    refuse_lfs_pointer(&start)?;
     let is_page =
         [&b"<!doctype html"[..], b"<html"].iter().any(|tag| start.to_ascii_lowercase().starts_with(tag));
     ensure!(!is_page, Model, "this is a web page; download the file that it links to");

@@ -34,7 +34,7 @@ pub struct Bench {
 impl Bench {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
         let (graph, read_ms) = timed(|| self.options.load())?;
-        let inputs = self.inputs.read(&graph)?;
+        let inputs = self.inputs.read(&graph, &self.options)?;
         let (model, compile_ms) =
             timed(|| self.options.compiler().compile(&graph)).map_err(self.options.blame())?;
         drop(graph);

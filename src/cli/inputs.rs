@@ -5,6 +5,7 @@ use std::path::Path;
 use clap::Args;
 use eggshape::{Graph, Input, Tensor};
 
+use super::options::ModelOptions;
 use super::{Outcome, tell};
 
 #[derive(Args)]
@@ -19,9 +20,9 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn read(&self, graph: &Graph) -> Outcome<Vec<(String, Tensor)>> {
+    pub fn read(&self, graph: &Graph, options: &ModelOptions) -> Outcome<Vec<(String, Tensor)>> {
         if self.inputs.is_empty() {
-            let samples = graph.sample_inputs(&[], self.seed)?;
+            let samples = graph.sample_inputs(&[], self.seed).map_err(options.blame())?;
             for (name, tensor) in &samples {
                 tell("note", format_args!("made up input `{name}`: {}{:?}", tensor.dtype(), tensor.shape()));
             }

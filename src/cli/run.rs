@@ -25,7 +25,7 @@ pub struct Run {
 impl Run {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
         let graph = self.options.load()?;
-        let inputs = self.inputs.read(&graph)?;
+        let inputs = self.inputs.read(&graph, &self.options)?;
         let model = self.options.compiler().compile(&graph).map_err(self.options.blame())?;
         drop(graph);
         let outputs = model.run(inputs).map_err(self.options.blame())?;

@@ -34,13 +34,6 @@ pub fn read<'p>(model: &Path, parameters: &'p [Parameter]) -> Result<IndexMap<&'
     let path = file_beside(model, &name).map_err(|error| error.at("the weights cannot be read"))?;
     let file = MappedFile::open(&path)?;
     let (mut rest, mut weights) = (file.bytes(), IndexMap::new());
-    let is_pointer = rest.starts_with(b"version https://git-lfs");
-    ensure!(
-        !is_pointer,
-        Model,
-        "{} is a Git LFS pointer; fetch the file with `git lfs pull`",
-        path.display()
-    );
     for (name, parameter) in by_name {
         let place = || format!("{}: parameter `{name}`", path.display());
         weights.insert(name, record(&file, &mut rest, parameter).map_err(|error| error.at(place()))?);

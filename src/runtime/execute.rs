@@ -170,8 +170,10 @@ impl Workspace {
             values[scheduled.result] = value;
             scheduled.last_uses.iter().for_each(|&slot| values[slot].storage = Storage::Nothing);
         }
-        let outputs =
-            schedule.outputs.iter().map(|&slot| self.output(schedule, &machine.cpu, slot)).collect();
+        let output = |(at, &slot)| {
+            self.output(schedule, &machine.cpu, slot).map_err(|error| error.at(format!("output {at}")))
+        };
+        let outputs = schedule.outputs.iter().enumerate().map(output).collect();
         for slot in (0..inputs.len()).chain(schedule.computed_outputs()) {
             self.values[slot].storage = Storage::Nothing;
         }

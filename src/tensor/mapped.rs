@@ -9,6 +9,7 @@ use memmap2::Mmap;
 
 use super::{DType, Tensor};
 use crate::error::{Error, Result};
+use crate::files::refuse_lfs_pointer;
 
 /// A read-only map of a whole file. It lasts as long as any tensor that points into it.
 #[derive(Clone)]
@@ -29,6 +30,7 @@ impl MappedFile {
         // SAFETY: the map is read-only, and we replace files by renaming, never in place. That no
         // other program rewrites a model while it is open is a documented limit.
         let map = unsafe { Mmap::map(&file) }.map_err(|cause| Error::io(path, cause))?;
+        refuse_lfs_pointer(&map).map_err(|error| error.at(path.display()))?;
         Ok(Self(Arc::new(map)))
     }
 

@@ -74,6 +74,7 @@ fn bad_models_are_refused_by_the_command_and_by_the_library() {
     let good = weighted(&[2], vec![Bytes(9, vec![0; 8])]);
     Graph::load(scratch.write("good.onnx", &good)).unwrap().compile().unwrap();
     let deep = |open: &str, close: &str| format!("{}x{}", open.repeat(100_000), close.repeat(100_000));
+    let alpha = Message(5, vec![text(1, "alpha"), Number(20, 1)]);
     let zero = "(cast (sub x x) i32)";
 
     let cases: Vec<(&str, Vec<u8>, &[&str])> = vec![
@@ -123,11 +124,24 @@ fn bad_models_are_refused_by_the_command_and_by_the_library() {
         ("little.onnx", weighted(&[2], vec![Bytes(9, vec![0; 7])]), &["`w`", "8 bytes", "7"]),
         ("much.onnx", weighted(&[2], vec![Bytes(4, vec![0; 12])]), &["`w`"]),
         ("little.graph", graph("(let y (const f32 (list 2) (list 1)))"), &["3:28", "2 elements"]),
+        ("least.graph", graph("(input y f32 -9223372036854775808)"), &["3:", "negative size"]),
+        (
+            "attribute.onnx",
+            model(
+                &[2],
+                vec![Message(1, vec![text(1, "x"), text(2, "y"), text(4, "Elu"), alpha.clone(), alpha])],
+            ),
+            &["Elu", "`alpha` is given twice"],
+        ),
         ("negative.onnx", weighted(&[-2], vec![]), &["`w`", "-2"]),
         ("overflow.onnx", weighted(&[1 << 40, 1 << 40], vec![]), &["`w`", "too "]),
         ("axes.onnx", model(&[1; 33], vec![node("Neg", &["x"], "y")]), &["`x`", "32"]),
         ("overflow.graph", graph("(let y (expand x (list 4000000000 4000000000 4000000000 2)))"), &["too "]),
-        ("terabytes.graph", graph("(let y (exp (expand x (list 1000000 1000000 2))))"), &["`y`", "allocate"]),
+        (
+            "terabytes.graph",
+            graph("(let y (exp (expand x (list 1000000 1000000 2))))"),
+            &["output 0", "allocate"],
+        ),
         ("terabytes.onnx", model(&[1 << 20, 1 << 20], vec![node("Neg", &["x"], "y")]), &["`x`"]),
         ("constant.graph", graph("(let y (sum (iota 1000000000000) (list 0)))"), &["allocate"]),
         ("index.graph", graph("(let y (gather x (const i64 (list) (list 2)) 0))"), &["3:8", "index 2"]),
@@ -275,7 +289,7 @@ fn a_model_can_be_optimized_onto_itself_and_twice_to_the_same_bytes() {
             Saver::new().external_data(!option.is_empty()).save(&heavy(1.0), scratch.path(name)).unwrap();
             limited(&scratch, "true", &format!("optimize {name} {name} {option}")).success();
             assert_eq!(last_weight(&scratch, name), 65536.0, "{name} {option}");
-            assert_eq!(Graph::load(scratch.path(name)).unwrap().op_counts().len(), 1);
+            assert!(!Graph::load(scratch.path(name)).unwrap().to_string().to_lowercase().contains("neg "));
             std::fs::read(scratch.path(name)).unwrap()
         });
         assert!(files[0] == files[1], "{name} {option}");
