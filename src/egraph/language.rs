@@ -267,7 +267,7 @@ pub fn depth(egg: &Egg, class: Id) -> u32 {
     }
 }
 
-/// Whether the shortest way to compute the operands of `term` passes through `class`, a few ops away.
+/// Whether a shortest way to compute the operands of `term` passes through `class`, a few ops away.
 pub fn needs(egg: &Egg, term: &Term, class: Id) -> bool {
     const REACH: usize = 32;
     let (floor, mut open) = (depth(egg, class), SmallVec::<[Id; 16]>::from_slice(&term.children));
@@ -278,7 +278,9 @@ pub fn needs(egg: &Egg, term: &Term, class: Id) -> bool {
             return true;
         }
         if matches!(other.data, Data::Operands) || depth(egg, other.id) > floor {
-            let children = other.iter().min_by_key(height).into_iter().flat_map(|term| &term.children);
+            let least = other.iter().map(|term| height(&term)).min();
+            let shortest = other.iter().filter(|term| Some(height(term)) == least);
+            let children = shortest.flat_map(|term| &term.children);
             open.extend(children.copied().filter(|&child| !matches!(egg[child].data, Data::Parameter(_))));
         }
     }

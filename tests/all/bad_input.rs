@@ -289,7 +289,8 @@ fn a_model_can_be_optimized_onto_itself_and_twice_to_the_same_bytes() {
             Saver::new().external_data(!option.is_empty()).save(&heavy(1.0), scratch.path(name)).unwrap();
             limited(&scratch, "true", &format!("optimize {name} {name} {option}")).success();
             assert_eq!(last_weight(&scratch, name), 65536.0, "{name} {option}");
-            assert!(!Graph::load(scratch.path(name)).unwrap().to_string().to_lowercase().contains("neg "));
+            let ops = Graph::load(scratch.path(name)).unwrap().op_counts();
+            assert!(ops.iter().all(|op| !op.0.to_lowercase().ends_with("neg")), "{ops:?}");
             std::fs::read(scratch.path(name)).unwrap()
         });
         assert!(files[0] == files[1], "{name} {option}");

@@ -130,7 +130,7 @@ fn exercise(graph: &Graph) -> Result<()> {
     let text = graph.to_string();
     if let Err(error) = Graph::parse(&text) {
         // A size may be computed in more steps than the text form lets parentheses nest.
-        assert!(error.to_string().contains(" nest"), "its own text is refused: {error}\n{text}");
+        assert!(error.to_string().contains("nested more than"), "its own text is refused: {error}\n{text}");
     }
     Optimizer::new().optimize(graph).map(drop)
 }

@@ -1,16 +1,16 @@
 //! The integration tests, as one binary, so that they are linked once.
 
 mod arrays;
+#[cfg(unix)]
+mod bad_input;
 mod cli;
 mod export;
+mod fuzz;
 mod manual;
 mod onnx;
 mod optimize;
 mod paddle;
-mod rules;
-#[cfg(unix)]
-mod bad_input;
-mod fuzz;
 mod random;
+mod rules;
 mod support;
 mod wire;

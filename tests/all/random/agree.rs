@@ -2,7 +2,7 @@
 
 use eggshape::{Compiler, DType, ErrorKind, Graph, Loader, Optimizer, Rules, Stop, Target, Tensor};
 
-use super::program::{Call, Program, Sizes, rounding, size_at};
+use super::program::{Program, Sizes, rounding, size_at};
 use crate::support::{Random, Scratch};
 
 pub type Inputs = Vec<(String, Tensor)>;
@@ -139,8 +139,7 @@ fn has_complex(program: &Program) -> bool {
 /// Whether any step gives a NaN or an infinity, other than the `-inf` of a mask.
 fn overflows(program: &Program, sizes: Sizes, inputs: &Inputs) -> bool {
     let live = program.live();
-    let outputs =
-        (0..live.len()).filter(|&at| live[at] && matches!(program.steps[at].call, Call::Op(..))).collect();
+    let outputs = (0..live.len()).filter(|&at| live[at]).collect();
     let all = Program { outputs, ..program.clone() }
         .fixed(sizes, None)
         .and_then(|all| all.evaluate(inputs.clone()));

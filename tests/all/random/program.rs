@@ -161,7 +161,10 @@ impl Program {
         let data = inputs.map(|(at, step)| {
             let shape = step.shape.iter().map(|dim| usize::try_from(size_at(dim, sizes)?).ok());
             let random = &mut Random(at as u64);
-            Some((format!("x{at}"), data(step.dtype, &shape.collect::<Option<Vec<_>>>()?, random)))
+            let data = data(step.dtype, &shape.collect::<Option<Vec<_>>>()?, random);
+            let is_odd = sizes.iter().sum::<i64>() % 4 == 0
+                && matches!(step.dtype, DType::F16 | DType::F32 | DType::F64);
+            Some((format!("x{at}"), if is_odd { with_odd_values(&data, random) } else { data }))
         });
         data.collect()
     }
@@ -212,4 +215,14 @@ pub fn data(dtype: DType, shape: &[usize], random: &mut Random) -> Tensor {
         _ => Tensor::new(shape, floats(count).into_iter().map(|x| (3.0 * x).ceil() as i64).collect()),
     };
     wide.unwrap().cast(dtype).unwrap()
+}
+
+/// The same floats, with a few zeros, ties, NaNs and infinities among them.
+fn with_odd_values(data: &Tensor, random: &mut Random) -> Tensor {
+    let mut values = data.cast(DType::F64).unwrap().to_vec::<f64>().unwrap();
+    for _ in 0..values.len().div_ceil(8).min(4) {
+        let at = random.below(values.len());
+        values[at] = random.pick(&[0.0, 1.0, 1.0, f64::NAN, f64::INFINITY]);
+    }
+    Tensor::new(data.shape(), values).unwrap().cast(data.dtype()).unwrap()
 }
