@@ -165,6 +165,8 @@ pub fn defined_ops(domain: &str, others: &[&str]) -> String {
         }
     }
     format!("{}.", lines.join("\n").trim_end_matches(','))
+}
+
 /// SplitMix64, so that a seed gives the same cases on every machine.
 pub struct Random(pub u64);
 
