@@ -90,7 +90,8 @@ impl Graph {
             for operand in node.args().operands().into_iter().map(plain) {
                 uses[operand] -= 1;
                 if uses[operand] == 0 {
-                    values[operand].clear();
+                    // Folding would otherwise hold both the mapped weights and the new ones.
+                    values[operand].drain(..).for_each(|tensor| tensor.release());
                 }
             }
         }

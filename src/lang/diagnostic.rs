@@ -18,7 +18,8 @@ pub struct Source {
 
 impl Source {
     pub fn new(name: &str, text: &str) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), text: text.trim_start_matches('\u{feff}').into() })
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        Arc::new(Self { name: name.into(), text })
     }
 }
 

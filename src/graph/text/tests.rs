@@ -147,8 +147,12 @@ fn errors_say_where_and_why() {
 fn a_file_reads_the_same_however_it_was_saved() {
     let clean = "(graph 1)\n(input x f32 N) ; entrée\n(assume \"N > 1\")\n(let y (relu x))\n(output y)\n";
     let wanted = Graph::parse(clean).unwrap().to_string();
-    let others =
-        [clean.replace('\n', "\r\n"), clean.replace(" (", "\t("), format!("\u{feff}\n\n{}", clean.trim())];
+    let others = [
+        clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
+        clean.replace(" (", "\t("),
+        format!("\u{feff}\n\n{}", clean.trim()),
+    ];
     others.iter().for_each(|text| assert_eq!(Graph::parse(text).unwrap().to_string(), wanted, "{text:?}"));
 }
 

@@ -172,12 +172,14 @@ pub fn difference(found: &[Tensor], wanted: &[Tensor], noisy: &[Vec<Tensor>]) ->
     for (output, (found, wanted)) in found.iter().zip(wanted).enumerate().filter(|(_, (a, b))| a != b) {
         let (unit, width) = (rounding(wanted.dtype()), wanted.dtype().size());
         let noisy: Vec<_> = noisy.iter().map(|run| numbers(&run[output])).collect();
+        // A sum that cancels keeps the error of its terms, which are like the other sums. Masks do not count.
+        let typical = numbers(wanted).iter().map(|x| x.abs() / 8.0).filter(|&x| x < 1e4).fold(1.0, f64::max);
         for (at, (a, b)) in numbers(found).into_iter().zip(numbers(wanted)).enumerate() {
             let spread = noisy.iter().map(|run| distance(run[at], b)).fold(0.0, f64::max);
             let agrees = match unit {
                 // Vector functions and long sums are good to a few dozen roundings; halves are computed in `f32`.
                 Some(unit) => {
-                    let scale = if b.is_finite() { b.abs().max(1.0) } else { 0.0 };
+                    let scale = if b.is_finite() { b.abs().max(typical) } else { 0.0 };
                     distance(a, b) <= (64.0 * unit).min(4e-3) * scale + 8.0 * spread
                 }
                 None => {
