@@ -253,7 +253,14 @@ fn heavy(first: f32) -> Graph {
     let same = builder.op("neg", negated).unwrap();
     let y = builder.op("mul", (same, weights)).unwrap();
     builder.output("y", y).unwrap();
-    Optimizer::new().target(Target::onnx(18)).lower_only(true).optimize(&builder.finish().unwrap()).unwrap().0
+    builder.finish().unwrap()
+}
+
+/// Saves [`heavy`] as it is, as the command would with `option`.
+fn save_heavy(scratch: &Scratch, name: &str, option: &str) {
+    let target = if name.ends_with(".onnx") { Target::onnx(18) } else { Target::cpu() };
+    let (graph, _) = Optimizer::new().target(target).lower_only(true).optimize(&heavy(1.0)).unwrap();
+    Saver::new().external_data(!option.is_empty()).save(&graph, scratch.path(name)).unwrap();
 }
 
 fn last_weight(scratch: &Scratch, name: &str) -> f32 {
@@ -267,7 +274,7 @@ const OUTPUTS: [(&str, &str); 3] = [("m.graph", ""), ("m.onnx", ""), ("m.onnx", 
 fn a_failed_or_killed_write_leaves_the_old_model_whole() {
     for (name, option) in OUTPUTS {
         let scratch = Scratch::new();
-        Saver::new().external_data(!option.is_empty()).save(&heavy(1.0), scratch.path(name)).unwrap();
+        save_heavy(&scratch, name, option);
         heavy(2.0).save(scratch.path("new.graph")).unwrap();
         let line = format!("optimize new.graph {name} {option}");
         // Passing the limit on a file's size kills a process, or fails its write if it ignores the signal.
@@ -286,7 +293,7 @@ fn a_model_can_be_optimized_onto_itself_and_twice_to_the_same_bytes() {
     for (name, option) in OUTPUTS {
         let files = [(); 2].map(|()| {
             let scratch = Scratch::new();
-            Saver::new().external_data(!option.is_empty()).save(&heavy(1.0), scratch.path(name)).unwrap();
+            save_heavy(&scratch, name, option);
             limited(&scratch, "true", &format!("optimize {name} {name} {option}")).success();
             assert_eq!(last_weight(&scratch, name), 65536.0, "{name} {option}");
             let ops = Graph::load(scratch.path(name)).unwrap().op_counts();
