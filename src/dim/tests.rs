@@ -127,7 +127,8 @@ fn random_dim(random: &mut Random, depth: u32, points: &[Sizes]) -> (Dim, Vec<Op
 
 fn random_relation(random: &mut Random, points: &[Sizes]) -> (Relation, Vec<Option<bool>>) {
     let ((a, a_values), (b, b_values)) = (random_dim(random, 2, points), random_dim(random, 1, points));
-    let signs: [(&str, fn(&i64, &i64) -> bool); 5] =
+    type Compare = fn(&i64, &i64) -> bool;
+    let signs: [(&str, Compare); 5] =
         [("==", i64::eq), ("==", i64::eq), ("!=", i64::ne), ("<=", i64::le), (">", i64::gt)];
     let (sign, compare) = *random.pick(&signs);
     let truths = a_values.into_iter().zip(b_values).map(|(a, b)| Some(compare(&a?, &b?)));

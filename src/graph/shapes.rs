@@ -52,7 +52,7 @@ mod tests {
 
     const ROUND_TRIP: &str = r#"(graph 1) (input x f32 n)
         (let bins (fft-r2c x (list 0) "backward" true))
-        (let y (fft-c2r bins (list 0) "backward" false (* 2 (- (dim bins 0) 1))))
+        (let y (fft-c2r bins (list 0) "backward" false (* 2 (// n 2))))
         (output y)"#;
     const DIAGONAL: &str = "(graph 1) (input x f32 rows columns) (input y f32 k) (let z (fill-diagonal-tensor x y 1 0 1)) (output z)";
     const SUM: &str = "(graph 1) (input x f32 a) (input y f32 b) (let z (add x y)) (output z)";
@@ -88,6 +88,8 @@ mod tests {
             let graph = load(ROUND_TRIP, assumptions).unwrap();
             assert_eq!(graph.outputs().next().unwrap().1.unwrap().to_string(), expected);
             assert_eq!(graph.constraints().len(), assumptions.len());
+            let bins = graph.tensors().find(|tensor| tensor.0 == "bins").unwrap().1.unwrap();
+            assert_eq!(bins.to_string(), "c64[n // 2 + 1]");
         }
     }
 

@@ -79,8 +79,11 @@ fn sample_type(call: &mut Infer) -> Result<Type> {
     Ok(Type::new(x.dtype, vec![x.shape[0].clone(), x.shape[1].clone(), points.shape[1].clone()]))
 }
 
-/// How many neighbours count along each axis, and the weight of one at a distance.
-fn kernel(name: &str) -> Result<(usize, fn(f64) -> f64)> {
+/// The weight of a neighbour at a distance.
+type Weight = fn(f64) -> f64;
+
+/// How many neighbours count along each axis, and their weights.
+fn kernel(name: &str) -> Result<(usize, Weight)> {
     const A: f64 = -0.75;
     Ok(match name {
         "nearest" => (1, |_| 1.0),

@@ -15,6 +15,9 @@ use crate::tensor::{MappedFile, Tensor, element_count};
 /// Two version numbers and a count of ragged levels, all of which are 0.
 const HEADER: [u8; 16] = [0; 16];
 
+/// How the name of a recurrent layer's dropout state ends. It has no record, and inference does not read it.
+const UNSAVED: &str = ".dropout_state__non_persistable";
+
 #[derive(Message)]
 struct Descriptor {
     #[prost(uint64, tag = "1")]
@@ -27,13 +30,16 @@ struct Descriptor {
 pub fn read<'p>(model: &Path, parameters: &'p [Parameter]) -> Result<IndexMap<&'p str, Tensor>> {
     let mut by_name: IndexMap<_, _> = parameters.iter().map(|one| (one.name.as_str(), one)).collect();
     by_name.sort_keys();
+    let unsaved = by_name.keys().filter(|name| name.ends_with(UNSAVED));
+    let mut weights: IndexMap<_, _> = unsaved.map(|&name| (name, Tensor::scalar(0u8))).collect();
+    by_name.retain(|name, _| !weights.contains_key(name));
     if by_name.is_empty() {
-        return Ok(IndexMap::new());
+        return Ok(weights);
     }
     let name = format!("{}.pdiparams", model.file_stem().unwrap_or_default().display());
     let path = file_beside(model, &name).map_err(|error| error.at("the weights cannot be read"))?;
     let file = MappedFile::open(&path)?;
-    let (mut rest, mut weights) = (file.bytes(), IndexMap::new());
+    let mut rest = file.bytes();
     for (name, parameter) in by_name {
         let place = || format!("{}: parameter `{name}`", path.display());
         weights.insert(name, record(&file, &mut rest, parameter).map_err(|error| error.at(place()))?);

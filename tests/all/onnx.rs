@@ -65,3 +65,12 @@ fn a_neutral_operand_between_reshapes_is_not_unrolled() {
     let (_, report) = Optimizer::new().optimize(&Graph::parse(text).unwrap()).unwrap();
     assert!(report.stop == Stop::Saturated && report.enodes < 600, "{report:?}");
 }
+
+#[test]
+fn a_log_softmax_of_halves_keeps_a_small_loss() {
+    let text = "(graph 1) (let x (const f16 (list 2) (list 10 0)))
+        (let y (cast (onnx.LogSoftmax (reshape x (list 1 2))) f32)) (output y)";
+    let outputs = Graph::parse(text).unwrap().compile().unwrap().run::<&str>([]).unwrap();
+    // It is -ln(1 + e^-10). Halves of that size are 6e-8 apart, and so are the `f32` sums near 1.
+    assert!((outputs[0].to_vec::<f32>().unwrap()[0] + 4.54e-5).abs() < 2e-7, "{}", outputs[0]);
+}

@@ -170,6 +170,7 @@ CASES = [
         nn.Upsample(scale_factor=0.7, mode="bilinear"), nn.Upsample(size=[5, 9], mode="bicubic"),
         nn.PixelShuffle(2), nn.ChannelShuffle(2), nn.Pad2D([1, 2, 0, 1], value=0.5),
         nn.Upsample(size=[1, 1], mode="bilinear"), nn.ZeroPad2D(1), nn.Unfold([2, 3], 2, 1),
+        nn.Upsample(size=[2, 1], mode="bicubic"),
     ]), "f32[a,4,b,c]", [(1, 4, 6), (2, 3, 5)]),
     Case("resampling_like", resampled_like, "f32[1,2,a,b] f32[1,1,c,d]", [(3, 4, 7, 5), (6, 5, 2, 4)]),
     Case("assignment", assigned, "f32[a,4,b]", ROWS),
