@@ -1,7 +1,8 @@
 //! Kernels on one thread at the best instruction set. Throughput counts floating-point operations
 //! for products and attention, and elements for the rest.
 //!
-//! The run ends with each product's share of the multiply-add peak, measured turn about with it.
+//! The run ends with each product's share of the multiply-add peak, measured turn about with it, on
+//! every instruction set that the CPU has.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -145,6 +146,7 @@ fn main() {
     criterion.final_summary();
     // `cargo test` also runs benchmarks, once each and without this flag.
     if std::env::args().any(|argument| argument == "--bench") {
-        print_shares_of_peak(&cpu);
+        let levels = Level::all().into_iter().filter(|level| !matches!(level, Level::Portable(_)));
+        levels.for_each(|level| print_shares_of_peak(&Cpu::new(level, 1)));
     }
 }

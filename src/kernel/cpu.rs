@@ -65,7 +65,15 @@ impl Cpu {
             _ if affordable < threads => affordable.max(1),
             _ => (affordable / threads).min(TASKS_PER_THREAD) * threads,
         };
-        items.div_ceil(tasks).max(1)
+        let size = items.div_ceil(tasks).max(1);
+        if tasks > 1 { self.balanced((1, items), size) } else { size }
+    }
+
+    /// The size of task, `size` or a little less, with which the threads finish `lines` lines of
+    /// `items` each soonest. Two threads are done with 36 items sooner in threes than in fives.
+    pub fn balanced(&self, (lines, items): (usize, usize), size: usize) -> usize {
+        let finish = |&size: &usize| (lines * items.div_ceil(size)).div_ceil(self.threads()) * size;
+        (size.div_ceil(2)..=size).rev().take(TASKS_PER_THREAD).min_by_key(finish).unwrap_or(size)
     }
 
     /// Calls `body` once with each number below `tasks`, in parallel.

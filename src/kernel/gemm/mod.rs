@@ -20,6 +20,9 @@ use super::{Activation, Cpu, Epilogue, Level, Matrix, MatrixMut, with_scratch};
 /// The most depth that a tile sums before it is stored. Fitted to the `gemm` benchmarks.
 const MAX_DEPTH: usize = 1024;
 
+/// The fewest rows that are worth a second pass over the weights, to share them out more evenly.
+const MIN_SHARED_ROWS: usize = 96;
+
 /// Multiply-adds that take as long as one element of a simple loop.
 const PRODUCTS_PER_ELEMENT: usize = 8;
 
@@ -90,10 +93,14 @@ fn multiply(cpu: &Cpu, a: Matrix, b: &Packed<&[f32]>, out: MatrixMut, epilogue: 
     let panels = columns.div_ceil(b.width());
     let tiles = rows.div_ceil(TILE_ROWS) * panels;
     let tile_work = TILE_ROWS * b.width() * depth / PRODUCTS_PER_ELEMENT;
-    let tasks = tiles.div_ceil(cpu.grain(tiles, tile_work));
-    let block_panels = panels.div_ceil(tasks.div_ceil(rows.div_ceil(block_rows)));
+    let (tasks, down) = (tiles.div_ceil(cpu.grain(tiles, tile_work)), rows.div_ceil(block_rows));
+    let mut block_panels = panels.div_ceil(tasks.div_ceil(down));
+    if tasks > 1 {
+        block_panels = cpu.balanced((down, panels), block_panels);
+    }
     let across = panels.div_ceil(block_panels);
-    if across * rows.div_ceil(block_rows) < tasks && block_panels == 1 {
+    let splits_rows = rows >= MIN_SHARED_ROWS || across < cpu.threads();
+    if across * down < tasks && block_panels == 1 && splits_rows {
         block_rows = rows.div_ceil(tasks.div_ceil(across)).next_multiple_of(TILE_ROWS);
     }
     cpu.tiles(out, (block_rows, block_panels * b.width()), |row, column, out| {
