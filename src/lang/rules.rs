@@ -133,7 +133,7 @@ impl Rules {
             library
                 .names
                 .extend(PRIMITIVES.values().map(|op| (op.name.into(), Named::Op(Op::Primitive(op)))));
-            let files = BUILTIN.iter().map(|(name, text)| Source::new(name, &/*TEMP*/std::env::var("EGG_ROOT").map_or(text.to_string(), |root| std::fs::read_to_string(format!("{root}/{name}")).unwrap())));
+            let files = BUILTIN.iter().map(|(name, text)| Source::new(name, text));
             let sources: Vec<_> = files.chain([elementwise_families()]).collect();
             library.load(&sources, true).unwrap_or_else(|error| panic!("the built-in rules load:\n{error}"));
             Rules(library.into())
