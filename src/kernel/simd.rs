@@ -201,7 +201,7 @@ impl Level {
             #[cfg(target_arch = "aarch64")]
             detected.as_neon().map(Self::Neon),
             #[cfg(target_arch = "x86_64")]
-            detected.as_avx512().map(Self::Avx512),
+            detect_avx512().map(Self::Avx512),
             #[cfg(target_arch = "x86_64")]
             detected.as_avx2().map(Self::Avx2),
             #[cfg(all(test, target_arch = "x86_64"))]
@@ -240,6 +240,22 @@ impl Level {
             Self::Wide(_) => "emulated AVX-512",
         }
     }
+}
+
+/// The token for AVX-512 as on Ice Lake. The detection of `fearless_simd` also wants `xsaves`, which
+/// some hypervisors hide; missing it would halve our speed.
+#[cfg(target_arch = "x86_64")]
+fn detect_avx512() -> Option<Avx512> {
+    macro_rules! has {
+        ($($feature:tt)*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
+    }
+    let supported = fearless_simd::Level::new().as_avx2().is_some()
+        && has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl" "avx512vnni" "avx512ifma")
+        && has!("avx512vbmi" "avx512vbmi2" "avx512bitalg" "avx512vpopcntdq" "gfni" "vaes" "vpclmulqdq")
+        && has!("adx" "aes" "pclmulqdq" "rdrand" "rdseed" "sha");
+    // SAFETY: that is all that the token lists, but for the forms of `xsave`. Those save a task's
+    // registers for an operating system, and no compiler emits them unasked.
+    supported.then(|| unsafe { Avx512::assume_supported() })
 }
 
 #[inline(always)]
