@@ -79,7 +79,15 @@ impl Host for Stage<'_> {
         let is_open = |spelling: &Spelling| {
             !(self.skips_cycles && language::needs(egg, &own.nodes[spelling.index], own.id))
         };
-        own.nodes.iter().enumerate().filter_map(spell).filter(is_open).collect()
+        // Until the next rebuild a class may hold one node many times, which would multiply at each level.
+        let mut distinct = SmallVec::<[Spelling; 2]>::new();
+        for spelling in own.nodes.iter().enumerate().filter_map(spell) {
+            let is_same = |other: &Spelling| other.op == spelling.op && other.args == spelling.args;
+            if !distinct.iter().any(is_same) && is_open(&spelling) {
+                distinct.push(spelling);
+            }
+        }
+        distinct
     }
 
     fn feeds_keys(&self, tensor: NodeId) -> bool {

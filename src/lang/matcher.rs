@@ -205,7 +205,10 @@ impl<'a> Matcher<'a> {
         // A quotient of integers is no product, so it matches only as it stands.
         let truncates = divides && self.host.info(tensor).ty.as_ref().is_none_or(|ty| ty.dtype.is_integer());
         let inverts = !truncates || (chain.steps == 0 && patterns.len() == 2);
-        let wanted = |op: &Op| *op == ops[0] || (inverts && *op == ops[1]);
+        // With no pattern to spare for another leaf, only a reciprocal can still be taken apart.
+        let has_room = chain.leaves.len() + chain.open.len() + 2 <= patterns.len();
+        let wanted =
+            |op: &Op| (has_room && *op == ops[0]) || ((has_room || divides) && inverts && *op == ops[1]);
         self.spellings(tensor, &wanted, &mut |this, Spelling { op, args, .. }| {
             let mut chain = Unfolding { steps: chain.steps + 1, ..chain.clone() };
             let (inverse, operands) = (*op == ops[1], crate::op::Args(args));
