@@ -2,11 +2,10 @@
 
 use bytemuck::Pod;
 use fearless_simd::f32x4;
-use fearless_simd::prelude::*;
 
 use super::cpu::Disjoint;
 use super::layout::merge_axes;
-use super::simd::{Isa, MAX_LANES, dispatch};
+use super::simd::{Isa, MAX_LANES, Vector, dispatch};
 use super::{Cpu, Layout, Level, Matrix, MatrixMut, View};
 
 /// The side of the squares in which a transpose proceeds: one cache line of floats.
@@ -100,17 +99,20 @@ fn transpose_edge<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
     for left in (0..columns).step_by(SQUARE) {
         for row in (0..rows).step_by(4) {
             for column in (left..columns.min(left + SQUARE)).step_by(4) {
-                let mut block = [f32x4::splat(isa.token(), 0.0); 4];
+                let mut block = [f32x4::splat(isa.base(), 0.0); 4];
                 for (index, line) in block.iter_mut().enumerate() {
                     // SAFETY: the block lies within `from`, whose row stride is 1.
-                    let lanes = unsafe { *source.add((column + index) * source_stride + row).cast() };
-                    *line = f32x4::load_array(isa.token(), lanes);
+                    let lanes: [f32; 4] =
+                        unsafe { *source.add((column + index) * source_stride + row).cast() };
+                    *line = f32x4::load(isa.base(), &lanes);
                 }
                 let (low, high) = (block[0].interleave(block[2]), block[1].interleave(block[3]));
                 let (top, bottom) = (low.0.interleave(high.0), low.1.interleave(high.1));
                 for (index, line) in [top.0, top.1, bottom.0, bottom.1].into_iter().enumerate() {
                     // SAFETY: the block lies within `to`, which is as large as `from`.
-                    unsafe { *target.add((row + index) * target_stride + column).cast() = line.to_array() };
+                    line.store(unsafe {
+                        &mut *target.add((row + index) * target_stride + column).cast::<[f32; 4]>()
+                    });
                 }
             }
         }

@@ -1,11 +1,10 @@
 //! Chains of elementwise operations on floats, run as a short program over chunks that stay in the
 //! first-level cache. A truth value is 1 or 0.
 
-use fearless_simd::prelude::*;
 use smallvec::SmallVec;
 
 use super::layout::merge_axes;
-use super::simd::{Isa, dispatch};
+use super::simd::{Isa, Mask, Vector, dispatch};
 use super::{Activation, Cpu, Layout, math, with_scratch};
 
 /// Floats in a chunk: a dozen chunks fit the first-level cache.

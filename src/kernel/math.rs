@@ -5,9 +5,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use fearless_simd::prelude::*;
-
-use super::simd::Isa;
+use super::simd::{Isa, Mask, Vector};
 
 /// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;

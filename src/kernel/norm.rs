@@ -1,9 +1,7 @@
 //! Softmax, layer norm and RMS norm: a few passes over each row while it is in the cache.
 
-use fearless_simd::prelude::*;
-
 use super::reduce::{fold, sum_of};
-use super::simd::{Isa, dispatch};
+use super::simd::{Isa, Vector, dispatch};
 use super::{Cpu, math};
 
 /// The work on one element, in elements of a simple loop.

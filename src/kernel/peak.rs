@@ -2,10 +2,8 @@
 
 use std::hint::black_box;
 
-use fearless_simd::prelude::*;
-
 use super::Level;
-use super::simd::{Isa, dispatch};
+use super::simd::{Isa, Vector, dispatch};
 
 /// Independent sums: more than the latency of a multiply-add times the units that do one.
 const CHAINS: usize = 12;

@@ -1,9 +1,7 @@
 //! Sums and extremes along one axis. Long sums stay accurate: floats are added in short runs, and
 //! the runs in double precision.
 
-use fearless_simd::prelude::*;
-
-use super::simd::{Isa, MAX_LANES, dispatch};
+use super::simd::{Isa, MAX_LANES, Vector, dispatch};
 use super::{Cpu, math};
 
 /// The most terms that one single-precision sum takes.
@@ -141,18 +139,18 @@ fn reduce_rows<I: Isa>(isa: I, reduction: Reduction, from: &[f32], size: usize, 
                 |a, b| a + b,
             )
         } else {
-            scalar(
-                fold(
-                    isa,
-                    row,
-                    (identity, identity),
-                    #[inline(always)]
-                    |a, b| reduction.combine_vectors(isa, a, b),
-                    #[inline(always)]
-                    |a, b| reduction.combine_vectors(isa, a, b),
-                )
-                .as_slice(),
+            let mut lanes = [identity; MAX_LANES];
+            fold(
+                isa,
+                row,
+                (identity, identity),
+                #[inline(always)]
+                |a, b| reduction.combine_vectors(isa, a, b),
+                #[inline(always)]
+                |a, b| reduction.combine_vectors(isa, a, b),
             )
+            .store(&mut lanes);
+            scalar(&lanes[..I::LANES])
         } as f32;
     }
 }

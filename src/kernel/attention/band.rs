@@ -5,10 +5,8 @@
 //! queries is padded. Keys come in blocks; when a block raises a query's largest score, what has
 //! been summed so far is scaled down to match.
 
-use fearless_simd::prelude::*;
-
 use crate::kernel::copy::copy_matrix;
-use crate::kernel::simd::Isa;
+use crate::kernel::simd::{Isa, Mask, Vector};
 use crate::kernel::{Level, Matrix, MatrixMut, math};
 
 /// Keys in a block: its scores, and the queries or the sums, fit the first-level cache together.

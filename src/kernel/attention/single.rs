@@ -1,10 +1,8 @@
 //! The attention of a lone query, as in each step of decoding, where a band would fill one lane.
 
-use fearless_simd::prelude::*;
-
 use super::band::Band;
 use crate::kernel::norm::exponentiate;
-use crate::kernel::simd::Isa;
+use crate::kernel::simd::{Isa, Vector};
 
 /// Keys or values taken at once, which hides the latency of their sums.
 const TOGETHER: usize = 4;

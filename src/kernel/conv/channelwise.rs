@@ -2,11 +2,9 @@
 //!
 //! Each output folds the taps that fall inside the image, so padding is never read or built.
 
-use fearless_simd::prelude::*;
-
 use super::output::Output;
 use super::{Images, Slide};
-use crate::kernel::simd::{Isa, MAX_LANES, dispatch};
+use crate::kernel::simd::{Isa, MAX_LANES, Vector, dispatch};
 use crate::kernel::{Cpu, Epilogue, math};
 
 /// Vectors of channels folded at once, to hide the latency of each fold.

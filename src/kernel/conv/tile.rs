@@ -1,9 +1,7 @@
 //! The register tile that direct and Winograd convolution share: a few pixels by one panel of
 //! output channels.
 
-use fearless_simd::prelude::*;
-
-use crate::kernel::simd::{Isa, prefetch};
+use crate::kernel::simd::{Isa, Vector, prefetch};
 
 /// Vectors across a panel.
 pub(in crate::kernel) const VECTORS: usize = 2;

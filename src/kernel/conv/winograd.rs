@@ -7,13 +7,11 @@
 
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
-
 use super::output::Output;
 use super::tile::{self, LINE, MAX_ROWS, VECTORS, with_rows};
 use super::{Filters, Images, Slide};
 use crate::kernel::cpu::Disjoint;
-use crate::kernel::simd::{Isa, MAX_LANES, dispatch};
+use crate::kernel::simd::{Isa, MAX_LANES, Vector, dispatch};
 use crate::kernel::{Cpu, with_scratch};
 
 /// Outputs along a side of a patch.

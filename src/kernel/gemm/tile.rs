@@ -2,10 +2,8 @@
 
 use std::array;
 
-use fearless_simd::prelude::*;
-
 use crate::kernel::buffer::CACHE_LINE;
-use crate::kernel::simd::{Isa, MAX_LANES, prefetch};
+use crate::kernel::simd::{Isa, MAX_LANES, Vector, prefetch};
 use crate::kernel::{Activation, Level, Matrix, MatrixMut};
 
 /// Rows in a full tile. With 2 vectors across, it takes 15 of 16 registers; with 4, 29 of 32.

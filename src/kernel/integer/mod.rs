@@ -9,12 +9,11 @@ mod quantize;
 #[cfg(test)]
 mod tests;
 
-use dot::{Dot, Words};
-use fearless_simd::prelude::*;
+use dot::{Dot, dispatch_dot};
 pub use quantize::{Quantization, quantize};
 
 use super::conv::tile::{self, VECTORS, with_rows};
-use super::simd::{MAX_LANES, dispatch, prefetch};
+use super::simd::{MAX_LANES, Vector, dispatch, prefetch};
 use super::{Buffer, Cpu, Epilogue, MatrixMut, with_scratch};
 
 /// The most rows that meet one panel before the next: they stay in L2.
@@ -61,11 +60,12 @@ impl ByteWeights {
         assert_eq!(weights.values.len(), depth * columns);
         let flip = if weights.signed { 0 } else { 0x80 };
         let signed = |byte: u8| i32::from((byte ^ flip).cast_signed());
-        let (terms, width) = (dispatch!(cpu.level(), isa => dot::terms(isa)), VECTORS * cpu.level().lanes());
+        let (terms, width) =
+            (dispatch_dot!(cpu.level(), isa => dot::terms(isa)), VECTORS * cpu.level().lanes());
         let panel_len = depth.next_multiple_of(terms) * width;
         let mut values = Buffer::lasting(columns.div_ceil(width) * panel_len);
         cpu.chunks(&mut values, panel_len, |offset, panel| {
-            dispatch!(cpu.level(), isa => pack_panel(isa, &weights, offset / panel_len * width, panel));
+            dispatch_dot!(cpu.level(), isa => pack_panel(isa, &weights, offset / panel_len * width, panel));
         });
         let zero_points: Vec<_> = (0..columns).map(|column| signed(weights.zero_point(column))).collect();
         let mut sums: Vec<_> = zero_points.iter().map(|point| point.wrapping_mul(-(depth as i32))).collect();
@@ -143,11 +143,11 @@ fn product(
     if out.is_empty() {
         return;
     }
-    let stride = depth.div_ceil(dispatch!(level, isa => dot::terms(isa))) + ROW_FACTS;
+    let stride = depth.div_ceil(dispatch_dot!(level, isa => dot::terms(isa))) + ROW_FACTS;
     with_scratch(rows * stride, |packed: &mut [u32]| {
         cpu.chunks(packed, cpu.grain(rows, depth / 4) * stride, |offset, packed| {
             for (row, packed) in (offset / stride..).zip(packed.chunks_exact_mut(stride)) {
-                dispatch!(level, isa => pack_row(isa, &inputs, row, packed));
+                dispatch_dot!(level, isa => pack_row(isa, &inputs, row, packed));
             }
         });
         let height = rows.div_ceil(rows.div_ceil(BLOCK_ROWS));
@@ -155,7 +155,7 @@ fn product(
         let width = (panels * weights.width).min(BLOCK_COLUMNS);
         cpu.tiles(MatrixMut::new(out, rows, columns), (height, width), |row, column, mut block| {
             let packed = &packed[row * stride..][..block.rows() * stride];
-            dispatch!(level, isa => multiply_block(isa, packed, stride, weights, column, &mut block));
+            dispatch_dot!(level, isa => multiply_block(isa, packed, stride, weights, column, &mut block));
             finish(row, column, &mut block);
         });
     });
@@ -233,7 +233,7 @@ fn multiply_tile<I: Dot, const ROWS: usize>(
     for (index, row) in rows.iter_mut().enumerate() {
         *row = inputs[index.min(out.rows() - 1) * stride..][..words].as_ptr();
     }
-    let mut sums = [[Words::<I>::splat(isa.token(), 0); VECTORS]; ROWS];
+    let mut sums = [[isa.words(0); VECTORS]; ROWS];
     for word in 0..words {
         // SAFETY: each row was sliced to `words`, and the panel's length was checked.
         unsafe {
@@ -241,7 +241,7 @@ fn multiply_tile<I: Dot, const ROWS: usize>(
             prefetch(weights.wrapping_add(PREFETCH_DISTANCE));
             let (low, high) = (isa.weights(weights), isa.weights(weights.add(half)));
             for row in 0..ROWS {
-                let inputs = Words::<I>::splat(isa.token(), *rows[row].add(word));
+                let inputs = isa.words(*rows[row].add(word));
                 sums[row] = [isa.dot(sums[row][0], inputs, low), isa.dot(sums[row][1], inputs, high)];
             }
         }

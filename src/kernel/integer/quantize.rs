@@ -3,10 +3,8 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fearless_simd::prelude::*;
-
 use crate::kernel::Cpu;
-use crate::kernel::simd::{Isa, dispatch};
+use crate::kernel::simd::{Isa, Mask, Vector, dispatch};
 
 /// The meaning of unsigned bytes: `(byte - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,32 +5,44 @@
 //! a function that is not inlined is compiled for the baseline CPU. For the same reason a task
 //! dispatches for itself, inside the closure that it gives to the thread pool.
 
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod vector;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+#[cfg(target_arch = "x86_64")]
+pub use avx512::{Avx512, Lanes};
+#[cfg(target_arch = "x86_64")]
+use fearless_simd::Avx2;
 #[cfg(target_arch = "aarch64")]
 use fearless_simd::Neon;
-use fearless_simd::prelude::*;
+use fearless_simd::{Fallback, Simd, f32x4};
+pub use vector::{Mask, Vector};
 #[cfg(target_arch = "x86_64")]
-use fearless_simd::{Avx2, Avx512, f32x8, f32x16};
-use fearless_simd::{Fallback, f32x4};
+pub use x86::Vnni;
+#[cfg(all(test, target_arch = "x86_64"))]
+pub use x86::Wide;
 
 /// The most lanes that any [`Isa`] has.
 pub const MAX_LANES: usize = 16;
 
 /// Proof that this CPU has an instruction set, with the vector that kernels use on it.
 pub trait Isa: Copy + Send + Sync + 'static {
-    /// The token that only detection can create.
-    type Token: Simd;
-    /// A vector of [`Self::LANES`] floats.
-    type Vector: SimdFloat<Self::Token, Element = f32>;
+    type Vector: Vector;
     /// Floats in a vector.
-    const LANES: usize = <Self::Vector as SimdBase<Self::Token>>::LEN;
+    const LANES: usize = Self::Vector::LANES;
     /// Vector registers, which bound the size of a tile.
     const REGISTERS: usize;
 
     /// The instruction set for long chains of dependent operations, such as polynomials.
     type Paired: Isa;
 
-    /// The token.
-    fn token(self) -> Self::Token;
+    /// What makes a vector.
+    fn token(self) -> <Self::Vector as Vector>::Token;
+
+    /// What makes the vectors of `fearless_simd`, for work that is narrower than a register.
+    fn base(self) -> impl Simd;
 
     /// Vectors of two registers each, where that keeps more units busy; else the same.
     fn paired(self) -> Self::Paired;
@@ -38,25 +50,25 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Runs `body` in a function of its own that is compiled for this instruction set.
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
-        self.token().vectorize(body)
+        self.base().vectorize(body)
     }
 
     /// `value` in every lane.
     #[inline(always)]
     fn splat(self, value: f32) -> Self::Vector {
-        Self::Vector::splat(self.token(), value)
+        Vector::splat(self.token(), value)
     }
 
     /// The first [`Self::LANES`] values of `from`.
     #[inline(always)]
     fn load(self, from: &[f32]) -> Self::Vector {
-        Self::Vector::from_slice(self.token(), &from[..Self::LANES])
+        Vector::load(self.token(), from)
     }
 
     /// Writes the first [`Self::LANES`] values of `to`.
     #[inline(always)]
     fn store(self, vector: Self::Vector, to: &mut [f32]) {
-        vector.store_slice(&mut to[..Self::LANES]);
+        vector.store(to);
     }
 
     /// As many values of `from` as fit, then `padding`.
@@ -115,42 +127,53 @@ pub trait Isa: Copy + Send + Sync + 'static {
     }
 }
 
-/// AVX-512's vectors on pairs of AVX2 registers. Tests also run AVX-512's tiles on it, so that any
-/// recent x86 CPU checks them.
-#[cfg(target_arch = "x86_64")]
-#[derive(Clone, Copy, Debug)]
-pub struct Wide(Avx2);
-
+/// Implements [`Isa`]. With `features`, its functions are compiled for those and for AVX2's.
 macro_rules! impl_isa {
-    ($isa:ty, $this:ident: $token:ty = $get:expr, $vector:ident * $registers:literal, $paired:ty = $pair:expr) => {
+    (
+        $isa:ty, $vector:ty, registers: $registers:literal,
+        $this:ident => token: $token:expr, base: $base:expr, paired: $paired:ty = $pair:expr
+        $(, features: $features:literal)?
+    ) => {
         impl Isa for $isa {
-            type Token = $token;
-            type Vector = $vector<$token>;
+            type Vector = $vector;
             type Paired = $paired;
             const REGISTERS: usize = $registers;
 
             #[inline(always)]
-            fn token($this) -> $token {
-                $get
+            fn token($this) -> <$vector as Vector>::Token {
+                $token
+            }
+
+            #[inline(always)]
+            fn base($this) -> impl Simd {
+                $base
             }
 
             #[inline(always)]
             fn paired($this) -> $paired {
                 $pair
             }
+
+            $(#[inline(always)]
+            fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+                #[inline]
+                #[target_feature(enable = "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave")]
+                #[target_feature(enable = $features)]
+                fn compiled<R>(body: impl FnOnce() -> R) -> R {
+                    body()
+                }
+                // SAFETY: only the detection of these features makes a `Self`.
+                unsafe { compiled(body) }
+            })?
         }
     };
 }
+#[cfg(target_arch = "x86_64")]
+use impl_isa;
 
-impl_isa!(Fallback, self: Self = self, f32x4 * 16, Self = self);
+impl_isa!(Fallback, f32x4<Self>, registers: 16, self => token: self, base: self, paired: Self = self);
 #[cfg(target_arch = "aarch64")]
-impl_isa!(Neon, self: Self = self, f32x4 * 32, Self = self);
-#[cfg(target_arch = "x86_64")]
-impl_isa!(Avx2, self: Self = self, f32x8 * 16, Wide = Wide(self));
-#[cfg(target_arch = "x86_64")]
-impl_isa!(Avx512, self: Self = self, f32x16 * 32, Self = self);
-#[cfg(target_arch = "x86_64")]
-impl_isa!(Wide, self: Avx2 = self.0, f32x16 * 32, Self = self);
+impl_isa!(Neon, f32x4<Self>, registers: 32, self => token: self, base: self, paired: Self = self);
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
@@ -162,10 +185,10 @@ pub enum Level {
     Neon(Neon),
     /// 256-bit vectors with fused multiply-add.
     #[cfg(target_arch = "x86_64")]
-    Avx2(Avx2),
-    /// 512-bit vectors, as on Ice Lake, Zen 4 and later.
+    Avx2(Avx2, Option<Vnni<Avx2>>),
+    /// 512-bit vectors.
     #[cfg(target_arch = "x86_64")]
-    Avx512(Avx512),
+    Avx512(Avx512, Option<Vnni<Avx512>>),
     /// Emulated 512-bit vectors.
     #[cfg(all(test, target_arch = "x86_64"))]
     Wide(Wide),
@@ -180,9 +203,9 @@ macro_rules! dispatch {
             #[cfg(target_arch = "aarch64")]
             Level::Neon($isa) => dispatch!(@enter $isa, $body),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2($isa) => dispatch!(@enter $isa, $body),
+            Level::Avx2($isa, _) => dispatch!(@enter $isa, $body),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512($isa) => dispatch!(@enter $isa, $body),
+            Level::Avx512($isa, _) => dispatch!(@enter $isa, $body),
             #[cfg(all(test, target_arch = "x86_64"))]
             Level::Wide($isa) => dispatch!(@enter $isa, $body),
         }
@@ -196,19 +219,13 @@ pub(crate) use dispatch;
 impl Level {
     /// Every level that this CPU has, the fastest first.
     pub fn all() -> Vec<Self> {
-        let detected = fearless_simd::Level::new();
-        let levels = [
-            #[cfg(target_arch = "aarch64")]
-            detected.as_neon().map(Self::Neon),
-            #[cfg(target_arch = "x86_64")]
-            detect_avx512().map(Self::Avx512),
-            #[cfg(target_arch = "x86_64")]
-            detected.as_avx2().map(Self::Avx2),
-            #[cfg(all(test, target_arch = "x86_64"))]
-            detected.as_avx2().map(|token| Self::Wide(Wide(token))),
-            Some(Self::Portable(Fallback::new())),
-        ];
-        levels.into_iter().flatten().collect()
+        let mut levels = Vec::new();
+        #[cfg(target_arch = "aarch64")]
+        levels.extend(fearless_simd::Level::new().as_neon().map(Self::Neon));
+        #[cfg(target_arch = "x86_64")]
+        levels.extend(x86::levels());
+        levels.push(Self::Portable(Fallback::new()));
+        levels
     }
 
     /// The fastest level that this CPU has.
@@ -233,29 +250,13 @@ impl Level {
             #[cfg(target_arch = "aarch64")]
             Self::Neon(_) => "NEON",
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2(_) => "AVX2",
+            Self::Avx2(_, vnni) => vnni.map_or("AVX2", |_| "AVX2 with VNNI"),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(_) => "AVX-512",
+            Self::Avx512(_, vnni) => vnni.map_or("AVX-512", |_| "AVX-512 with VNNI"),
             #[cfg(all(test, target_arch = "x86_64"))]
             Self::Wide(_) => "emulated AVX-512",
         }
     }
-}
-
-/// The token for AVX-512 as on Ice Lake. The detection of `fearless_simd` also wants `xsaves`, which
-/// some hypervisors hide; missing it would halve our speed.
-#[cfg(target_arch = "x86_64")]
-fn detect_avx512() -> Option<Avx512> {
-    macro_rules! has {
-        ($($feature:tt)*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
-    }
-    let supported = fearless_simd::Level::new().as_avx2().is_some()
-        && has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl" "avx512vnni" "avx512ifma")
-        && has!("avx512vbmi" "avx512vbmi2" "avx512bitalg" "avx512vpopcntdq" "gfni" "vaes" "vpclmulqdq")
-        && has!("adx" "aes" "pclmulqdq" "rdrand" "rdseed" "sha");
-    // SAFETY: that is all that the token lists, but for the forms of `xsave`. Those save a task's
-    // registers for an operating system, and no compiler emits them unasked.
-    supported.then(|| unsafe { Avx512::assume_supported() })
 }
 
 #[inline(always)]

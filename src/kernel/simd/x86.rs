@@ -1,0 +1,47 @@
+//! The instruction sets of x86-64, and their detection.
+
+use std::arch::is_x86_feature_detected as has;
+use std::arch::x86_64::__m512;
+
+use fearless_simd::{Avx2, Simd, f32x8, f32x16};
+
+use super::{Avx512, Isa, Lanes, Level, Vector, impl_isa};
+
+/// AVX-512's vectors on pairs of AVX2 registers. Tests also run AVX-512's tiles on it, so that any
+/// recent x86 CPU checks them.
+#[derive(Clone, Copy, Debug)]
+pub struct Wide(Avx2);
+
+/// An instruction set that also sums products of bytes in one instruction.
+#[derive(Clone, Copy, Debug)]
+pub struct Vnni<I>(I);
+
+impl_isa!(Avx2, f32x8<Avx2>, registers: 16, self => token: self, base: self, paired: Wide = Wide(self));
+impl_isa!(Wide, f32x16<Avx2>, registers: 32, self => token: self.0, base: self.0, paired: Self = self);
+impl_isa!(
+    Vnni<Avx2>, f32x8<Avx2>, registers: 16, self => token: self.0, base: self.0, paired: Self = self,
+    features: "avxvnni"
+);
+impl_isa!(
+    Avx512, Lanes<__m512>, registers: 32, self => token: self, base: self.avx2(), paired: Self = self,
+    features: "avx512f,avx512bw,avx512dq,avx512vl"
+);
+impl_isa!(
+    Vnni<Avx512>, Lanes<__m512>, registers: 32, self => token: self.0, base: self.0.avx2(), paired: Self = self,
+    features: "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni"
+);
+
+/// The levels that this CPU has, the fastest first.
+pub fn levels() -> impl Iterator<Item = Level> {
+    let avx2 = fearless_simd::Level::new().as_avx2();
+    let avx512 = avx2.and_then(Avx512::detect);
+    let levels = [
+        avx512.filter(|_| has!("avx512vnni")).map(|isa| Level::Avx512(isa, Some(Vnni(isa)))),
+        avx512.map(|isa| Level::Avx512(isa, None)),
+        avx2.filter(|_| has!("avxvnni")).map(|isa| Level::Avx2(isa, Some(Vnni(isa)))),
+        avx2.map(|isa| Level::Avx2(isa, None)),
+        #[cfg(test)]
+        avx2.map(|isa| Level::Wide(Wide(isa))),
+    ];
+    levels.into_iter().flatten()
+}
