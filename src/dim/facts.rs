@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::learn::Knowledge;
-use super::{Comparison, Condition, Dim, Operator, Relation, Symbol, Verdict};
+use super::{Atom, Comparison, Condition, Dim, Operator, Relation, Symbol, Verdict};
 use crate::error::{Error, Result, ensure, error, join};
 
 /// A condition on sizes that every run must meet.
@@ -95,10 +95,12 @@ impl Facts {
         }
         cached(&self.answers.verdicts, &condition, || match self.known.narrowed(&condition) {
             Err(_) => Verdict::Refuted,
-            Ok(Some(open)) if !self.known.choices.contains(&open) && !self.exhaustive(&open) => {
-                Verdict::Unknown
+            Ok(None) => Verdict::Proved,
+            Ok(Some(open)) => {
+                let holds =
+                    self.known.choices.contains(&open) || self.exhaustive(&open) || self.by_emptiness(&open);
+                if holds { Verdict::Proved } else { Verdict::Unknown }
             }
-            Ok(_) => Verdict::Proved,
         })
     }
 
@@ -177,6 +179,23 @@ impl Facts {
             && failing
                 .try_fold(self.known.clone(), |known, relation| known.supposing(&relation))
                 .is_none_or(|known| known.verdict(last) == Verdict::Proved)
+    }
+
+    /// Whether a condition on `min(n, 1)` holds both where `n` is 0 and where it is more. No bound
+    /// shows that `n * min(n, 1)` is `n`.
+    fn by_emptiness(&self, open: &Condition) -> bool {
+        let flagged = |atom: &Atom| match atom {
+            Atom::Call(Operator::Min, operands) if operands.len() == 2 => {
+                Some(operands[1 - operands.iter().position(|operand| operand.is(1))?].clone())
+            }
+            _ => None,
+        };
+        let Some(count) = open.dims().flat_map(Dim::atoms).find_map(flagged) else { return false };
+        let holds = |world: Knowledge| world.narrowed(open).is_ok_and(|open| open.is_none());
+        let (empty, filled) = (count.equals(&0.into()), self.known.supposing(&count.at_least(1)));
+        self.known.never_negative(&self.known.normal(&count))
+            && self.known.supposing(&empty).is_none_or(holds)
+            && filled.and_then(|world| world.supposing(&empty.negated())).is_none_or(holds)
     }
 
     /// The one relation that each of the others implies, if there is one. That is how broadcasting

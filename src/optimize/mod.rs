@@ -113,19 +113,21 @@ impl Optimizer {
         extraction.improve();
 
         let explainer = Explainer::new(graph, &egraph, &menu, &extraction);
+        let watched = |(idle, rule): (Option<String>, &String)| {
+            idle.unwrap_or_else(|| explainer.why_not(rule, &watch, &mut extraction))
+        };
+        let why_not = idle.zip(self.why_not.as_ref()).map(watched);
         if extraction.total() >= ILLEGAL {
-            return Err(self.left_over(&egraph, &menu, &extraction, &explainer));
+            let error = self.left_over(&egraph, &menu, &extraction, &explainer);
+            return Err(why_not.iter().fold(error, |error, answer| error!(Target, "{error}\n\n{answer}")));
         }
         let (mut result, emitted) = emit::emit(graph, &egraph, &menu, &extraction, rules)?;
         if let Some(opset) = self.target.opset() {
             let inner = Self { explain: false, why_not: None, ..self.clone() };
             crate::onnx::finish(&mut result, opset, &|body| Ok(inner.run(body)?.0))?;
         }
-        let watched = |(idle, rule): (Option<String>, &String)| {
-            idle.unwrap_or_else(|| explainer.why_not(rule, &watch, &mut extraction))
-        };
         let report = Report {
-            why_not: idle.zip(self.why_not.as_ref()).map(watched),
+            why_not,
             explanation: self.explain.then(|| explainer.explanation(&extraction, &result, &emitted)),
             rules: explainer.rules(&saturation.conclusions),
             stop: saturation.stop,
