@@ -155,9 +155,10 @@ fn summarize(out: &mut dyn Write, model: &Graph, result: &Graph, report: &Report
         )?;
     }
     let Report { stop, iterations, enodes, cost_before, cost_after, .. } = report;
+    let plural = if *iterations == 1 { "" } else { "s" };
     writeln!(
         out,
-        "\n{stop} after {iterations} iterations, at {enodes} e-nodes; cost {cost_before:.0} -> {cost_after:.0}"
+        "\n{stop} after {iterations} iteration{plural}, at {enodes} e-nodes; cost {cost_before:.0} -> {cost_after:.0}"
     )?;
     Ok(())
 }

@@ -196,14 +196,16 @@ impl EGraph {
     /// Every e-node that computes a tensor, oldest first.
     pub fn enodes(&self) -> Vec<ENode> {
         let mut seen = FxHashSet::default();
-        let describe = |(number, term): (usize, &language::Term)| {
-            let op = language::op(&self.egg, term)?.clone();
-            seen.insert(self.canonical(term)).then(|| {
-                let class = tensor(self.egg.find(number.into()));
-                ENode { number, class, op, args: language::args(&self.egg, term) }
-            })
-        };
-        self.egg.nodes().iter().enumerate().filter_map(describe).collect()
+        let terms = self.egg.nodes().iter().enumerate();
+        let distinct = terms.filter(|(_, term)| seen.insert(self.canonical(term)));
+        distinct.filter_map(|(number, _)| self.enode(number)).collect()
+    }
+
+    /// The e-node of this number, if it computes a tensor.
+    pub fn enode(&self, number: usize) -> Option<ENode> {
+        let term = &self.egg.nodes()[number];
+        let (op, class) = (language::op(&self.egg, term)?.clone(), tensor(self.egg.find(number.into())));
+        Some(ENode { number, class, op, args: language::args(&self.egg, term) })
     }
 
     /// The foreign op that a node is a result of.

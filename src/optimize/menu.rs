@@ -71,6 +71,26 @@ impl<'t> Prices<'t> {
     pub fn lacks(&self, egraph: &EGraph, class: NodeId, op: &Op, args: &[Value]) -> bool {
         self.target.price(&self.candidate(egraph, class, op, args)).is_none()
     }
+
+    /// The price of the model's own nodes, with those that the target lacks replaced by their meanings.
+    pub fn as_written(&self, egraph: &EGraph, graph: &Graph) -> f64 {
+        let mut needed: FxHashSet<_> = graph.outputs.iter().map(|output| output.1).collect();
+        let mut total = 0.0;
+        for id in (0..graph.nodes.len()).rev().map(NodeId::new) {
+            let number = egraph.number_of(id).filter(|_| needed.contains(&id));
+            let Some(ENode { class, op, args, .. }) = number.and_then(|number| egraph.enode(number)) else {
+                continue;
+            };
+            let price =
+                self.target.price(&Candidate { written: true, ..self.candidate(egraph, class, &op, &args) });
+            match graph.node(id).meaning.filter(|_| price.is_none()) {
+                Some(meaning) => _ = needed.insert(meaning),
+                None => needed.extend(graph.node(id).args().operands()),
+            }
+            total += price.filter(|_| !op.is(INPUT)).unwrap_or(0.0);
+        }
+        total
+    }
 }
 
 pub fn price_of(cost: Cost) -> f64 {

@@ -109,7 +109,8 @@ impl Optimizer {
         let roots: Vec<_> = graph.outputs.iter().filter_map(|output| egraph.class_of(output.1)).collect();
         let roots: Vec<_> = roots.into_iter().map(|root| root.index()).collect();
         let mut extraction = Extraction::new(&menu.priced.choices, &roots);
-        let cost_before = price_of(extraction.total() % ILLEGAL);
+        // The start has lost the nodes that equal an earlier one, but alone has the ops that lower others.
+        let cost_before = prices.as_written(&egraph, graph).max(price_of(extraction.total() % ILLEGAL));
         extraction.improve();
 
         let explainer = Explainer::new(graph, &egraph, &menu, &extraction);
