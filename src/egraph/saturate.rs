@@ -213,6 +213,7 @@ impl EGraph {
                 *added += self.size() - before + if steps > LONG_SEARCH { steps / STEPS_PER_NODE } else { 0 };
             }
         }
+        self.merge_rearranged(id);
     }
 
     /// Merges the tensors that one and the same reshape or transpose turns into a class. No rule can

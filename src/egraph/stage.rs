@@ -47,13 +47,16 @@ impl Host for Stage<'_> {
 
     fn find(&self, op: &Op, args: &[Value]) -> Option<NodeId> {
         let egg = &self.egraph.egg;
-        let present = || {
+        let present = |args: &[Value]| {
             let head = Head::Op(egg.analysis.ops.get_index_of(op)? as u32);
             let children = args.iter().map(|arg| language::find_value(egg, arg)).collect::<Option<_>>()?;
             egg.lookup(Term { head, children }).map(tensor)
         };
-        let staged = || self.nodes.iter().rposition(|node| node.op == *op && node.args == args);
-        present().or_else(|| Some(NodeId::new(self.egraph.size() + staged()?)))
+        let staged = |args: &[Value]| self.nodes.iter().rposition(|node| node.op == *op && node.args == args);
+        let anywhere =
+            |args: &[Value]| present(args).or_else(|| Some(NodeId::new(self.egraph.size() + staged(args)?)));
+        // A twin with its operands swapped would double the forms of all that is computed from it.
+        anywhere(args).or_else(|| op.commutes().then(|| anywhere(&[args[1].clone(), args[0].clone()]))?)
     }
 
     fn push(&mut self, node: Node) -> Result<NodeId> {
