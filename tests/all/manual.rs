@@ -22,7 +22,7 @@ fn each_question_on_sizes_gets_the_listed_answer() {
     };
     let listed: Vec<_> = rows.iter().map(|row| format!("{}: {}", row[2], row[3])).collect();
     assert_eq!(rows.iter().map(ask).collect::<Vec<_>>(), listed);
-    assert_eq!(rows.len(), 17);
+    assert_eq!(rows.len(), 18);
 }
 
 #[test]
