@@ -140,6 +140,7 @@ impl Facts {
             open => open.unwrap_or_else(|| condition.clone()),
         };
         let check = plainly(&open);
+        ensure!(!check.dims().any(Dim::overflowed), Limit, "a size overflows 64 bits");
         if self.known.learn(open).is_err() {
             self.known = self.replay(&self.constraints).unwrap_or_default();
             return Err(self.contradiction(&condition, source));

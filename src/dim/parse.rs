@@ -144,6 +144,8 @@ impl<'a> Parser<'a> {
         }
         self.take(token);
         let factor = match (token, Operator::named(token)) {
+            // The magnitude of the least integer fits no `i64`.
+            ("-", _) if self.take("9223372036854775808") => i64::MIN.into(),
             ("-", _) => -self.factor()?,
             ("(", _) => self.operands(false)?.remove(0),
             (_, Some(function)) if self.take("(") => function.apply(&self.operands(true)?),

@@ -21,6 +21,7 @@ impl Display for Dim {
                 (true, false) => "",
                 (true, true) => "-",
                 (false, false) => " + ",
+                (false, true) if term.coefficient == i64::MIN => " + -",
                 (false, true) => " - ",
             };
             let magnitude = term.coefficient.unsigned_abs();

@@ -25,7 +25,7 @@ impl Knowledge {
             Comparison::Equal => decide(&zero, &nonzero),
             Comparison::Unequal => decide(&nonzero, &zero),
             Comparison::AtMost => {
-                decide(&|| self.never_negative(&gap), &|| self.never_negative(&(-&gap - 1)))
+                decide(&|| self.never_negative(&gap), &|| self.never_negative(&-(&gap + 1)))
             }
         }
     }

@@ -75,6 +75,15 @@ fn proves_refutes_or_does_not_know() {
 }
 
 #[test]
+fn the_least_integer_is_read_back_and_is_negative() {
+    let (least, n) = (Dim::from(i64::MIN), Dim::symbol("n"));
+    for size in [least.clone(), &n + &least, &n * &least + 1, Operator::Max.apply(&[-&n, least.clone()])] {
+        assert_eq!(dim(&size.to_string()), size);
+    }
+    assert_eq!(Facts::default().verdict(least.at_least(0)), Verdict::Refuted);
+}
+
+#[test]
 fn errors_say_where_and_why() {
     let cases: &[(&[&str], &str)] = &[
         (&["n <= 4", "m == 2", "n >= 9"], "`n >= 9` contradicts `n <= 4` from <n <= 4>"),
@@ -84,6 +93,7 @@ fn errors_say_where_and_why() {
         ),
         (&["n + 1 == 0"], "`n + 1 == 0` holds at no size"),
         (&["n / 2 == 1"], "`n / 2 == 1`, column 3: sizes are integers; divide with `//`"),
+        (&["min(n, -2) * -9223372036854775807 <= m or n != 1"], "a size overflows 64 bits"),
         (&["n <="], "`n <=`, column 5: expected a number or a name"),
         (&["n"], "`n`, column 2: expected a comparison such as `==` or `<=`"),
     ];

@@ -214,6 +214,30 @@ pub fn gather<T: Pod + Send + Sync>(
     });
 }
 
+/// Sets each of `to` to the element of `from` in its place, but with its index on `axis`. `indices`
+/// has the `shape` of `to`, and a negative one counts from the end.
+pub fn gather_elements<T: Pod + Send + Sync>(
+    cpu: &Cpu,
+    from: &View<T>,
+    axis: usize,
+    (indices, shape): (&[i64], &[usize]),
+    to: &mut [T],
+) {
+    let (size, last) = (from.layout.shape[axis] as i64, shape.len() - 1);
+    let mut places = Layout { shape: shape.into(), ..from.layout.clone() };
+    let stride = std::mem::take(&mut places.strides[axis]);
+    let (width, step) = (shape[last], places.strides[last]);
+    cpu.chunks(to, cpu.grain(to.len() / width, 2 * width) * width, |offset, chunk| {
+        for (row, to) in (offset / width..).zip(chunk.chunks_exact_mut(width)) {
+            let values = &from.values[places.position(last, row)..];
+            for (column, (to, &index)) in to.iter_mut().zip(&indices[row * width..]).enumerate() {
+                let index = if index < 0 { index + size } else { index };
+                *to = values[column * step + index as usize * stride];
+            }
+        }
+    });
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

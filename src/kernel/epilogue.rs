@@ -19,6 +19,8 @@ pub enum Activation {
     Tanh,
     /// `x * sigmoid(x)`.
     Silu,
+    /// `x * clamp(x / 6 + 1 / 2, 0, 1)`.
+    HardSwish,
     /// GELU with the error function.
     Gelu,
     /// GELU with the hyperbolic tangent.
@@ -27,8 +29,8 @@ pub enum Activation {
 
 impl Activation {
     /// Those that are ops of their own.
-    pub const NAMED: [Self; 6] =
-        [Self::Relu, Self::Sigmoid, Self::Tanh, Self::Silu, Self::Gelu, Self::GeluTanh];
+    pub const NAMED: [Self; 7] =
+        [Self::Relu, Self::Sigmoid, Self::Tanh, Self::Silu, Self::HardSwish, Self::Gelu, Self::GeluTanh];
 
     /// The name of the op.
     pub fn name(self) -> &'static str {
@@ -39,6 +41,7 @@ impl Activation {
             Self::Sigmoid => "sigmoid",
             Self::Tanh => "tanh",
             Self::Silu => "silu",
+            Self::HardSwish => "hard-swish",
             Self::Gelu => "gelu",
             Self::GeluTanh => "gelu-tanh",
         }
@@ -71,6 +74,7 @@ impl Activation {
             Self::Sigmoid => each!(x => math::sigmoid(isa, x)),
             Self::Tanh => each!(x => math::tanh(isa, x)),
             Self::Silu => each!(x => math::silu(isa, x)),
+            Self::HardSwish => each!(x => math::hard_swish(isa, x)),
             Self::Gelu => each!(x => math::gelu(isa, x)),
             Self::GeluTanh => each!(x => math::gelu_tanh(isa, x)),
         }
@@ -127,7 +131,7 @@ mod tests {
         for extreme in [1e-40, 1e-20, 88.0, 200.0, 1e20, f32::MAX, f32::INFINITY, f32::NAN] {
             inputs.extend([extreme, -extreme]);
         }
-        for activation in [Relu, Clamp(-1.0, 6.0), Sigmoid, Tanh, Silu, Gelu, GeluTanh] {
+        for activation in [Relu, Clamp(-1.0, 6.0), Sigmoid, Tanh, Silu, HardSwish, Gelu, GeluTanh] {
             let expected: Vec<f32> = inputs.iter().map(|&x| activate(activation, x)).collect();
             for cpu in cpus() {
                 let mut actual = inputs.clone();

@@ -166,6 +166,12 @@ pub fn silu<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     gate(isa, x, x)
 }
 
+/// `x * clamp(x / 6 + 1 / 2, 0, 1)`.
+#[inline(always)]
+pub fn hard_swish<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    x * clamp(isa, x.mul_add(1.0 / 6.0, 0.5), 0.0, 1.0)
+}
+
 /// `x / 2 * (1 + erf(x / sqrt 2))`.
 #[inline(always)]
 pub fn gelu<I: Isa>(isa: I, x: I::Vector) -> I::Vector {

@@ -23,6 +23,7 @@ mod matrix;
 pub mod norm;
 mod peak;
 mod pool;
+pub mod recurrent;
 pub mod reduce;
 mod simd;
 #[cfg(test)]

@@ -46,6 +46,7 @@ pub fn activate(activation: Activation, x: f32) -> f32 {
         Activation::Sigmoid => sigmoid,
         Activation::Tanh => x.tanh(),
         Activation::Silu => x * sigmoid,
+        Activation::HardSwish => x * (x / 6.0 + 0.5).clamp(0.0, 1.0),
         Activation::Gelu => x / 2.0 * (1.0 + libm::erf(x / std::f64::consts::SQRT_2)),
         Activation::GeluTanh => x / 2.0 * (1.0 + cubic.tanh()),
     }) as f32

@@ -101,10 +101,9 @@ impl<'a> Infer<'a> {
     pub fn shape(&mut self, at: usize) -> Result<Vec<Dim>> {
         let shape = self.dims(at);
         for dim in &shape {
-            let problem = || format!("the shape {} has a negative size", show_shape(&shape));
-            // The least integer has no negation, so no condition on it can be refuted.
-            ensure!(!dim.is(i64::MIN), Model, "{}", problem());
-            self.require(dim.at_least(0), problem)?;
+            self.require(dim.at_least(0), || {
+                format!("the shape {} has a negative size", show_shape(&shape))
+            })?;
         }
         Ok(shape)
     }

@@ -30,6 +30,7 @@ pub use call::{Context, Eval, Infer};
 pub use fourier::fourier_scale;
 pub use info::{Info, Type};
 pub use layout::position;
+pub use recurrent::has_usual_activations;
 pub use source::{CONSTANT, INPUT, RESULT, SIZES};
 pub use value::{Args, NodeId, Sort, Value};
 

@@ -13,7 +13,7 @@ use crate::dim::Dim;
 use crate::error::{Result, bail, ensure, error};
 use crate::tensor::{DType, Element, Tensor, allocate, collect};
 
-/// Evaluates in `f64` or else in `f32`: a recurrent net spends its time in these loops.
+/// Evaluates in `f64` or else in `f32`: a net with unusual cells spends its time in these loops.
 macro_rules! in_floats {
     ($function:ident) => {
         |call| if call.dtype == DType::F64 { $function::<f64>(call) } else { $function::<f32>(call) }
@@ -167,6 +167,16 @@ fn activations(list: &[Value]) -> Result<Vec<Activation>> {
     };
     let unknown = |item| error!(Unsupported, "the activation {item} is not supported");
     list.iter().map(|item| read(item).ok_or_else(|| unknown(item))).collect()
+}
+
+/// Whether a cell's gates are sigmoids and its other activations hyperbolic tangents, with no clip.
+pub fn has_usual_activations(list: &[Value]) -> bool {
+    list.iter().enumerate().all(|(at, item)| {
+        let Some([name, _, _, clip]) = item.as_list() else { return false };
+        let usual = if at == 0 { "sigmoid" } else { "tanh" };
+        name.as_text().is_some_and(|name| name.eq_ignore_ascii_case(usual))
+            && clip.as_float() == Some(f64::INFINITY)
+    })
 }
 
 trait Real: Element + bytemuck::Pod + Into<f64> + Add<Output = Self> + Mul<Output = Self> {

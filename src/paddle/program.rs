@@ -137,6 +137,9 @@ fn operation(op: &Json, index: usize, name: &str) -> Result<Operation> {
         }
     }
     attributes.sort_by(|a, b| a.0.cmp(&b.0));
+    for pair in attributes.windows(2) {
+        ensure!(pair[0].0 != pair[1].0, Model, "the attribute `{}` is given twice", pair[0].0);
+    }
     let result = |result: &Json| Ok((id(result)?, recorded(&result["TT"])?));
     Ok(Operation {
         name: format!("{dialect}.{short}"),

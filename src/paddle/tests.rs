@@ -124,11 +124,12 @@ fn broken_models_are_refused_with_the_reason() {
     let (program, weights) = (mlp("", ""), fs::read(data("cases/model_mlp/model.pdiparams")).unwrap());
     let unknown = mlp("1.relu", "1.first").replace("1.softmax", "2.second");
     let longer = [&weights[..], b"more"].concat();
-    let cases: [(&str, &[u8], &str); 11] = [
+    let cases: [(&str, &[u8], &str); 12] = [
         (&unknown, &weights, "not supported: `pd_op.first`, `cf.second`;"),
         (&program[..program.len() / 2], &weights, "not valid JSON: EOF while parsing"),
         (&format!("{{\"base_code\":{}", "[".repeat(100_000)), &weights, "recursion limit exceeded"),
         ("{\"base_code\": 1}", &weights, "not a Paddle program"),
+        (&mlp("transpose_y", "transpose_x"), &weights, "the attribute `transpose_x` is given twice"),
         (&mlp("t_f32", "t_bf16"), &weights, "the type `bf16` is not supported"),
         (&mlp("\"I\":[{\"%\":", "\"I\":[{\"%\":9"), &weights, "which no earlier op makes"),
         (&mlp("[12,16]", "[16,12]"), &weights, "declares f32[16, 12], but the file holds f32[12, 16]"),

@@ -17,6 +17,7 @@ const ARITHMETIC: &[(&str, f64)] = &[
     ("pow", 1000.0),
     ("sigmoid", 40.0),
     ("silu", 40.0),
+    ("hard-swish", 4.0),
     ("gelu", 48.0),
     ("gelu-tanh", 48.0),
     ("softmax", 48.0),

@@ -3,6 +3,7 @@
 mod cases;
 mod images;
 mod quantized;
+mod sequences;
 mod signals;
 
 use super::*;

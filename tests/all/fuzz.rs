@@ -130,7 +130,12 @@ fn exercise(graph: &Graph) -> Result<()> {
     let text = graph.to_string();
     if let Err(error) = Graph::parse(&text) {
         // A size may be computed in more steps than the text form lets parentheses nest.
-        assert!(error.to_string().contains("nested more than"), "its own text is refused: {error}\n{text}");
+        // Once later constraints have fixed its sizes, a graph may also show that it can never run.
+        let causes = ["nested more than", "too large", "overflows", "out of range"];
+        assert!(
+            causes.iter().any(|cause| error.to_string().contains(cause)),
+            "its own text is refused: {error}\n{text}"
+        );
     }
     Optimizer::new().optimize(graph).map(drop)
 }

@@ -98,6 +98,7 @@ fn layers_are_found_however_they_are_spelled() {
         ("gelu-tanh", format!("{cubic} (let y (mul (mul 0.5 x) (add t 1)))")),
         ("gelu-tanh", "(let u (add x (mul (mul x 0.044715) (mul x x)))) (let y (mul 0.5 (mul x (add 1 (tanh (mul u 0.7978846))))))".into()),
         ("gelu-tanh", "(let u (mul (mul x 0.7978846) (add 1 (mul (mul 0.044715 x) x)))) (let y (mul (mul 0.5 x) (add 1 (tanh u))))".into()),
+        ("hard-swish", "(let y (div (mul x (clip (add 3 x) 0 6)) 6))".into()),
         ("silu", "(let y (mul (sigmoid x) x))".into()),
         ("silu", "(let y (div x (add 1 (exp (mul x -1)))))".into()),
         ("silu", "(let y (mul x (reciprocal (add (exp (neg x)) 1))))".into()),

@@ -11,7 +11,7 @@ use super::output::Output;
 use super::tile::{self, LINE, MAX_ROWS, VECTORS, with_rows};
 use super::{Filters, Images, Slide};
 use crate::kernel::cpu::Disjoint;
-use crate::kernel::simd::{Isa, MAX_LANES, Vector, dispatch};
+use crate::kernel::simd::{Isa, Vector, dispatch};
 use crate::kernel::{Cpu, with_scratch};
 
 /// Outputs along a side of a patch.
@@ -143,7 +143,7 @@ impl Block<'_> {
                         // SAFETY: every pixel was sliced to `depth`.
                         unsafe { isa.read(pixel.as_ptr().add(channel)) }
                     } else {
-                        load_tail(isa, &pixel[channel..])
+                        isa.load_padded(&pixel[channel..], 0.0)
                     };
                 }
                 *across = evaluate_input(isa, values);
@@ -232,14 +232,6 @@ impl Block<'_> {
             }
         }
     }
-}
-
-/// Fewer values than a vector holds, then zeros.
-#[inline(always)]
-fn load_tail<I: Isa>(isa: I, values: &[f32]) -> I::Vector {
-    let mut lanes = [0.0; MAX_LANES];
-    lanes[..values.len()].copy_from_slice(values);
-    isa.load(&lanes)
 }
 
 #[inline(always)]

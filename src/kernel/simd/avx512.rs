@@ -120,6 +120,12 @@ macro_rules! reductions {
     };
 }
 
+/// The mask of at most `count` first lanes.
+#[inline(always)]
+fn first(count: usize) -> __mmask16 {
+    ((1u32 << count.min(16)) - 1) as __mmask16
+}
+
 impl Vector for Floats {
     type Token = Avx512;
     type Mask = Flags;
@@ -166,6 +172,18 @@ impl Vector for Floats {
     fn store(self, to: &mut [f32]) {
         // SAFETY: as for `load`.
         unsafe { _mm512_storeu_ps(to[..Self::LANES].as_mut_ptr(), self.0) }
+    }
+
+    #[inline(always)]
+    fn with_first(self, values: &[f32]) -> Self {
+        // SAFETY: the token proves AVX-512, and lanes outside the mask touch no memory.
+        Self(unsafe { _mm512_mask_loadu_ps(self.0, first(values.len()), values.as_ptr()) }, self.1)
+    }
+
+    #[inline(always)]
+    fn store_first(self, to: &mut [f32]) {
+        // SAFETY: as for `with_first`.
+        unsafe { _mm512_mask_storeu_ps(to.as_mut_ptr(), first(to.len()), self.0) }
     }
 
     #[inline(always)]

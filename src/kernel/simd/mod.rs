@@ -77,9 +77,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
         if from.len() >= Self::LANES {
             return self.load(from);
         }
-        let mut lanes = [padding; MAX_LANES];
-        lanes[..from.len()].copy_from_slice(from);
-        self.load(&lanes)
+        self.splat(padding).with_first(from)
     }
 
     /// Writes as many lanes as fit in `to`.
@@ -88,9 +86,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
         if to.len() >= Self::LANES {
             return self.store(vector, to);
         }
-        let mut lanes = [0.0; MAX_LANES];
-        self.store(vector, &mut lanes);
-        to.copy_from_slice(&lanes[..to.len()]);
+        vector.store_first(to);
     }
 
     /// Loads a vector with no bounds check.

@@ -4,6 +4,8 @@ use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, Neg, Shl, Shr, Sub};
 
 use fearless_simd::{Select, Simd, SimdBase, SimdFloat};
 
+use super::MAX_LANES;
+
 /// The four operations, with `Other` on the right.
 pub trait Arithmetic<Other>:
     Add<Other, Output = Self> + Sub<Other, Output = Self> + Mul<Other, Output = Self> + Div<Other, Output = Self>
@@ -67,6 +69,24 @@ pub trait Vector: Copy + Arithmetic<Self> + Arithmetic<f32> + AddAssign + Neg<Ou
     fn load(token: Self::Token, from: &[f32]) -> Self;
     /// Writes the first [`Self::LANES`] values.
     fn store(self, to: &mut [f32]);
+
+    /// With `values`, which are fewer than its lanes, in its first lanes.
+    #[inline(always)]
+    fn with_first(self, values: &[f32]) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        self.store(&mut lanes);
+        lanes[..values.len()].copy_from_slice(values);
+        Self::load(self.token(), &lanes)
+    }
+
+    /// Fills `to`, which is shorter than the vector, from its first lanes.
+    #[inline(always)]
+    fn store_first(self, to: &mut [f32]) {
+        let mut lanes = [0.0; MAX_LANES];
+        self.store(&mut lanes);
+        to.copy_from_slice(&lanes[..to.len()]);
+    }
+
     fn to_bits(self) -> Self::Bits;
     fn from_bits(bits: Self::Bits) -> Self;
 

@@ -4,7 +4,7 @@ use num_complex::Complex64;
 
 use super::probe::Probe;
 use crate::dim::{Dim, Sizes};
-use crate::error::{Error, ErrorKind, Result, error};
+use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::graph::{Builder, Graph};
 use crate::op::{INPUT, NodeId};
 use crate::random::Random;
@@ -26,6 +26,9 @@ const SIZES: [i64; 8] = [0, 1, 1, 2, 2, 3, 3, 5];
 /// A run is left out if a tensor of it has more elements than this.
 const MAX_ELEMENTS: i64 = 1 << 16;
 
+/// The most elements of a tensor that is made up.
+const MAX_NUMBERS: usize = 1 << 24;
+
 /// A tensor of numbers from `choices` or, if there are none, of any small ones.
 pub fn numbers(dtype: DType, shape: &[usize], choices: &[f64], random: &mut Random) -> Result<Tensor> {
     let reach = if dtype.is_integer() { 6.0 } else { 2.0 };
@@ -35,7 +38,9 @@ pub fn numbers(dtype: DType, shape: &[usize], choices: &[f64], random: &mut Rand
         _ => *random.pick(choices),
     };
     let number = |_| Complex64::new(part(), if dtype.is_complex() { part() } else { 0.0 });
-    let values: Vec<Complex64> = (0..element_count(shape)?).map(number).collect();
+    let count = element_count(shape)?;
+    ensure!(count <= MAX_NUMBERS, Limit, "a constant of {count} elements is too large to try");
+    let values: Vec<Complex64> = (0..count).map(number).collect();
     match dtype.range() {
         Some(_) => Tensor::new(shape, values.iter().map(|z| z.re as i64).collect())?.cast(dtype),
         None => Tensor::narrow(dtype, shape, &values),

@@ -21,8 +21,18 @@ const AT_LOAD: f64 = 1e-4;
 const MAX_FOLDED: usize = 64 << 10;
 
 /// The composites with a kernel for `f32` that works element by element, or row by row.
-const KERNELS: &[&str] =
-    &["relu", "sigmoid", "silu", "gelu", "gelu-tanh", "softmax", "log-softmax", "rms-norm", "layer-norm"];
+const KERNELS: &[&str] = &[
+    "relu",
+    "sigmoid",
+    "silu",
+    "hard-swish",
+    "gelu",
+    "gelu-tanh",
+    "softmax",
+    "log-softmax",
+    "rms-norm",
+    "layer-norm",
+];
 
 pub fn price(node: &Candidate) -> Option<f64> {
     let Some(result) = node.result() else { return foreign(node) };

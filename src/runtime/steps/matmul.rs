@@ -42,7 +42,7 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
 }
 
 /// Constant matrices side by side, packed straight from their views.
-fn pack(planner: &mut Planner, parts: &[NodeId]) -> Result<Packed> {
+pub(super) fn pack(planner: &mut Planner, parts: &[NodeId]) -> Result<Packed> {
     let mut constants = Vec::new();
     for &part in parts {
         constants.extend(planner.constant(part)?);

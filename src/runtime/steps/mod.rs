@@ -16,6 +16,7 @@ mod matmul;
 mod moves;
 mod norm;
 mod numbers;
+mod recurrent;
 mod reduce;
 mod tail;
 mod view;
@@ -46,6 +47,7 @@ pub static KINDS: &[Kind] = &[
     reduce::KIND,
     moves::KIND,
     blend::KIND,
+    recurrent::KIND,
     numbers::KIND,
 ];
 

@@ -1,9 +1,9 @@
-//! Steps that copy elements of any dtype: concat, pad, gather, and slices that run backward.
+//! Steps that copy elements of any dtype: concat, pad, gathers, and slices that run backward.
 
 use super::{Call, Kernel, Kind, Planner, Step};
 use crate::dim::Dim;
 use crate::error::Result;
-use crate::kernel::copy::{copy, gather};
+use crate::kernel::copy::{copy, gather, gather_elements};
 use crate::kernel::{Layout, View};
 use crate::op::{NodeId, position};
 use crate::runtime::call::{storage_order, stored_as};
@@ -34,6 +34,9 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
                 operands.into_iter().flatten().collect(),
                 Gather { table, axis: args.size(2) },
             )
+        }
+        "gather-elements" if planner.ty(operands[1]).dtype == DType::I64 => {
+            Step::kernel("gather-elements", operands, GatherElements { axis: args.size(2) })
         }
         _ => return Ok(None),
     }))
@@ -105,6 +108,24 @@ impl Kernel for Gather {
             Some(table) => pick(call, table.bytes(), &shape[..=self.axis], &positions, out),
             None => pick_from(call, (1, self.axis), &positions, out)?,
         }
+        Ok(Layout::dense(call.shape))
+    }
+}
+
+struct GatherElements {
+    axis: usize,
+}
+
+impl Kernel for GatherElements {
+    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
+        let (indices, size) = (call.dense::<i64>(1)?, call.layout(0).shape[self.axis]);
+        let (least, most) =
+            indices.iter().fold((0, -1), |(least, most), &index| (index.min(least), index.max(most)));
+        position(least, size).and(position(most, size))?;
+        by_size!(call.operands[0].value.dtype, T => {
+            let out = bytemuck::cast_slice_mut(out);
+            gather_elements(call.cpu, &call.view::<T>(0), self.axis, (&indices, call.shape), out);
+        });
         Ok(Layout::dense(call.shape))
     }
 }

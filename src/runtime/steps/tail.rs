@@ -122,7 +122,9 @@ pub fn activation(planner: &Planner, id: NodeId) -> Option<(Activation, NodeId)>
         planner.same_shape(operands[0], id).then_some((operands[0], limit))
     };
     if let Some((raised, high)) = bound(id, "minimum") {
-        let (x, low) = bound(raised, "maximum").filter(|_| planner.is_private(raised))?;
+        let rectified = (planner.op(raised) == "relu").then(|| (planner.operand(raised, 0), 0.0));
+        let (x, low) =
+            rectified.or_else(|| bound(raised, "maximum")).filter(|_| planner.is_private(raised))?;
         return Some((Activation::Clamp(low, high), x));
     }
     let activation = Activation::NAMED.into_iter().find(|activation| activation.name() == planner.op(id))?;

@@ -19,6 +19,7 @@ fn convolutions_and_pools_agree_with_their_plain_loops() {
         ("(clip (conv (conv x w SAME 1) w SAME 1) 0 0.25)", "conv conv+clip"),
         ("(conv (transpose last (list 0 3 1 2)) w SAME 1)", "conv"),
         ("(conv (slice x 3 0 (// W 2) 2) w (list 2 1) (list 2 3 1 0) (list 1 1) 1)", "conv"),
+        ("(minimum (relu (conv x depthwise (list 1 1) (list 1 1 1 1) (list 1 1) 8)) 0.25)", "conv+clip"),
         ("(silu (conv x depthwise (list 1 2) (list 4 1 1 1) (list 2 1) 8))", "conv+silu"),
         ("(conv x grouped (list 2 2) (list 2 (+ 2 (% W 2)) 0 1) (list 1 2) 2)", "conv"),
         ("(gelu (conv row taps (list 2) (list 2 1) (list 1) 1))", "conv+gelu"),
