@@ -7,8 +7,8 @@ use super::{Images, Slide};
 use crate::kernel::simd::{Isa, MAX_LANES, Vector, dispatch};
 use crate::kernel::{Cpu, Epilogue, math};
 
-/// Vectors of channels folded at once, to hide the latency of each fold.
-const VECTORS: usize = 4;
+/// Windows folded at once. They share their weights, and hide the latency of each other's folds.
+const PIXELS: usize = 4;
 
 /// What a pooling window computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,10 +111,10 @@ struct Sliding<'a, F> {
     output: Output<'a>,
 }
 
-/// The part of a window that lies inside the image.
+/// The part that lies inside the image of a window, or of a few side by side that have the same taps.
 struct Window<'a> {
     pixel: usize,
-    /// From the first channel of its first tap to the last channel of its last.
+    /// From the first channel of the first tap to the last channel of the last.
     values: &'a [f32],
     first_tap: usize,
     rows: usize,
@@ -129,68 +129,88 @@ impl<F: Fold> Sliding<'_, F> {
         let (row, first) = (start / columns.outputs, start % columns.outputs);
         let (image, y) = (row / rows.outputs, row % rows.outputs);
         let down = rows.taps_inside(y, input.height);
-        for (pixel, x) in (start..start + count).zip(first..) {
+        let mut x = first;
+        while x < first + count {
             let across = columns.taps_inside(x, input.width);
+            let alike =
+                x + PIXELS <= first + count && columns.taps_inside(x + PIXELS - 1, input.width) == across;
+            let pixels = if alike { PIXELS } else { 1 };
             let mut window = Window {
-                pixel,
+                pixel: start + x - first,
                 values: &[],
                 first_tap: down.start * columns.taps + across.start,
                 rows: 0,
                 columns: across.len(),
             };
             if !down.is_empty() && !across.is_empty() {
-                let first =
-                    input.offset(image, rows.position(y, down.start), columns.position(x, across.start));
-                let last =
-                    input.offset(image, rows.position(y, down.end - 1), columns.position(x, across.end - 1));
+                let (left, right) =
+                    (columns.position(x, across.start), columns.position(x + pixels - 1, across.end - 1));
+                let first = input.offset(image, rows.position(y, down.start), left);
+                let last = input.offset(image, rows.position(y, down.end - 1), right);
                 (window.values, window.rows) = (&input.values[first..last + input.channels], down.len());
             }
-            let mut channel = 0;
-            while channel + VECTORS * I::LANES <= input.channels {
-                self.vectors::<I, VECTORS, true>(isa, &window, channel);
-                channel += VECTORS * I::LANES;
+            match alike {
+                true if const { I::REGISTERS >= 32 } => self.channels::<I, PIXELS, 4>(isa, &window),
+                true => self.channels::<I, PIXELS, 2>(isa, &window),
+                false => self.channels::<I, 1, 4>(isa, &window),
             }
-            while channel + I::LANES <= input.channels {
-                self.vectors::<I, 1, true>(isa, &window, channel);
-                channel += I::LANES;
-            }
-            if channel < input.channels {
-                self.vectors::<I, 1, false>(isa, &window, channel);
-            }
+            x += pixels;
         }
     }
 
-    /// Folds `COUNT` vectors of a window from `channel`, which are `WHOLE` unless the channels end.
+    /// Folds every channel of `ACROSS` windows, `COUNT` vectors at a time while they last.
     #[inline(always)]
-    fn vectors<I: Isa, const COUNT: usize, const WHOLE: bool>(
+    fn channels<I: Isa, const ACROSS: usize, const COUNT: usize>(&self, isa: I, window: &Window) {
+        let mut channel = 0;
+        while channel + COUNT * I::LANES <= self.input.channels {
+            self.vectors::<I, ACROSS, COUNT, true>(isa, window, channel);
+            channel += COUNT * I::LANES;
+        }
+        while channel + I::LANES <= self.input.channels {
+            self.vectors::<I, ACROSS, 1, true>(isa, window, channel);
+            channel += I::LANES;
+        }
+        if channel < self.input.channels {
+            self.vectors::<I, ACROSS, 1, false>(isa, window, channel);
+        }
+    }
+
+    /// Folds `COUNT` vectors of `ACROSS` windows from `channel`. They are `WHOLE` unless the channels end.
+    #[inline(always)]
+    fn vectors<I: Isa, const ACROSS: usize, const COUNT: usize, const WHOLE: bool>(
         &self,
         isa: I,
         window: &Window,
         channel: usize,
     ) {
         let Self { fold, input, slides: [rows, columns], output } = self;
-        let mut folded = [isa.splat(F::START); COUNT];
+        let len = if WHOLE { I::LANES } else { input.channels - channel };
+        let mut folded = [[isa.splat(F::START); COUNT]; ACROSS];
         for row in 0..window.rows {
             for column in 0..window.columns {
-                let at = input.offset(0, row * rows.dilation, column * columns.dilation) + channel;
                 let weights = (window.first_tap + row * columns.taps + column) * input.channels + channel;
-                for (vector, folded) in folded.iter_mut().enumerate() {
-                    // SAFETY: the window was sliced to the end of its last tap, whole vectors lie
-                    // within a pixel, and the tap is one of the filter's.
-                    unsafe {
-                        let values = match WHOLE {
-                            true => isa.read(window.values.as_ptr().add(at + vector * I::LANES)),
-                            false => isa.load_padded(&window.values[at..], 0.0),
-                        };
-                        *folded = fold.fold(isa, *folded, values, weights + vector * I::LANES);
+                for (pixel, folded) in folded.iter_mut().enumerate() {
+                    let at = input.offset(
+                        0,
+                        row * rows.dilation,
+                        column * columns.dilation + pixel * columns.stride,
+                    );
+                    for (vector, folded) in folded.iter_mut().enumerate() {
+                        // SAFETY: the window was sliced to the end of its last tap, `len` values lie
+                        // within a pixel, and the tap is one of the filter's.
+                        unsafe {
+                            let from = window.values.as_ptr().add(at + channel + vector * I::LANES);
+                            let values = isa.load_padded(std::slice::from_raw_parts(from, len), 0.0);
+                            *folded = fold.fold(isa, *folded, values, weights + vector * I::LANES);
+                        }
                     }
                 }
             }
         }
-        let len = if WHOLE { I::LANES } else { input.channels - channel };
-        for (vector, folded) in folded.into_iter().enumerate() {
-            // SAFETY: this call of `run` alone has the pixel.
-            unsafe { output.store(isa, window.pixel, channel + vector * I::LANES, len, folded) };
+        for vector in 0..COUNT {
+            let (first, sums) = (channel + vector * I::LANES, folded.iter().map(|folded| folded[vector]));
+            // SAFETY: this call of `run` alone has the pixels.
+            unsafe { output.store(isa, (window.pixel, 1), first..first + len, sums) };
         }
     }
 }

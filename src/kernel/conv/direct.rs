@@ -93,20 +93,10 @@ impl Direct<'_> {
             let ahead = next.get(prefetched..).unwrap_or(weights).as_ptr();
             prefetched += weights.len() / (VECTORS * I::LANES * STEPS_PER_PREFETCH) * LINE;
             with_rows!(I, height, ROWS => isa.enter(#[inline(always)] || self.tile::<I, ROWS>(isa, &corners, weights, ahead, &mut sums)));
-            for (row, &[low, high]) in sums[..height].iter().enumerate() {
+            for (vector, channel) in channels.clone().step_by(I::LANES).enumerate() {
+                let sums = sums[..height].iter().map(|sums| sums[vector]);
                 // SAFETY: this call alone has this panel of these pixels.
-                unsafe {
-                    output.store(isa, pixel + row, channels.start, channels.len(), low);
-                    if channels.len() > I::LANES {
-                        output.store(
-                            isa,
-                            pixel + row,
-                            channels.start + I::LANES,
-                            channels.len() - I::LANES,
-                            high,
-                        );
-                    }
-                }
+                unsafe { output.store(isa, (pixel, 1), channel..channels.end, sums) };
             }
             pixel += height;
         }

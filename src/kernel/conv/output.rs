@@ -1,8 +1,10 @@
 //! The channels-last output of a convolution, finished a vector at a time.
 
 use std::marker::PhantomData;
+use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use crate::kernel::simd::{Isa, MAX_LANES, dispatch};
+use crate::kernel::simd::{Isa, dispatch};
 use crate::kernel::{Activation, Cpu, Epilogue, MatrixMut, math};
 
 /// An output that tasks share, with the part of an epilogue that fits in registers. Loops copy it,
@@ -15,7 +17,8 @@ pub(super) struct Output<'a> {
     bias: Option<&'a [f32]>,
     /// The first element, and the distance between two pixels.
     residual: Option<(*const f32, usize)>,
-    bounds: Option<(f32, f32)>,
+    /// None, a clamp or a hard swish.
+    activation: Activation,
     borrow: PhantomData<&'a mut [f32]>,
 }
 
@@ -23,7 +26,7 @@ pub(super) struct Output<'a> {
 unsafe impl Sync for Output<'_> {}
 
 impl Output<'_> {
-    /// Has `compute` store every element of `values`. An activation that is more than a clamp is
+    /// Has `compute` store every element of `values`. An activation with an exponential is
     /// bound by arithmetic, not memory, so it gets a pass of its own.
     pub fn fill(
         cpu: &Cpu,
@@ -33,10 +36,10 @@ impl Output<'_> {
         compute: impl FnOnce(Output),
     ) {
         let pixels = values.len() / channels;
-        let (bounds, rest) = match epilogue.activation {
-            Activation::Relu => (Some((0.0, f32::INFINITY)), Activation::Identity),
-            Activation::Clamp(low, high) => (Some((low, high)), Activation::Identity),
-            other => (None, other),
+        let (activation, rest) = match epilogue.activation {
+            Activation::Relu => (Activation::Clamp(0.0, f32::INFINITY), Activation::Identity),
+            cheap @ (Activation::Clamp(..) | Activation::HardSwish) => (cheap, Activation::Identity),
+            other => (Activation::Identity, other),
         };
         let bias = epilogue.bias.map(|bias| &bias[..channels]);
         let residual = epilogue.residual.map(|residual| {
@@ -49,7 +52,7 @@ impl Output<'_> {
             channels,
             bias,
             residual,
-            bounds,
+            activation,
             borrow: PhantomData,
         });
         if rest != Activation::Identity {
@@ -60,63 +63,52 @@ impl Output<'_> {
         }
     }
 
-    /// Finishes the first `len` of `sums`, or all if there are fewer, and stores them in `pixel`
-    /// from `channel` on.
+    /// Finishes the vectors of `sums`, and stores them in pixels `step` apart from `first` on. They
+    /// hold as many of `channels` as fit.
     ///
     /// # Safety
-    /// No other task may store these channels of this pixel.
+    /// No other task may store these channels of these pixels.
     #[inline(always)]
     pub unsafe fn store<I: Isa>(
         &self,
         isa: I,
-        pixel: usize,
-        channel: usize,
-        len: usize,
-        mut sums: I::Vector,
+        (first, step): (usize, usize),
+        channels: Range<usize>,
+        sums: impl ExactSizeIterator<Item = I::Vector>,
     ) {
-        assert!(pixel < self.pixels && channel + len.min(I::LANES) <= self.channels);
-        if len < I::LANES {
-            let mut lanes = [0.0; MAX_LANES];
-            isa.store(sums, &mut lanes);
-            // SAFETY: the assertion and the caller's promise.
-            return unsafe { self.store_few(pixel, channel, &lanes[..len]) };
+        let (channel, len) = (channels.start, channels.len().min(I::LANES));
+        assert!(first + sums.len() * step < self.pixels + step && channel + len <= self.channels);
+        // Adding a negative zero changes nothing, not even the sign of a zero.
+        let bias = match self.bias {
+            Some(bias) => isa.load_padded(&bias[channel..channel + len], 0.0),
+            None => isa.splat(-0.0),
+        };
+        // A loop for each case, as a tile of few input channels takes no longer than its stores.
+        macro_rules! each {
+            ($len:expr, $x:ident => $activated:expr) => {
+                for (index, sums) in sums.enumerate() {
+                    let (pixel, mut $x) = (first + index * step, sums + bias);
+                    // SAFETY: `fill` checked that the residual covers the output, which the
+                    // assertion keeps us within.
+                    unsafe {
+                        if let Some((residual, stride)) = self.residual {
+                            $x += isa.load_padded(
+                                from_raw_parts(residual.add(pixel * stride + channel), $len),
+                                0.0,
+                            );
+                        }
+                        let to = self.values.add(pixel * self.channels + channel);
+                        isa.store_clipped($activated, from_raw_parts_mut(to, $len));
+                    }
+                }
+            };
         }
-        // SAFETY: `fill` checked that the bias and the residual cover the output, which the
-        // assertion keeps us within.
-        unsafe {
-            if let Some(bias) = self.bias {
-                sums += isa.read(bias.as_ptr().add(channel));
-            }
-            if let Some((residual, stride)) = self.residual {
-                sums += isa.read(residual.add(pixel * stride + channel));
-            }
-            if let Some((low, high)) = self.bounds {
-                sums = math::clamp(isa, sums, low, high);
-            }
-            isa.write(sums, self.values.add(pixel * self.channels + channel));
-        }
-    }
-
-    /// As [`Self::store`], for less than a vector.
-    ///
-    /// # Safety
-    /// The channels must lie within the output, and be this task's alone.
-    #[cold]
-    unsafe fn store_few(self, pixel: usize, first: usize, sums: &[f32]) {
-        for (channel, mut sum) in (first..).zip(sums.iter().copied()) {
-            if let Some(bias) = self.bias {
-                sum += bias[channel];
-            }
-            if let Some((residual, stride)) = self.residual {
-                // SAFETY: the residual covers the output.
-                sum += unsafe { *residual.add(pixel * stride + channel) };
-            }
-            if let Some((low, high)) = self.bounds {
-                sum = if sum < low { low } else { sum };
-                sum = if sum > high { high } else { sum };
-            }
-            // SAFETY: the caller's promise.
-            unsafe { *self.values.add(pixel * self.channels + channel) = sum };
+        match (self.activation, len == I::LANES) {
+            (Activation::Clamp(low, high), true) => each!(I::LANES, x => math::clamp(isa, x, low, high)),
+            (Activation::Clamp(low, high), false) => each!(len, x => math::clamp(isa, x, low, high)),
+            (Activation::HardSwish, _) => each!(len, x => math::hard_swish(isa, x)),
+            (_, true) => each!(I::LANES, x => x),
+            (_, false) => each!(len, x => x),
         }
     }
 }

@@ -221,13 +221,11 @@ impl Block<'_> {
                 }
                 for column in 0..PATCH.min(columns - left) {
                     let values = interpolate(isa, column_of(&across, column));
-                    for (row, value) in values.into_iter().enumerate() {
-                        if top + row < rows {
-                            let pixel = (image * rows + top + row) * columns + left + column;
-                            // SAFETY: patches do not overlap, and this call alone has this panel.
-                            unsafe { output.store(isa, pixel, start, channels.end - start, value) };
-                        }
-                    }
+                    let pixels = ((image * rows + top) * columns + left + column, columns);
+                    // SAFETY: patches do not overlap, and this call alone has this panel.
+                    unsafe {
+                        output.store(isa, pixels, start..channels.end, values.into_iter().take(rows - top))
+                    };
                 }
             }
         }
