@@ -6,7 +6,8 @@ use super::probe::Probe;
 use crate::dim::{Dim, Sizes};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::graph::{Builder, Graph};
-use crate::op::{INPUT, NodeId};
+use crate::lang::{Node, Op};
+use crate::op::{INPUT, NodeId, Type};
 use crate::random::Random;
 use crate::tensor::{DType, Tensor, element_count};
 
@@ -25,6 +26,9 @@ const SIZES: [i64; 8] = [0, 1, 1, 2, 2, 3, 3, 5];
 
 /// A run is left out if a tensor of it has more elements than this.
 const MAX_ELEMENTS: i64 = 1 << 16;
+
+/// And so it is if an op of it does more arithmetic than this.
+const MAX_WORK: f64 = 1e6;
 
 /// The most elements of a tensor that is made up.
 const MAX_NUMBERS: usize = 1 << 24;
@@ -97,6 +101,8 @@ impl Evidence {
         if counts.max() > Some(MAX_ELEMENTS) {
             return Err(error!(Limit, "a tensor has over {MAX_ELEMENTS} elements"));
         }
+        let is_light = |node| work(graph, node, &sizes).is_none_or(|work| work <= MAX_WORK);
+        ensure!(graph.nodes.iter().all(is_light), Limit, "an op takes over {MAX_WORK} operations");
         let sample = |(_, tensor): (String, Tensor)| match kind {
             Some(choices) => numbers(tensor.dtype(), tensor.shape(), choices, random),
             None => Ok(tensor),
@@ -129,6 +135,16 @@ impl Evidence {
         }
         Ok(())
     }
+}
+
+/// The arithmetic of a primitive at these sizes.
+fn work(graph: &Graph, node: &Node, sizes: &Sizes) -> Option<f64> {
+    let Op::Primitive(op) = &node.op else { return None };
+    let shape =
+        |ty: &Type| ty.shape.iter().map(|dim| Some(dim.at(sizes)? as f64)).collect::<Option<Vec<_>>>();
+    let operands: Option<Vec<_>> =
+        node.args().operands().into_iter().map(|id| shape(graph.ty(id)?)).collect();
+    Some((op.flops)(&operands?, &shape(node.info.ty.as_ref()?)?))
 }
 
 /// The graph, with an input for each size that no input has yet.
