@@ -3,18 +3,13 @@
 //! NaN and the infinities give what the scalar function gives. No floating-point mode is changed:
 //! only [`exp_weight`], and the sigmoid built on it, flush a denormal result to zero.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
-use super::simd::{Isa, Mask, Vector};
+use super::simd::{Isa, MANTISSA_BITS, Mask, ROUNDER, Vector};
 
 /// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = -2.121_944_4e-4;
-
-/// Adding this rounds a small float to an integer, and leaves it in the low bits of the sum.
-const ROUNDER: f32 = 12_582_912.0;
-
-const MANTISSA_BITS: u32 = 23;
 
 /// The polynomial with `coefficients`, highest power first.
 #[inline(always)]
@@ -52,21 +47,17 @@ pub fn relu<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     x.simd_lt(0.0).select(isa.splat(0.0), x + 0.0)
 }
 
-/// Splits `e^x` into `fraction * 2^n`, and returns the fraction and `n + ROUNDER`.
-#[inline(always)]
-fn exp_parts<I: Isa>(isa: I, x: I::Vector) -> (I::Vector, I::Vector) {
-    const SERIES: [f32; 7] =
-        [1.383_684_6e-3, 8.374_816e-3, 4.166_822_5e-2, 0.166_664_2, 0.499_999_9, 1.0, 1.0];
-    let rounded = x.mul_add(LOG2_E, ROUNDER);
-    let n = rounded - ROUNDER;
-    let rest = n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x));
-    (polynomial(isa, rest, SERIES), rounded)
-}
+/// `e^x` within half of ln 2 from 0.
+const EXP_SERIES: [f32; 7] =
+    [1.383_684_6e-3, 8.374_816e-3, 4.166_822_5e-2, 0.166_664_2, 0.499_999_9, 1.0, 1.0];
 
 /// `e^x`.
 #[inline(always)]
 pub fn exp<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
-    let (fraction, rounded) = exp_parts(isa, clamp(isa, x, -105.0, 89.0));
+    let x = clamp(isa, x, -105.0, 89.0);
+    let rounded = x.mul_add(LOG2_E, ROUNDER);
+    let n = rounded - ROUNDER;
+    let fraction = polynomial(isa, n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x)), EXP_SERIES);
     // Two factors, as 2^n itself may be out of range when the result is not.
     let biased = rounded.to_bits() - (ROUNDER.to_bits() - 2 * 127);
     let half = biased >> 1;
@@ -80,9 +71,11 @@ pub fn exp<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
 pub fn exp_weight<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     const LOWEST: f32 = -87.0;
     let vanishes = x.simd_lt(LOWEST);
-    let (fraction, rounded) = exp_parts(isa, vanishes.select(isa.splat(LOWEST), x));
-    let power = I::Vector::from_bits((rounded.to_bits() + 127) << MANTISSA_BITS);
-    vanishes.select(isa.splat(0.0), fraction * power)
+    let x = vanishes.select(isa.splat(LOWEST), x);
+    let rounded = x.mul_add(LOG2_E, ROUNDER);
+    // The rounding of ln 2 costs two units in the last place, and only of the least weights.
+    let fraction = polynomial(isa, (rounded - ROUNDER).mul_add(-LN_2, x), EXP_SERIES);
+    vanishes.select(isa.splat(0.0), fraction.times_power_of_two(rounded))
 }
 
 /// The natural logarithm.

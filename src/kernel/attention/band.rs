@@ -110,8 +110,8 @@ impl Band<'_> {
             let common = isa.splat(mask.at(0, key));
             for (vector, top) in tops.iter_mut().enumerate() {
                 let at = vector * I::LANES;
-                let masked =
-                    isa.load(&scores[at..]) * scale + if shared { common } else { isa.load(&terms[at..]) };
+                let term = if shared { common } else { isa.load(&terms[at..]) };
+                let masked = isa.load(&scores[at..]).mul_add(scale, term);
                 isa.store(masked, &mut scores[at..]);
                 // A NaN may be lost here, but not from the weights.
                 *top = top.max(masked);

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::kernel::Cpu;
-use crate::kernel::simd::{Isa, Mask, Vector, dispatch};
+use crate::kernel::simd::{Isa, Mask, ROUNDER, Vector, dispatch};
 
 /// The meaning of unsigned bytes: `(byte - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,8 +58,6 @@ fn extremes<I: Isa>(isa: I, values: &[f32]) -> (f32, f32) {
 
 /// Rounds each of `values` to the nearest byte, ties to an even quotient. NaN becomes byte 0.
 pub fn quantize(cpu: &Cpu, values: &[f32], quantization: Quantization, out: &mut [u8]) {
-    /// Adding it rounds a small float to an integer, and leaves that in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
     assert_eq!(values.len(), out.len());
     let Quantization { scale, zero_point } = quantization;
     let (low, high) = (-f32::from(zero_point), f32::from(u8::MAX - zero_point));

@@ -10,7 +10,7 @@ use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, Neg, Shl, Shr, Sub};
 use bytemuck::cast;
 use fearless_simd::Avx2;
 
-use super::vector::{Bits, Mask, Operand, Vector};
+use super::vector::{Bits, Mask, Operand, ROUNDER, Vector};
 
 /// Proof that this CPU has AVX-512 F, BW, DQ and VL, and AVX2.
 #[derive(Clone, Copy, Debug)]
@@ -200,6 +200,11 @@ impl Vector for Floats {
     #[inline(always)]
     fn max(self, other: Self) -> Self {
         lanes!(self, _mm512_max_ps(self.0, other.0))
+    }
+
+    #[inline(always)]
+    fn times_power_of_two(self, rounded: Self) -> Self {
+        lanes!(self, _mm512_scalef_ps(self.0, (rounded - ROUNDER).0))
     }
 
     #[inline(always)]

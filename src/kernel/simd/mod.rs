@@ -18,7 +18,7 @@ use fearless_simd::Avx2;
 #[cfg(target_arch = "aarch64")]
 use fearless_simd::Neon;
 use fearless_simd::{Fallback, Simd, f32x4};
-pub use vector::{Mask, Vector};
+pub use vector::{MANTISSA_BITS, Mask, ROUNDER, Vector};
 #[cfg(target_arch = "x86_64")]
 pub use x86::Vnni;
 #[cfg(all(test, target_arch = "x86_64"))]

@@ -6,6 +6,11 @@ use fearless_simd::{Select, Simd, SimdBase, SimdFloat};
 
 use super::MAX_LANES;
 
+/// Adding this rounds a small float to an integer, and leaves it in the low bits of the sum.
+pub const ROUNDER: f32 = 12_582_912.0;
+
+pub const MANTISSA_BITS: u32 = 23;
+
 /// The four operations, with `Other` on the right.
 pub trait Arithmetic<Other>:
     Add<Other, Output = Self> + Sub<Other, Output = Self> + Mul<Other, Output = Self> + Div<Other, Output = Self>
@@ -98,6 +103,12 @@ pub trait Vector: Copy + Arithmetic<Self> + Arithmetic<f32> + AddAssign + Neg<Ou
     fn mul_add(self, factor: impl Operand<Self>, term: impl Operand<Self>) -> Self;
     /// Either operand where one is NaN.
     fn max(self, other: Self) -> Self;
+
+    /// `self * 2^n`, given `n +` [`ROUNDER`]. `2^n` must be a normal float.
+    #[inline(always)]
+    fn times_power_of_two(self, rounded: Self) -> Self {
+        self * Self::from_bits((rounded.to_bits() + 127) << MANTISSA_BITS)
+    }
 
     fn is_nan(self) -> Self::Mask;
     fn simd_eq(self, other: impl Operand<Self>) -> Self::Mask;
