@@ -93,6 +93,10 @@ fn pool_type(call: &mut Infer) -> Result<Type> {
 
 /// Calls `visit` for each output position with its taps: offsets in the window and in a channel.
 fn for_each_window(call: &Eval, window: &[usize], mut visit: impl FnMut(usize, &[(usize, usize)])) {
+    // The other axes of an empty array may be of any length.
+    if call.count() == 0 || call.array(0).is_empty() {
+        return;
+    }
     let [strides, pads, dilations] = [2, 3, 4].map(|at| call.each(at, Args::size));
     let (sizes, mut position) = (&call.array(0).shape()[2..], 0);
     for_each_index(&call.shape[2..], |output| {

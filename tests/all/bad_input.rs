@@ -319,3 +319,12 @@ fn a_closed_pipe_is_no_failure() {
         assert_eq!(status.code(), Some(0), "{arguments:?}");
     }
 }
+
+#[test]
+fn the_windows_of_an_empty_batch_are_not_visited() {
+    let text = "(graph 1) (input x f64 0 1 2 2) (input w f64 1 1 1 1)
+        (let y (conv x w (list 1 1) (list 1000000 1000000 0 0) (list 1 1) 1)) (output y)";
+    let graph = Graph::parse(text).unwrap();
+    let outputs = graph.evaluate(graph.sample_inputs(&[], 0).unwrap()).unwrap();
+    assert_eq!(outputs[0].shape(), [0, 1, 1_000_002, 1_000_002]);
+}
