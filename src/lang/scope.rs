@@ -281,7 +281,7 @@ impl<'a> Scope<'a> {
                 None => (None, Box::new(|_| (Expr::Literal(Value::None), Sort::Any))),
             },
         };
-        let sort = |at: usize| sorts.as_ref().map_or(Sort::Any, |sorts| sorts[at]);
+        let sort = |at: usize| sorts.as_ref().and_then(|sorts| sorts.get(at).copied()).unwrap_or(Sort::Any);
         let (args, found): (Vec<_>, Vec<_>) =
             arguments.iter().enumerate().map(|(at, a)| self.typed(a, sort(at))).unzip();
         match finish(args) {

@@ -157,3 +157,11 @@ fn the_reference_is_current() {
     let advice = "run `cargo run -- rules --reference > docs/ops.md`";
     assert!(include_str!("../../docs/ops.md") == Rules::builtin().reference(), "{advice}");
 }
+
+#[test]
+fn an_op_may_have_no_parameters() {
+    let rules = Rules::builtin().with_text("a.rules", "(op (two) => (iota 2) (example () (two)))").unwrap();
+    let graph = eggshape::Loader::new().rules(rules).parse("(graph 1) (let y (two)) (output y)").unwrap();
+    let outputs = graph.evaluate(graph.sample_inputs(&[], 0).unwrap()).unwrap();
+    assert_eq!(outputs[0].to_vec::<i64>().unwrap(), [0, 1]);
+}
