@@ -27,7 +27,7 @@ pub use dims::{DIM_ROUNDS, collect_parts, conclude, news};
 pub use eval::Frame;
 pub use functions::FUNCTIONS;
 pub use matcher::{Match, Matcher, Spelling};
-pub use ops::{Composite, Foreign, Op};
+pub use ops::{Composite, Foreign, Op, sort_attributes};
 pub use rules::{RuleInfo, Rules};
 pub use scope::literal;
 pub use syntax::{Reader, Shape, Syntax, quote};

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::tree::Body;
+use crate::error::{Result, ensure};
 use crate::op::{Kind, PRIMITIVES, Primitive, Sort, Value};
 
 #[derive(Clone)]
@@ -48,6 +49,15 @@ impl Foreign {
     pub fn attribute(&self, name: &str) -> Option<&Value> {
         self.attributes.iter().find(|(own, _)| **own == *name).map(|(_, value)| value)
     }
+}
+
+/// Puts the attributes that a file gives in the order that a [`Foreign`] keeps, and refuses a repeated name.
+pub fn sort_attributes(attributes: &mut [(Arc<str>, Value)]) -> Result<()> {
+    attributes.sort_by(|a, b| a.0.cmp(&b.0));
+    for pair in attributes.windows(2) {
+        ensure!(pair[0].0 != pair[1].0, Model, "the attribute `{}` is given twice", pair[0].0);
+    }
+    Ok(())
 }
 
 impl Op {

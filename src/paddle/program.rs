@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use crate::error::{Result, bail, ensure, error};
+use crate::lang::sort_attributes;
 use crate::op::Value;
 use crate::tensor::DType;
 
@@ -136,10 +137,7 @@ fn operation(op: &Json, index: usize, name: &str) -> Result<Operation> {
             attributes.push((Arc::<str>::from(key), value));
         }
     }
-    attributes.sort_by(|a, b| a.0.cmp(&b.0));
-    for pair in attributes.windows(2) {
-        ensure!(pair[0].0 != pair[1].0, Model, "the attribute `{}` is given twice", pair[0].0);
-    }
+    sort_attributes(&mut attributes)?;
     let result = |result: &Json| Ok((id(result)?, recorded(&result["TT"])?));
     Ok(Operation {
         name: format!("{dialect}.{short}"),

@@ -275,18 +275,14 @@ impl Parser<'_> {
                 _ => inputs.push(self.tensor(item)?.into()),
             }
         }
-        foreign.attributes.sort_by(|a, b| a.0.cmp(&b.0));
-        let problem = match foreign.attributes.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            Some(pair) => error!(Model, "the attribute `{}` is given twice", pair[0].0),
-            None if foreign.captures.len() > inputs.len() => {
-                error!(Model, "there are more captures than inputs")
-            }
-            None if foreign.outputs > MAX_OUTPUTS => {
-                error!(Limit, "a call has at most {MAX_OUTPUTS} outputs")
-            }
-            None => return self.builder.foreign(foreign, inputs).map_err(at(call)),
-        };
-        Err(at(call)(problem))
+        lang::sort_attributes(&mut foreign.attributes).map_err(at(call))?;
+        if foreign.captures.len() > inputs.len() {
+            return Err(at(call)(error!(Model, "there are more captures than inputs")));
+        }
+        if foreign.outputs > MAX_OUTPUTS {
+            return Err(at(call)(error!(Limit, "a call has at most {MAX_OUTPUTS} outputs")));
+        }
+        self.builder.foreign(foreign, inputs).map_err(at(call))
     }
 
     fn attribute(&mut self, syntax: &Syntax) -> Read<Value> {

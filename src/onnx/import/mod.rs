@@ -233,10 +233,7 @@ impl<'a> Importer<'a> {
             let value = value.map_err(|error| error.at(format!("attribute `{}`", attribute.name)))?;
             foreign.attributes.push((attribute.name.as_str().into(), value));
         }
-        foreign.attributes.sort_by(|a, b| a.0.cmp(&b.0));
-        for pair in foreign.attributes.windows(2) {
-            ensure!(pair[0].0 != pair[1].0, Model, "the attribute `{}` is given twice", pair[0].0);
-        }
+        lang::sort_attributes(&mut foreign.attributes)?;
         let repeatable = match standard {
             true => !UNREPEATABLE.split(' ').any(|name| name == node.op_type),
             false => self.context.rules.defines(&foreign.name),
