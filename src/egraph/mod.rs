@@ -197,7 +197,8 @@ impl EGraph {
     pub fn enodes(&self) -> Vec<ENode> {
         let mut seen = FxHashSet::default();
         let terms = self.egg.nodes().iter().enumerate();
-        let distinct = terms.filter(|(_, term)| seen.insert(self.canonical(term)));
+        let ops = terms.filter(|(_, term)| language::op(&self.egg, term).is_some());
+        let distinct = ops.filter(|(_, term)| seen.insert(self.canonical(term)));
         distinct.filter_map(|(number, _)| self.enode(number)).collect()
     }
 
