@@ -120,7 +120,10 @@ impl Optimizer {
         let why_not = idle.zip(self.why_not.as_ref()).map(watched);
         if extraction.total() >= ILLEGAL {
             let error = self.left_over(&egraph, &menu, &extraction, &explainer);
-            return Err(why_not.iter().fold(error, |error, answer| error!(Target, "{error}\n\n{answer}")));
+            return Err(match why_not {
+                Some(answer) => error!(Target, "{error}\n\n{answer}"),
+                None => error,
+            });
         }
         let (mut result, emitted) = emit::emit(graph, &egraph, &menu, &extraction, rules)?;
         if let Some(opset) = self.target.opset() {
