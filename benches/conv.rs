@@ -6,7 +6,9 @@
 use criterion::{Criterion, Throughput};
 use eggshape::__kernel::conv::{Filters, Images, Pooling, Slide, convolve, pool};
 use eggshape::__kernel::fft::{self, Lanes};
-use eggshape::__kernel::integer::{ByteMatrix, ByteWeights, Quantization, multiply_scaled, quantize};
+use eggshape::__kernel::integer::{
+    ByteMatrix, ByteWeights, Quantization, multiply_scaled, quantize,
+};
 use eggshape::__kernel::{Activation, Buffer, Cpu, Epilogue, Level};
 use num_complex::Complex;
 
@@ -39,26 +41,48 @@ fn measure(criterion: &mut Criterion, group: &str, name: &str, work: usize, mut 
 
 fn slide(side: usize, taps: usize, stride: usize) -> Slide {
     let before = if taps == stride { 0 } else { taps / 2 };
-    Slide { taps, stride, dilation: 1, before, outputs: (side + 2 * before - taps) / stride + 1 }
+    Slide {
+        taps,
+        stride,
+        dilation: 1,
+        before,
+        outputs: (side + 2 * before - taps) / stride + 1,
+    }
 }
 
 fn convolutions(criterion: &mut Criterion) {
     let cpu = Cpu::new(Level::best(), 1);
     for (name, [side, inputs, outputs, taps, stride, groups]) in LAYERS {
-        let (slide, shape) = (slide(side, taps, stride), [outputs, inputs / groups, taps, taps]);
-        let (input, weights, bias) =
-            (values(side * side * inputs), values(shape.iter().product()), values(outputs));
+        let (slide, shape) = (
+            slide(side, taps, stride),
+            [outputs, inputs / groups, taps, taps],
+        );
+        let (input, weights, bias) = (
+            values(side * side * inputs),
+            values(shape.iter().product()),
+            values(outputs),
+        );
         let input = Images::channels_last(&input, [1, side, side, inputs]);
-        let epilogue = Epilogue { bias: Some(&bias), residual: None, activation: Activation::Relu };
+        let epilogue = Epilogue {
+            bias: Some(&bias),
+            residual: None,
+            activation: Activation::Relu,
+        };
         let mut out = values(slide.outputs.pow(2) * outputs);
         for (group, exact) in [("conv", false), ("exact conv", true)] {
             if exact && (taps, stride, groups) != (3, 1, 1) {
                 continue;
             }
             let filters = Filters::pack(&cpu, &weights, shape, groups, exact);
-            measure(criterion, group, name, 2 * slide.outputs.pow(2) * weights.len(), || {
-                convolve(&cpu, input, &filters, [slide; 2], epilogue, &mut out);
-            });
+            measure(
+                criterion,
+                group,
+                name,
+                2 * slide.outputs.pow(2) * weights.len(),
+                || {
+                    convolve(&cpu, input, &filters, [slide; 2], epilogue, &mut out);
+                },
+            );
         }
     }
     let (input, mut out) = (values(112 * 112 * 64), values(56 * 56 * 64));
@@ -70,7 +94,12 @@ fn convolutions(criterion: &mut Criterion) {
 
 fn integers(criterion: &mut Criterion) {
     let cpu = Cpu::new(Level::best(), 1);
-    for [rows, depth, columns] in [[1, 384, 1536], [16, 384, 1536], [128, 384, 384], [256, 1536, 384]] {
+    for [rows, depth, columns] in [
+        [1, 384, 1536],
+        [16, 384, 1536],
+        [128, 384, 384],
+        [256, 1536, 384],
+    ] {
         let weights = ByteMatrix {
             values: &vec![5; depth * columns],
             shape: [depth, columns],
@@ -83,15 +112,25 @@ fn integers(criterion: &mut Criterion) {
             signed: false,
             zero_points: &[1],
         };
-        let (weights, scales, mut out) =
-            (ByteWeights::pack(&cpu, weights), values(columns), values(rows * columns));
+        let (weights, scales, mut out) = (
+            ByteWeights::pack(&cpu, weights),
+            values(columns),
+            values(rows * columns),
+        );
         measure(
             criterion,
             "integer",
             &format!("{rows}x{depth}x{columns}"),
             2 * rows * depth * columns,
             || {
-                multiply_scaled(&cpu, inputs, &weights, &scales, Epilogue::default(), &mut out);
+                multiply_scaled(
+                    &cpu,
+                    inputs,
+                    &weights,
+                    &scales,
+                    Epilogue::default(),
+                    &mut out,
+                );
             },
         );
     }
@@ -104,11 +143,19 @@ fn integers(criterion: &mut Criterion) {
 fn transforms(criterion: &mut Criterion) {
     let cpu = Cpu::new(Level::best(), 1);
     for (outer, len, inner) in [(100, 400, 1), (100, 512, 1), (1, 512, 100)] {
-        let (input, mut out) =
-            (values(outer * len * inner), vec![Complex::ZERO; outer * (len / 2 + 1) * inner]);
-        measure(criterion, "real fft", &format!("{outer}x{len}x{inner}"), input.len(), || {
-            fft::from_real(&cpu, &input, Lanes { outer, inner }, true, &mut out);
-        });
+        let (input, mut out) = (
+            values(outer * len * inner),
+            vec![Complex::ZERO; outer * (len / 2 + 1) * inner],
+        );
+        measure(
+            criterion,
+            "real fft",
+            &format!("{outer}x{len}x{inner}"),
+            input.len(),
+            || {
+                fft::from_real(&cpu, &input, Lanes { outer, inner }, true, &mut out);
+            },
+        );
     }
 }
 

@@ -41,10 +41,20 @@ fn values(len: usize) -> Buffer<f32> {
 
 /// A product to run again and again. Each run returns its floating-point operations.
 fn product(cpu: &Cpu, [rows, depth, columns]: [usize; 3]) -> impl FnMut() -> usize {
-    let weights = Packed::new(cpu.level(), Matrix::new(&values(depth * columns), depth, columns));
-    let (input, bias, mut out) = (values(rows * depth), values(columns), values(rows * columns));
+    let weights = Packed::new(
+        cpu.level(),
+        Matrix::new(&values(depth * columns), depth, columns),
+    );
+    let (input, bias, mut out) = (
+        values(rows * depth),
+        values(columns),
+        values(rows * columns),
+    );
     move || {
-        let epilogue = Epilogue { bias: Some(&bias), ..Epilogue::default() };
+        let epilogue = Epilogue {
+            bias: Some(&bias),
+            ..Epilogue::default()
+        };
         gemm(
             cpu,
             Matrix::new(&input, rows, depth),
@@ -67,8 +77,21 @@ fn row_kernels(criterion: &mut Criterion, cpu: &Cpu) {
     let (input, scale, mut out) = (values(rows * width), values(width), values(rows * width));
     let norms = [
         ("softmax", Norm::Softmax),
-        ("layer", Norm::Layer { scale: &scale, bias: &scale, epsilon: 1e-5 }),
-        ("rms", Norm::Rms { scale: &scale, epsilon: 1e-5 }),
+        (
+            "layer",
+            Norm::Layer {
+                scale: &scale,
+                bias: &scale,
+                epsilon: 1e-5,
+            },
+        ),
+        (
+            "rms",
+            Norm::Rms {
+                scale: &scale,
+                epsilon: 1e-5,
+            },
+        ),
     ];
     for (name, norm) in norms {
         measure(criterion, ("norm", name), || {
@@ -76,10 +99,15 @@ fn row_kernels(criterion: &mut Criterion, cpu: &Cpu) {
             input.len()
         });
     }
-    let program =
-        [Instruction::Binary(Binary::Add, 0, 1), Instruction::Unary(Unary::Activation(Activation::Gelu), 2)];
+    let program = [
+        Instruction::Binary(Binary::Add, 0, 1),
+        Instruction::Unary(Unary::Activation(Activation::Gelu), 2),
+    ];
     measure(criterion, ("map", "bias and gelu"), || {
-        let mut layouts = [Layout::dense(&[rows, width]), Layout::dense(&[width]).broadcast(&[rows, width])];
+        let mut layouts = [
+            Layout::dense(&[rows, width]),
+            Layout::dense(&[width]).broadcast(&[rows, width]),
+        ];
         map(
             cpu,
             &program,
@@ -93,7 +121,10 @@ fn row_kernels(criterion: &mut Criterion, cpu: &Cpu) {
 
 fn attention(criterion: &mut Criterion, cpu: &Cpu) {
     for [heads, length, depth] in [[12, 128, 32], [12, 128, 64], [6, 1500, 64]] {
-        let (input, mut out) = (values(length * heads * depth), values(length * heads * depth));
+        let (input, mut out) = (
+            values(length * heads * depth),
+            values(length * heads * depth),
+        );
         let heads_in_place = View {
             values: &input,
             layout: Layout::dense(&[1, length, heads, depth]).permuted(&[0, 2, 1, 3]),
@@ -109,10 +140,14 @@ fn attention(criterion: &mut Criterion, cpu: &Cpu) {
             scale: 0.125,
             guard: false,
         };
-        measure(criterion, ("attention", &format!("{heads}x{length}x{depth}")), || {
-            attention.compute(cpu, black_box(&mut out));
-            4 * heads * length * length * depth
-        });
+        measure(
+            criterion,
+            ("attention", &format!("{heads}x{length}x{depth}")),
+            || {
+                attention.compute(cpu, black_box(&mut out));
+                4 * heads * length * length * depth
+            },
+        );
     }
 }
 
@@ -123,7 +158,10 @@ fn gigaflops(run: impl FnOnce() -> usize) -> f64 {
 
 /// Best against best, which discounts other programs.
 fn print_shares_of_peak(cpu: &Cpu) {
-    println!("{}: rows x depth x columns, GFLOP/s, share of the peak", cpu.level().name());
+    println!(
+        "{}: rows x depth x columns, GFLOP/s, share of the peak",
+        cpu.level().name()
+    );
     for size @ [rows, depth, columns] in PRODUCTS {
         let mut run = product(cpu, size);
         let (mut best, mut peak) = (0.0f64, 0.0f64);
@@ -131,7 +169,10 @@ fn print_shares_of_peak(cpu: &Cpu) {
             best = best.max(gigaflops(&mut run));
             peak = peak.max(gigaflops(|| fused_multiply_adds(cpu.level(), PEAK_ROUNDS)));
         }
-        println!("{rows:5} x {depth:4} x {columns:4} {best:7.1} {:4.0}% of {peak:.1}", 100.0 * best / peak);
+        println!(
+            "{rows:5} x {depth:4} x {columns:4} {best:7.1} {:4.0}% of {peak:.1}",
+            100.0 * best / peak
+        );
     }
 }
 
@@ -139,14 +180,20 @@ fn main() {
     let cpu = Cpu::new(Level::best(), 1);
     let mut criterion = Criterion::default().configure_from_args();
     for size @ [rows, depth, columns] in PRODUCTS {
-        measure(&mut criterion, ("gemm", &format!("{rows}x{depth}x{columns}")), product(&cpu, size));
+        measure(
+            &mut criterion,
+            ("gemm", &format!("{rows}x{depth}x{columns}")),
+            product(&cpu, size),
+        );
     }
     row_kernels(&mut criterion, &cpu);
     attention(&mut criterion, &cpu);
     criterion.final_summary();
     // `cargo test` also runs benchmarks, once each and without this flag.
     if std::env::args().any(|argument| argument == "--bench") {
-        let levels = Level::all().into_iter().filter(|level| !matches!(level, Level::Portable(_)));
+        let levels = Level::all()
+            .into_iter()
+            .filter(|level| !matches!(level, Level::Portable(_)));
         levels.for_each(|level| print_shares_of_peak(&Cpu::new(level, 1)));
     }
 }

@@ -13,7 +13,10 @@ use eggshape::{Builder, DType, Dim, Graph, NodeId, Optimizer, Result, Target, Te
 
 type Layer = fn(&mut Network, NodeId) -> Result<NodeId>;
 
-const FAMILIES: [(&str, Layer); 2] = [("chain", Network::chain), ("transformer", Network::transformer)];
+const FAMILIES: [(&str, Layer); 2] = [
+    ("chain", Network::chain),
+    ("transformer", Network::transformer),
+];
 const SIZES: [usize; 3] = [2_000, 20_000, 200_000];
 const WIDTH: usize = 16;
 
@@ -28,8 +31,16 @@ impl Network {
     fn build(layer: Layer, nodes: usize) -> Result<Graph> {
         let mut builder = Builder::new();
         let mut x = builder.input("x", DType::F32, &["B".into(), "S".into(), WIDTH.into()])?;
-        let mask = builder.input("mask", DType::F32, &["B".into(), 1.into(), 1.into(), "S".into()])?;
-        let mut this = Self { builder, mask, nodes: 0 };
+        let mask = builder.input(
+            "mask",
+            DType::F32,
+            &["B".into(), 1.into(), 1.into(), "S".into()],
+        )?;
+        let mut this = Self {
+            builder,
+            mask,
+            nodes: 0,
+        };
         while this.nodes < nodes {
             x = layer(&mut this, x)?;
         }
@@ -44,8 +55,11 @@ impl Network {
 
     /// Applies `name` to `x` and to a constant unlike any other.
     fn weighted(&mut self, name: &str, x: NodeId, shape: &[usize]) -> Result<NodeId> {
-        let values = (0..shape.iter().product()).map(|at: usize| ((at * 7919 + self.nodes) as f32).sin());
-        let weights = self.builder.constant(Tensor::new(shape, values.collect())?)?;
+        let values =
+            (0..shape.iter().product()).map(|at: usize| ((at * 7919 + self.nodes) as f32).sin());
+        let weights = self
+            .builder
+            .constant(Tensor::new(shape, values.collect())?)?;
         self.op(name, (x, weights))
     }
 
@@ -78,14 +92,23 @@ impl Network {
 
     fn heads(&mut self, x: NodeId, order: [i32; 4]) -> Result<NodeId> {
         let x = self.linear(x)?;
-        let x = self.op("reshape", (x, [Dim::from("B"), "S".into(), 2.into(), (WIDTH / 2).into()]))?;
+        let x = self.op(
+            "reshape",
+            (
+                x,
+                [Dim::from("B"), "S".into(), 2.into(), (WIDTH / 2).into()],
+            ),
+        )?;
         self.op("transpose", (x, order))
     }
 
     /// A layer of BERT, spelled out as exporters do.
     fn transformer(&mut self, x: NodeId) -> Result<NodeId> {
-        let (q, k, v) =
-            (self.heads(x, [0, 2, 1, 3])?, self.heads(x, [0, 2, 3, 1])?, self.heads(x, [0, 2, 1, 3])?);
+        let (q, k, v) = (
+            self.heads(x, [0, 2, 1, 3])?,
+            self.heads(x, [0, 2, 3, 1])?,
+            self.heads(x, [0, 2, 1, 3])?,
+        );
         let y = self.op("matmul", (q, k))?;
         let y = self.op("div", (y, 8f64.sqrt()))?;
         let y = self.op("add", (y, self.mask))?;
@@ -147,11 +170,19 @@ fn benchmarks(criterion: &mut Criterion) {
 /// Builds and optimizes one graph, and prints the seconds on the CPU and the peak megabytes.
 fn once(family: &str, nodes: usize) {
     let layer = FAMILIES.iter().find(|known| known.0 == family).unwrap().1;
-    let first_number = |text: &str| text.split_whitespace().next().unwrap().parse::<f64>().unwrap();
-    let (_, report) = Optimizer::new().optimize(&Network::build(layer, nodes).unwrap()).unwrap();
+    let first_number = |text: &str| {
+        text.split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+    };
+    let (_, report) = Optimizer::new()
+        .optimize(&Network::build(layer, nodes).unwrap())
+        .unwrap();
     assert_eq!(report.stop, eggshape::Stop::Saturated);
-    let [times, status] =
-        ["schedstat", "status"].map(|file| std::fs::read_to_string(format!("/proc/self/{file}")).unwrap());
+    let [times, status] = ["schedstat", "status"]
+        .map(|file| std::fs::read_to_string(format!("/proc/self/{file}")).unwrap());
     println!(
         "{} {}",
         first_number(&times) / 1e9,
@@ -164,13 +195,21 @@ fn ratios() {
         let mut before: Option<[f64; 2]> = None;
         for nodes in SIZES {
             let mut command = Command::new(std::env::current_exe().unwrap());
-            let output = command.args(["once", family, &nodes.to_string()]).output().unwrap();
-            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            let output = command
+                .args(["once", family, &nodes.to_string()])
+                .output()
+                .unwrap();
+            assert!(
+                output.status.success(),
+                "{}",
+                String::from_utf8_lossy(&output.stderr)
+            );
             let text = String::from_utf8(output.stdout).unwrap();
             let [seconds, megabytes] =
                 [0, 1].map(|at| text.split_whitespace().nth(at).unwrap().parse().unwrap());
-            let growth =
-                before.map(|[time, memory]| format!("  x{:.1}  x{:.1}", seconds / time, megabytes / memory));
+            let growth = before.map(|[time, memory]| {
+                format!("  x{:.1}  x{:.1}", seconds / time, megabytes / memory)
+            });
             println!(
                 "{family:11} {nodes:6} nodes {seconds:7.2} s {megabytes:5.0} MB{}",
                 growth.unwrap_or_default()

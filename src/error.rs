@@ -40,7 +40,10 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Box<str>>) -> Self {
-        Self { kind, message: message.into() }
+        Self {
+            kind,
+            message: message.into(),
+        }
     }
 
     pub(crate) fn io(path: &Path, cause: impl Display) -> Self {
@@ -94,7 +97,10 @@ pub(crate) fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &s
 }
 
 /// A hint to append to a message about the unknown `name`, or nothing if no known name is near.
-pub(crate) fn did_you_mean<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) -> String {
+pub(crate) fn did_you_mean<T: AsRef<str>>(
+    name: &str,
+    known: impl IntoIterator<Item = T>,
+) -> String {
     let lowered = name.to_lowercase();
     let distance = |other: &str| strsim::damerau_levenshtein(&lowered, &other.to_lowercase());
     known

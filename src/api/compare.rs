@@ -31,7 +31,13 @@ impl Graph {
     /// Inputs that this graph fails on are left out; it is an error if that leaves none.
     pub fn compare(&self, other: &Graph) -> Result<Comparison> {
         let names = |graph: &Graph| join(graph.outputs().map(|output| output.0), ", ");
-        ensure!(names(self) == names(other), Input, "the outputs are {} and {}", names(self), names(other));
+        ensure!(
+            names(self) == names(other),
+            Input,
+            "the outputs are {} and {}",
+            names(self),
+            names(other)
+        );
         let (first, second) = (as_it_is(self)?, as_it_is(other)?);
         let (mut runs, mut random, mut failure) = (0, IndexSet::new(), None);
         let mut difference = None;
@@ -49,20 +55,36 @@ impl Graph {
             runs += 1;
             let again = first.run(inputs.clone())?;
             let outputs = first.output_names().iter().zip(wanted.iter().zip(&again));
-            random.extend(outputs.filter(|(_, (once, twice))| once != twice).map(|(name, _)| name.clone()));
+            random.extend(
+                outputs
+                    .filter(|(_, (once, twice))| once != twice)
+                    .map(|(name, _)| name.clone()),
+            );
             difference = match second.run(inputs.clone()) {
-                Ok(found) => first_difference(&first, [&wanted, &again], &found)?
-                    .map(|output| earliest_difference(self, other, &inputs).ok().flatten().unwrap_or(output)),
+                Ok(found) => first_difference(&first, [&wanted, &again], &found)?.map(|output| {
+                    earliest_difference(self, other, &inputs)
+                        .ok()
+                        .flatten()
+                        .unwrap_or(output)
+                }),
                 Err(error) => Some(format!("the second fails: {error}")),
             };
             if let Some(difference) = &mut difference {
-                difference.extend(sizes.iter().map(|(symbol, size)| format!("; {symbol} is {size}")));
+                difference.extend(
+                    sizes
+                        .iter()
+                        .map(|(symbol, size)| format!("; {symbol} is {size}")),
+                );
                 break;
             }
         }
         match failure.filter(|_| runs == 0) {
             Some(error) => Err(error.at("the model fails on made-up inputs")),
-            None => Ok(Comparison { runs, difference, random: random.into_iter().collect() }),
+            None => Ok(Comparison {
+                runs,
+                difference,
+                random: random.into_iter().collect(),
+            }),
         }
     }
 }
@@ -72,7 +94,11 @@ fn as_it_is(graph: &Graph) -> Result<Model> {
 }
 
 /// Elements are compared only where the two runs of the first model gave the same.
-fn first_difference(model: &Model, runs: [&[Tensor]; 2], found: &[Tensor]) -> Result<Option<String>> {
+fn first_difference(
+    model: &Model,
+    runs: [&[Tensor]; 2],
+    found: &[Tensor],
+) -> Result<Option<String>> {
     for (at, name) in model.output_names().iter().enumerate() {
         let (wanted, again, found) = (&runs[0][at], &runs[1][at], &found[at]);
         let same_type = (found.dtype(), found.shape()) == (wanted.dtype(), wanted.shape());
@@ -85,15 +111,32 @@ fn first_difference(model: &Model, runs: [&[Tensor]; 2], found: &[Tensor]) -> Re
 }
 
 /// Runs both graphs again, with every computed tensor that they both name as an output.
-fn earliest_difference(first: &Graph, second: &Graph, inputs: &[(String, Tensor)]) -> Result<Option<String>> {
-    let mut shared: Vec<_> =
-        first.names.iter().filter(|(name, _)| second.names.contains_key(*name)).collect();
+fn earliest_difference(
+    first: &Graph,
+    second: &Graph,
+    inputs: &[(String, Tensor)],
+) -> Result<Option<String>> {
+    let mut shared: Vec<_> = first
+        .names
+        .iter()
+        .filter(|(name, _)| second.names.contains_key(*name))
+        .collect();
     shared.retain(|(_, id)| !first.node(**id).info.foldable);
     shared.sort_by_key(|(_, id)| **id);
     let opened = |graph: &Graph| {
-        let outputs = shared.iter().map(|(name, _)| ((*name).clone(), graph.names[*name])).collect();
-        as_it_is(&Graph { outputs, ..graph.clone() })
+        let outputs = shared
+            .iter()
+            .map(|(name, _)| ((*name).clone(), graph.names[*name]))
+            .collect();
+        as_it_is(&Graph {
+            outputs,
+            ..graph.clone()
+        })
     };
     let (model, run) = (opened(first)?, |model: &Model| model.run(inputs.to_vec()));
-    first_difference(&model, [&run(&model)?, &run(&model)?], &run(&opened(second)?)?)
+    first_difference(
+        &model,
+        [&run(&model)?, &run(&model)?],
+        &run(&opened(second)?)?,
+    )
 }

@@ -67,7 +67,9 @@ impl Loader {
     /// Reads an `.onnx` file, a `.graph` file, or a Paddle model's `.json` file or folder.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Graph> {
         let path = path.as_ref();
-        self.read(path).and_then(|graph| self.cut(graph)).map_err(in_file(path))
+        self.read(path)
+            .and_then(|graph| self.cut(graph))
+            .map_err(in_file(path))
     }
 
     /// Reads a graph from its text form, as [`Graph::parse`] does.
@@ -84,9 +86,15 @@ impl Loader {
             "onnx" => crate::onnx::import(path, &self.import, &self.outputs),
             _ if path.is_dir() => crate::paddle::import(path, &self.import),
             "json" | "pdmodel" => crate::paddle::import(path, &self.import),
-            "pdiparams" => bail!(Model, "these are the weights of a Paddle model; pass its `.json` file"),
+            "pdiparams" => bail!(
+                Model,
+                "these are the weights of a Paddle model; pass its `.json` file"
+            ),
             "rules" => bail!(Model, "this is a rule file, not a model"),
-            _ => bail!(Model, "a model is an `.onnx` or `.graph` file, or Paddle's `.json` file or folder"),
+            _ => bail!(
+                Model,
+                "a model is an `.onnx` or `.graph` file, or Paddle's `.json` file or folder"
+            ),
         }
     }
 
@@ -113,8 +121,13 @@ pub(super) fn check_start(path: &Path) -> Result<()> {
         .map_err(|cause| Error::io(path, cause))?;
     ensure!(!start.is_empty(), Model, "the file is empty");
     refuse_lfs_pointer(&start)?;
-    let is_page =
-        [&b"<!doctype html"[..], b"<html"].iter().any(|tag| start.to_ascii_lowercase().starts_with(tag));
-    ensure!(!is_page, Model, "this is a web page; download the file that it links to");
+    let is_page = [&b"<!doctype html"[..], b"<html"]
+        .iter()
+        .any(|tag| start.to_ascii_lowercase().starts_with(tag));
+    ensure!(
+        !is_page,
+        Model,
+        "this is a web page; download the file that it links to"
+    );
     Ok(())
 }

@@ -18,13 +18,20 @@ use crate::error::Error;
 
 /// The extension of `path` in lower case; empty if it has none.
 fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+    path.extension()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
 }
 
 /// Puts the name of a file in front of an error that does not start with it.
 fn in_file(path: &Path) -> impl Fn(Error) -> Error {
     move |error| {
         let name = path.display().to_string();
-        if error.to_string().starts_with(&name) { error } else { error.at(name) }
+        if error.to_string().starts_with(&name) {
+            error
+        } else {
+            error.at(name)
+        }
     }
 }

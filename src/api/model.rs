@@ -22,7 +22,11 @@ pub struct Compiler {
 impl Default for Compiler {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
-        Self { threads, exact: false, optimize: true }
+        Self {
+            threads,
+            exact: false,
+            optimize: true,
+        }
     }
 }
 
@@ -52,18 +56,27 @@ impl Compiler {
 
     /// Optimizes `graph` for the CPU with the rules that it was loaded with, and plans its runs.
     pub fn compile(&self, graph: &Graph) -> Result<Model> {
-        let (optimized, _) = Optimizer::new().exact(self.exact).lower_only(!self.optimize).optimize(graph)?;
+        let (optimized, _) = Optimizer::new()
+            .exact(self.exact)
+            .lower_only(!self.optimize)
+            .optimize(graph)?;
         self.plan(&optimized)
     }
 
     /// Plans the runs of `graph` with no rewrite at all.
     pub(crate) fn plan(&self, graph: &Graph) -> Result<Model> {
         let outputs = graph.outputs().map(|(name, _)| name.into()).collect();
-        let settings = Settings { threads: self.threads, exact: self.exact };
+        let settings = Settings {
+            threads: self.threads,
+            exact: self.exact,
+        };
         onnx::unsupported(graph)?;
         let compile = move |piece: &Graph, resolver| plan_piece(piece, settings, resolver);
         let resolver = onnx::resolver_with(graph, Arc::new(compile));
-        Ok(Model { plan: Plan::new(graph, settings, resolver)?, outputs })
+        Ok(Model {
+            plan: Plan::new(graph, settings, resolver)?,
+            outputs,
+        })
     }
 }
 
@@ -87,12 +100,18 @@ impl Model {
     /// Computes the outputs from a tensor for each input, by name. Inputs with a default are optional.
     ///
     /// Dtypes, shapes and constraints are checked before anything runs.
-    pub fn run<N: AsRef<str>>(&self, inputs: impl IntoIterator<Item = (N, Tensor)>) -> Result<Vec<Tensor>> {
+    pub fn run<N: AsRef<str>>(
+        &self,
+        inputs: impl IntoIterator<Item = (N, Tensor)>,
+    ) -> Result<Vec<Tensor>> {
         self.plan.run(&self.plan.signature().arrange(inputs)?)
     }
 
     /// Runs the model several times on `inputs`, and reports what each of its steps took.
-    pub fn profile<N: AsRef<str>>(&self, inputs: impl IntoIterator<Item = (N, Tensor)>) -> Result<Profile> {
+    pub fn profile<N: AsRef<str>>(
+        &self,
+        inputs: impl IntoIterator<Item = (N, Tensor)>,
+    ) -> Result<Profile> {
         self.plan.profile(&self.plan.signature().arrange(inputs)?)
     }
 }
@@ -124,8 +143,19 @@ impl Graph {
 }
 
 /// Plans a piece of a model that was imported during a run, such as the body of a loop.
-fn plan_piece(piece: &Graph, settings: Settings, resolver: Arc<Resolver>) -> Result<onnx::Compiled> {
+fn plan_piece(
+    piece: &Graph,
+    settings: Settings,
+    resolver: Arc<Resolver>,
+) -> Result<onnx::Compiled> {
     // Pieces are many, and most are small, so they get no threads of their own.
-    let plan = Plan::new(piece, Settings { threads: 1, ..settings }, resolver)?;
+    let plan = Plan::new(
+        piece,
+        Settings {
+            threads: 1,
+            ..settings
+        },
+        resolver,
+    )?;
     Ok(Box::new(move |inputs| plan.run(inputs)))
 }

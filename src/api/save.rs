@@ -35,9 +35,14 @@ impl Saver {
         let path = path.as_ref();
         match extension(path).as_str() {
             "graph" => graph.save_text(path),
-            "onnx" => lowered(graph).and_then(|graph| onnx::export(&graph, path, self.external_data)),
+            "onnx" => {
+                lowered(graph).and_then(|graph| onnx::export(&graph, path, self.external_data))
+            }
             "dot" => write_atomically(path, |file| file.write_all(graph.to_dot().as_bytes())),
-            _ => Err(error!(Unsupported, "an output is a `.graph`, `.onnx` or `.dot` file")),
+            _ => Err(error!(
+                Unsupported,
+                "an output is a `.graph`, `.onnx` or `.dot` file"
+            )),
         }
         .map_err(in_file(path))
     }
@@ -65,6 +70,8 @@ fn lowered(graph: &Graph) -> Result<Cow<'_, Graph>> {
     if onnx::is_lowered(graph) {
         return Ok(Cow::Borrowed(graph));
     }
-    let optimizer = Optimizer::new().target(Target::onnx(graph.opset())).lower_only(true);
+    let optimizer = Optimizer::new()
+        .target(Target::onnx(graph.opset()))
+        .lower_only(true);
     Ok(Cow::Owned(optimizer.optimize(graph)?.0))
 }

@@ -40,7 +40,9 @@ impl Bench {
         drop(graph);
         let run = || {
             let inputs = inputs.iter().map(|(name, tensor)| (name, tensor.clone()));
-            timed(|| model.run(inputs)).map(|(_, ms)| ms).map_err(self.options.blame())
+            timed(|| model.run(inputs))
+                .map(|(_, ms)| ms)
+                .map_err(self.options.blame())
         };
         let first_ms = run()?;
         let (start, mut times) = (Instant::now(), Vec::new());
@@ -57,7 +59,10 @@ impl Bench {
             });
             writeln!(out, "{report:#}")?;
         } else {
-            writeln!(out, "load    {load_ms:10.3} ms  (read {read_ms:.1}, compile {compile_ms:.1})")?;
+            writeln!(
+                out,
+                "load    {load_ms:10.3} ms  (read {read_ms:.1}, compile {compile_ms:.1})"
+            )?;
             writeln!(out, "first   {first_ms:10.3} ms")?;
             writeln!(
                 out,
@@ -65,7 +70,11 @@ impl Bench {
             )?;
         }
         if self.profile {
-            writeln!(out, "\n{}", model.profile(inputs).map_err(self.options.blame())?)?;
+            writeln!(
+                out,
+                "\n{}",
+                model.profile(inputs).map_err(self.options.blame())?
+            )?;
         }
         Ok(())
     }
@@ -78,6 +87,9 @@ fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(T, f64), E> {
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or("expected a number of seconds")
 }

@@ -32,7 +32,10 @@ impl Check {
         let only = self.only.unwrap_or_default();
         let is_empty = !files.is_empty() && rules.list().len() == Rules::builtin().list().len();
         let (mut passed, mut wrong, mut unchecked, mut instances) = (0, 0, 0, 0);
-        for finding in rules.check_only(&only).take(if is_empty { 0 } else { usize::MAX }) {
+        for finding in rules
+            .check_only(&only)
+            .take(if is_empty { 0 } else { usize::MAX })
+        {
             instances += finding.instances;
             match (finding.passed(), finding.failed()) {
                 (true, _) => passed += 1,
@@ -44,7 +47,10 @@ impl Check {
                 out.flush()?;
             }
         }
-        writeln!(out, "{passed} passed, {wrong} wrong, {unchecked} unchecked; {instances} instances tried")?;
+        writeln!(
+            out,
+            "{passed} passed, {wrong} wrong, {unchecked} unchecked; {instances} instances tried"
+        )?;
         match (wrong, unchecked) {
             (0, 0) => Ok(()),
             (0, _) => Err("not every rule could be checked".into()),

@@ -19,7 +19,9 @@ use clap::Parser;
 /// Optimizes tensor graphs with dynamic shapes, and runs them on the CPU.
 #[derive(Parser)]
 #[command(version)]
-#[command(after_help = "Exit status: 0 on success, 1 for a bad model, rule or input, 2 for bad usage.")]
+#[command(
+    after_help = "Exit status: 0 on success, 1 for a bad model, rule or input, 2 for bad usage."
+)]
 enum Command {
     Optimize(optimize::Optimize),
     Run(run::Run),
@@ -71,5 +73,11 @@ impl Write for Stdout {
 }
 
 fn unless_closed<T>(result: io::Result<T>, otherwise: T) -> io::Result<T> {
-    result.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(otherwise) } else { Err(error) })
+    result.or_else(|error| {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Ok(otherwise)
+        } else {
+            Err(error)
+        }
+    })
 }

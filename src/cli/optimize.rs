@@ -26,10 +26,20 @@ pub struct Optimize {
     #[arg(long, value_name = "N", help_heading = "Target")]
     opset: Option<i64>,
     /// Forbids these ops, by ONNX's names or by ours
-    #[arg(long, value_name = "OP", value_delimiter = ',', help_heading = "Target")]
+    #[arg(
+        long,
+        value_name = "OP",
+        value_delimiter = ',',
+        help_heading = "Target"
+    )]
     without: Vec<String>,
     /// Forbids all ops but these
-    #[arg(long, value_name = "OP", value_delimiter = ',', help_heading = "Target")]
+    #[arg(
+        long,
+        value_name = "OP",
+        value_delimiter = ',',
+        help_heading = "Target"
+    )]
     only: Option<Vec<String>>,
     /// Forbids arithmetic on 0-D tensors
     #[arg(long, help_heading = "Target")]
@@ -60,33 +70,50 @@ impl Optimize {
         progress.set_message("optimizing");
         let (result, report) = optimizer.optimize(&model).map_err(self.options.blame())?;
         // A file also has the nodes that compute sizes, which a graph leaves to the writer.
-        let written =
-            if self.writes_onnx() { &result.through_onnx().map_err(self.options.blame())? } else { &result };
+        let written = if self.writes_onnx() {
+            &result.through_onnx().map_err(self.options.blame())?
+        } else {
+            &result
+        };
         let mut runs = None;
         if self.check {
             progress.set_message("checking");
             let comparison = model.compare(written).map_err(self.options.blame())?;
             if let Some(difference) = comparison.difference {
-                return Err(format!("the models differ, so nothing was written: {difference}").into());
+                return Err(
+                    format!("the models differ, so nothing was written: {difference}").into(),
+                );
             }
             runs = Some((comparison.runs, comparison.random));
         }
         progress.set_message("writing");
-        Saver::new().external_data(self.save_as_external_data).save(&result, &self.output)?;
+        Saver::new()
+            .external_data(self.save_as_external_data)
+            .save(&result, &self.output)?;
         progress.finish_and_clear();
 
         summarize(out, &model, written, &report)?;
         if let Some((runs, random)) = runs {
             writeln!(out, "checked: both models agree at {runs} sizes")?;
-            random
-                .iter()
-                .for_each(|name| tell("note", format_args!("`{name}` is random; only its type was checked")));
+            random.iter().for_each(|name| {
+                tell(
+                    "note",
+                    format_args!("`{name}` is random; only its type was checked"),
+                )
+            });
         }
-        report.explanation.iter().chain(&report.why_not).try_for_each(|text| writeln!(out, "\n{text}"))?;
+        report
+            .explanation
+            .iter()
+            .chain(&report.why_not)
+            .try_for_each(|text| writeln!(out, "\n{text}"))?;
         if report.stop != Stop::Saturated {
             tell(
                 "note",
-                format_args!("the search {}; the result is right, but may not be the cheapest", report.stop),
+                format_args!(
+                    "the search {}; the result is right, but may not be the cheapest",
+                    report.stop
+                ),
             );
         }
         if self.opset.is_some_and(|asked| asked != result.opset()) {
@@ -98,7 +125,11 @@ impl Optimize {
                 ),
             );
         }
-        let overridable = model.inputs().iter().filter(|input| input.default().is_some()).count();
+        let overridable = model
+            .inputs()
+            .iter()
+            .filter(|input| input.default().is_some())
+            .count();
         if overridable > 0 {
             tell(
                 "note",
@@ -112,7 +143,9 @@ impl Optimize {
     }
 
     fn writes_onnx(&self) -> bool {
-        self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+        self.output
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
     }
 
     fn optimizer(&self, model: &Graph) -> Outcome<Optimizer> {
@@ -121,14 +154,25 @@ impl Optimize {
             (None, true) => Target::onnx(model.opset()),
             (None, false) => Target::cpu(),
         };
-        target = self.only.iter().fold(target.without(&self.without), Target::only);
-        target = if self.no_scalars { target.no_scalars() } else { target };
-        let optimizer =
-            Optimizer::new().target(target).exact(self.options.exact).lower_only(self.options.no_optimize);
+        target = self
+            .only
+            .iter()
+            .fold(target.without(&self.without), Target::only);
+        target = if self.no_scalars {
+            target.no_scalars()
+        } else {
+            target
+        };
+        let optimizer = Optimizer::new()
+            .target(target)
+            .exact(self.options.exact)
+            .lower_only(self.options.no_optimize);
         Ok(self
             .why_not
             .iter()
-            .fold(optimizer.explain(self.explain), |optimizer, rule| optimizer.why_not(rule)))
+            .fold(optimizer.explain(self.explain), |optimizer, rule| {
+                optimizer.why_not(rule)
+            }))
     }
 }
 
@@ -136,7 +180,9 @@ fn summarize(out: &mut dyn Write, model: &Graph, result: &Graph, report: &Report
     let mut counts: IndexMap<String, [usize; 2]> = IndexMap::new();
     for (side, graph) in [model, result].into_iter().enumerate() {
         for (op, count) in graph.op_counts() {
-            counts.entry(op.trim_start_matches("onnx.").into()).or_default()[side] += count;
+            counts
+                .entry(op.trim_start_matches("onnx.").into())
+                .or_default()[side] += count;
         }
     }
     let total = [0, 1].map(|side| counts.values().map(|count| count[side]).sum::<usize>());
@@ -151,10 +197,20 @@ fn summarize(out: &mut dyn Write, model: &Graph, result: &Graph, report: &Report
         write_table(
             out,
             ["rule", ">uses"],
-            report.rules.iter().map(|(rule, uses)| [rule.clone(), uses.to_string()]),
+            report
+                .rules
+                .iter()
+                .map(|(rule, uses)| [rule.clone(), uses.to_string()]),
         )?;
     }
-    let Report { stop, iterations, enodes, cost_before, cost_after, .. } = report;
+    let Report {
+        stop,
+        iterations,
+        enodes,
+        cost_before,
+        cost_after,
+        ..
+    } = report;
     let plural = if *iterations == 1 { "" } else { "s" };
     writeln!(
         out,

@@ -21,7 +21,10 @@ pub struct RuleOptions {
 impl RuleOptions {
     pub fn rules(&self) -> Outcome<Rules> {
         let rules = Rules::builtin().with_files(&self.rules)?;
-        Ok(self.skip.iter().try_fold(rules, |rules, name| rules.skip(name))?)
+        Ok(self
+            .skip
+            .iter()
+            .try_fold(rules, |rules, name| rules.skip(name))?)
     }
 }
 
@@ -65,10 +68,17 @@ pub struct ModelOptions {
 
 impl ModelOptions {
     pub fn load(&self) -> Outcome<Graph> {
-        let mut loader =
-            Loader::new().rules(self.rules.rules()?).freeze_initializers(self.freeze_initializers);
-        loader = self.dim.iter().fold(loader, |loader, (name, size)| loader.dim(name, *size));
-        loader = self.assume.iter().fold(loader, |loader, condition| loader.assume(condition));
+        let mut loader = Loader::new()
+            .rules(self.rules.rules()?)
+            .freeze_initializers(self.freeze_initializers);
+        loader = self
+            .dim
+            .iter()
+            .fold(loader, |loader, (name, size)| loader.dim(name, *size));
+        loader = self
+            .assume
+            .iter()
+            .fold(loader, |loader, condition| loader.assume(condition));
         for (name, shape) in self.input_shapes.iter().flatten() {
             loader = loader.input_shape(name, shape);
         }
@@ -76,8 +86,14 @@ impl ModelOptions {
     }
 
     pub fn compiler(&self) -> Compiler {
-        let compiler = Compiler::new().exact(self.exact).optimize(!self.no_optimize);
-        self.threads.into_iter().fold(compiler, |compiler, threads| compiler.threads(threads.into()))
+        let compiler = Compiler::new()
+            .exact(self.exact)
+            .optimize(!self.no_optimize);
+        self.threads
+            .into_iter()
+            .fold(compiler, |compiler, threads| {
+                compiler.threads(threads.into())
+            })
     }
 
     /// Puts the model's file name in front of an error.
@@ -87,8 +103,15 @@ impl ModelOptions {
 }
 
 fn parse_dim(text: &str) -> Result<(String, usize), String> {
-    let (name, size) = text.split_once('=').ok_or("expected NAME=SIZE, as in batch=1")?;
-    Ok((name.trim().into(), size.trim().parse().map_err(|_| format!("`{size}` is not a size"))?))
+    let (name, size) = text
+        .split_once('=')
+        .ok_or("expected NAME=SIZE, as in batch=1")?;
+    Ok((
+        name.trim().into(),
+        size.trim()
+            .parse()
+            .map_err(|_| format!("`{size}` is not a size"))?,
+    ))
 }
 
 type InputShapes = Vec<(String, Vec<Dim>)>;
@@ -98,9 +121,23 @@ fn parse_shapes(text: &str) -> Result<InputShapes, String> {
     let words: Vec<&str> = text.split_whitespace().collect();
     let several = words.len() > 1 && words.iter().all(|word| word.contains(':'));
     let parse = |item: &str| {
-        let (name, shape) = item.rsplit_once(':').ok_or("expected NAME:SHAPE, as in x:1,3,224,224")?;
-        let sizes = shape.split(',').filter(|_| !shape.trim().is_empty()).map(str::parse::<Dim>);
-        Ok((name.to_owned(), sizes.collect::<Result<_, _>>().map_err(|error| error.to_string())?))
+        let (name, shape) = item
+            .rsplit_once(':')
+            .ok_or("expected NAME:SHAPE, as in x:1,3,224,224")?;
+        let sizes = shape
+            .split(',')
+            .filter(|_| !shape.trim().is_empty())
+            .map(str::parse::<Dim>);
+        Ok((
+            name.to_owned(),
+            sizes
+                .collect::<Result<_, _>>()
+                .map_err(|error| error.to_string())?,
+        ))
     };
-    if several { words.into_iter().map(parse).collect() } else { Ok(vec![parse(text)?]) }
+    if several {
+        words.into_iter().map(parse).collect()
+    } else {
+        Ok(vec![parse(text)?])
+    }
 }

@@ -29,7 +29,9 @@ impl ListRules {
         }
         let mut forms = rules.list();
         forms.retain(|form| {
-            self.filter.iter().all(|text| form.name.contains(text) || form.file.contains(text))
+            self.filter
+                .iter()
+                .all(|text| form.name.contains(text) || form.file.contains(text))
         });
         let rows = forms.into_iter().map(|form| {
             let marks = [
@@ -37,8 +39,17 @@ impl ListRules {
                 (form.skipped, "(skipped)"),
                 (self.filter.is_some(), &form.comment),
             ];
-            let notes: Vec<&str> = marks.iter().filter(|mark| mark.0).map(|mark| mark.1).collect();
-            [form.form.into(), form.name.clone(), format!("{}:{}", form.file, form.line), notes.join(" ")]
+            let notes: Vec<&str> = marks
+                .iter()
+                .filter(|mark| mark.0)
+                .map(|mark| mark.1)
+                .collect();
+            [
+                form.form.into(),
+                form.name.clone(),
+                format!("{}:{}", form.file, form.line),
+                notes.join(" "),
+            ]
         });
         Ok(write_table(out, ["form", "name", "place", "notes"], rows)?)
     }

@@ -26,7 +26,11 @@ impl Run {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
         let graph = self.options.load()?;
         let inputs = self.inputs.read(&graph, &self.options)?;
-        let model = self.options.compiler().compile(&graph).map_err(self.options.blame())?;
+        let model = self
+            .options
+            .compiler()
+            .compile(&graph)
+            .map_err(self.options.blame())?;
         drop(graph);
         let outputs = model.run(inputs).map_err(self.options.blame())?;
         let named = || model.output_names().iter().zip(&outputs);

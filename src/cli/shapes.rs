@@ -34,22 +34,36 @@ impl Shapes {
 
 /// Inputs keep the symbols that they declare, even those that are known to equal others.
 fn tensors(graph: &Graph) -> Tensors<'_> {
-    let mut tensors: Tensors =
-        graph.inputs().iter().map(|input| (input.name(), (input.dtype(), input.shape()))).collect();
+    let mut tensors: Tensors = graph
+        .inputs()
+        .iter()
+        .map(|input| (input.name(), (input.dtype(), input.shape())))
+        .collect();
     for (name, ty) in graph.tensors() {
-        tensors.entry(name).or_insert(ty.map(|ty| (ty.dtype, &ty.shape[..])).unzip());
+        tensors
+            .entry(name)
+            .or_insert(ty.map(|ty| (ty.dtype, &ty.shape[..])).unzip());
     }
     tensors
 }
 
 fn write_json(out: &mut dyn Write, tensors: &Tensors, constraints: &[Constraint]) -> Outcome {
-    let size = |dim: &Dim| dim.as_int().map_or_else(|| dim.to_string().into(), Value::from);
+    let size = |dim: &Dim| {
+        dim.as_int()
+            .map_or_else(|| dim.to_string().into(), Value::from)
+    };
     let tensors = tensors.iter().map(|(&name, (dtype, shape))| {
         let shape = shape.map(|shape| shape.iter().map(size).collect::<Vec<_>>());
-        (name.to_owned(), json!({"dtype": dtype.map(DType::name), "shape": shape}))
+        (
+            name.to_owned(),
+            json!({"dtype": dtype.map(DType::name), "shape": shape}),
+        )
     });
-    let constraints = constraints.iter().map(|c| json!({"check": c.check(), "source": c.source()}));
-    let report = json!({"tensors": Map::from_iter(tensors), "constraints": Value::from_iter(constraints)});
+    let constraints = constraints
+        .iter()
+        .map(|c| json!({"check": c.check(), "source": c.source()}));
+    let report =
+        json!({"tensors": Map::from_iter(tensors), "constraints": Value::from_iter(constraints)});
     Ok(writeln!(out, "{report}")?)
 }
 
@@ -61,7 +75,11 @@ fn write_text(out: &mut dyn Write, tensors: &Tensors, constraints: &[Constraint]
     write_table(out, ["tensor", "dtype", "shape"], rows)?;
     if !constraints.is_empty() {
         writeln!(out)?;
-        write_table(out, ["constraint", "from"], constraints.iter().map(|c| [c.check(), c.source().into()]))?;
+        write_table(
+            out,
+            ["constraint", "from"],
+            constraints.iter().map(|c| [c.check(), c.source().into()]),
+        )?;
     }
     Ok(())
 }

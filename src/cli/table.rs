@@ -12,15 +12,23 @@ pub fn write_table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
     let titles = header.map(|title| title.trim_start_matches('>').to_owned());
-    let rows: Vec<_> =
-        std::iter::once(titles).chain(rows).map(|row| row.map(|cell| printable(&cell))).collect();
+    let rows: Vec<_> = std::iter::once(titles)
+        .chain(rows)
+        .map(|row| row.map(|cell| printable(&cell)))
+        .collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         let widths = rows.iter().map(|row| row[column].chars().count());
-        widths.filter(|&width| width <= MAX_WIDTH).max().unwrap_or(0)
+        widths
+            .filter(|&width| width <= MAX_WIDTH)
+            .max()
+            .unwrap_or(0)
     });
     for row in &rows {
-        let cells =
-            row.iter().zip(header).zip(widths).map(|((cell, title), width)| match title.starts_with('>') {
+        let cells = row
+            .iter()
+            .zip(header)
+            .zip(widths)
+            .map(|((cell, title), width)| match title.starts_with('>') {
                 true => format!("{cell:>width$}"),
                 false => format!("{cell:width$}"),
             });
@@ -31,5 +39,13 @@ pub fn write_table<const N: usize>(
 
 /// Text from a model, with the characters that would act on a terminal spelled out.
 fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().to_string()
+            } else {
+                c.into()
+            }
+        })
+        .collect()
 }

@@ -14,12 +14,23 @@ pub(super) struct Interval {
 const HUGE: i128 = 1 << 100;
 
 impl Interval {
-    pub const ANY: Self = Self { low: -i128::MAX, high: i128::MAX };
+    pub const ANY: Self = Self {
+        low: -i128::MAX,
+        high: i128::MAX,
+    };
 
     pub fn new(low: i128, high: i128) -> Self {
         Self {
-            low: if low < -HUGE { Self::ANY.low } else { low.min(HUGE) },
-            high: if high > HUGE { Self::ANY.high } else { high.max(-HUGE) },
+            low: if low < -HUGE {
+                Self::ANY.low
+            } else {
+                low.min(HUGE)
+            },
+            high: if high > HUGE {
+                Self::ANY.high
+            } else {
+                high.max(-HUGE)
+            },
         }
     }
 
@@ -32,7 +43,10 @@ impl Interval {
     }
 
     fn plus(self, other: Self) -> Self {
-        Self::new(self.low.saturating_add(other.low), self.high.saturating_add(other.high))
+        Self::new(
+            self.low.saturating_add(other.low),
+            self.high.saturating_add(other.high),
+        )
     }
 
     /// The hull of `combine` at the four corners, for a function that is monotonic in each operand.
@@ -54,7 +68,9 @@ impl Interval {
                 i128::MAX => a,
                 _ => a.div_euclid(b),
             }),
-            Operator::Mod if positive && self.low >= 0 => Self::new(0, self.high.min(other.high - 1)),
+            Operator::Mod if positive && self.low >= 0 => {
+                Self::new(0, self.high.min(other.high - 1))
+            }
             Operator::Mod if positive => Self::new(0, other.high - 1),
             Operator::Div | Operator::Mod => Self::ANY,
             Operator::Min => self.corners(other, i128::min),
@@ -66,11 +82,13 @@ impl Interval {
 
 impl Knowledge {
     pub(super) fn interval(&self, dim: &Dim) -> Interval {
-        dim.terms().iter().fold(Interval::point(dim.constant), |sum, term| {
-            let atoms = term.atoms.iter().map(|atom| self.atom_interval(atom));
-            let start = Interval::point(term.coefficient);
-            sum.plus(atoms.fold(start, |product, atom| product.combine(Operator::Mul, atom)))
-        })
+        dim.terms()
+            .iter()
+            .fold(Interval::point(dim.constant), |sum, term| {
+                let atoms = term.atoms.iter().map(|atom| self.atom_interval(atom));
+                let start = Interval::point(term.coefficient);
+                sum.plus(atoms.fold(start, |product, atom| product.combine(Operator::Mul, atom)))
+            })
     }
 
     pub(super) fn atom_interval(&self, atom: &Atom) -> Interval {
@@ -79,9 +97,13 @@ impl Knowledge {
             Atom::Overflow => Interval::ANY,
             Atom::Call(operator, operands) => {
                 let intervals = operands.iter().map(|operand| self.interval(operand));
-                intervals.reduce(|a, b| a.combine(*operator, b)).unwrap_or(Interval::ANY)
+                intervals
+                    .reduce(|a, b| a.combine(*operator, b))
+                    .unwrap_or(Interval::ANY)
             }
         };
-        self.bounds.get(atom).map_or(natural, |learned| natural.meet(*learned))
+        self.bounds
+            .get(atom)
+            .map_or(natural, |learned| natural.meet(*learned))
     }
 }

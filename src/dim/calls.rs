@@ -74,8 +74,11 @@ impl Dim {
 
     /// `(whole, rest)` with `self == divisor * whole + rest`, and no multiple of it left in `rest`.
     fn split(&self, divisor: i64) -> (Dim, Dim) {
-        let (whole, rest): (Vec<_>, Vec<_>) =
-            self.terms().iter().cloned().partition(|term| term.coefficient % divisor == 0);
+        let (whole, rest): (Vec<_>, Vec<_>) = self
+            .terms()
+            .iter()
+            .cloned()
+            .partition(|term| term.coefficient % divisor == 0);
         (
             Dim::collect(whole).scaled_down(divisor) + self.constant.div_euclid(divisor),
             Dim::collect(rest) + self.constant.rem_euclid(divisor),
@@ -90,12 +93,16 @@ impl Dim {
         let shared = gcd(rest.stride(), divisor);
         let (rest, divisor) = (rest.scaled_down(shared), Dim::from(divisor / shared));
         // (a // m + b) // k is (a + m*b) // (m*k), so strided layers in a row stay one division.
-        let merged = rest.linear_atoms().find_map(|(coefficient, atom, offset)| match atom {
-            Atom::Call(Operator::Div, inner) if coefficient == 1 && inner[1].as_int() > Some(0) => {
-                Some((&inner[0] + offset * &inner[1]).floor_div(&(&divisor * &inner[1])))
-            }
-            _ => None,
-        });
+        let merged = rest
+            .linear_atoms()
+            .find_map(|(coefficient, atom, offset)| match atom {
+                Atom::Call(Operator::Div, inner)
+                    if coefficient == 1 && inner[1].as_int() > Some(0) =>
+                {
+                    Some((&inner[0] + offset * &inner[1]).floor_div(&(&divisor * &inner[1])))
+                }
+                _ => None,
+            });
         let merged = merged.filter(|merged| !merged.overflowed());
         whole + merged.unwrap_or_else(|| call(Operator::Div, vec![rest, divisor]))
     }
@@ -105,12 +112,14 @@ impl Dim {
 pub(super) fn extreme(operator: Operator, operands: &[Dim]) -> Dim {
     let mut flat: Vec<Dim> = Vec::new();
     for operand in operands {
-        let nested = operand.linear_atoms().find_map(|(coefficient, atom, offset)| match atom {
-            Atom::Call(inner, options) if coefficient == 1 && *inner == operator => {
-                Some(options.iter().map(|option| option + &offset).collect())
-            }
-            _ => None,
-        });
+        let nested = operand
+            .linear_atoms()
+            .find_map(|(coefficient, atom, offset)| match atom {
+                Atom::Call(inner, options) if coefficient == 1 && *inner == operator => {
+                    Some(options.iter().map(|option| option + &offset).collect())
+                }
+                _ => None,
+            });
         flat.extend(nested.unwrap_or_else(|| vec![operand.clone()]));
     }
     flat.sort();
@@ -122,7 +131,11 @@ pub(super) fn extreme(operator: Operator, operands: &[Dim]) -> Dim {
         alike
     });
     flat.sort_by_key(|operand| operand.terms.is_none());
-    if flat.len() == 1 { flat.remove(0) } else { call(operator, flat) }
+    if flat.len() == 1 {
+        flat.remove(0)
+    } else {
+        call(operator, flat)
+    }
 }
 
 pub(super) fn broadcast(operands: &[Dim]) -> Dim {
@@ -144,18 +157,21 @@ pub(super) fn evaluate(atom: &Atom, size_of: &dyn Fn(&str) -> Option<i64>) -> Op
         Atom::Overflow => return None,
         Atom::Call(operator, operands) => (operator, operands),
     };
-    let floor = |a: i64, b: i64| Some(a.checked_div(b)? - i64::from(a % b != 0 && (a < 0) != (b < 0)));
-    operands[1..].iter().try_fold(operands[0].evaluate(size_of)?, |a, operand| {
-        let b = operand.evaluate(size_of)?;
-        match operator {
-            Operator::Add => a.checked_add(b),
-            Operator::Mul => a.checked_mul(b),
-            Operator::Div => floor(a, b),
-            Operator::Mod => a.checked_sub(floor(a, b)?.checked_mul(b)?),
-            Operator::Min => Some(a.min(b)),
-            Operator::Max => Some(a.max(b)),
-            Operator::Broadcast if a == 1 => Some(b),
-            Operator::Broadcast => (b == 1 || a == b).then_some(a),
-        }
-    })
+    let floor =
+        |a: i64, b: i64| Some(a.checked_div(b)? - i64::from(a % b != 0 && (a < 0) != (b < 0)));
+    operands[1..]
+        .iter()
+        .try_fold(operands[0].evaluate(size_of)?, |a, operand| {
+            let b = operand.evaluate(size_of)?;
+            match operator {
+                Operator::Add => a.checked_add(b),
+                Operator::Mul => a.checked_mul(b),
+                Operator::Div => floor(a, b),
+                Operator::Mod => a.checked_sub(floor(a, b)?.checked_mul(b)?),
+                Operator::Min => Some(a.min(b)),
+                Operator::Max => Some(a.max(b)),
+                Operator::Broadcast if a == 1 => Some(b),
+                Operator::Broadcast => (b == 1 || a == b).then_some(a),
+            }
+        })
 }

@@ -70,9 +70,16 @@ impl Relation {
 
     #[must_use]
     pub fn negated(&self) -> Self {
-        let Self { left, comparison, right } = self;
+        let Self {
+            left,
+            comparison,
+            right,
+        } = self;
         match comparison {
-            Comparison::Equal => Self { comparison: Comparison::Unequal, ..self.clone() },
+            Comparison::Equal => Self {
+                comparison: Comparison::Unequal,
+                ..self.clone()
+            },
             Comparison::Unequal => left.equals(right),
             Comparison::AtMost if left.as_int().is_some() => right.at_most(&(left - 1)),
             Comparison::AtMost => (right + 1).at_most(left),
@@ -81,7 +88,11 @@ impl Relation {
 
     #[must_use]
     pub fn map(&self, replace: impl Fn(&Dim) -> Dim) -> Self {
-        Self { left: replace(&self.left), comparison: self.comparison, right: replace(&self.right) }
+        Self {
+            left: replace(&self.left),
+            comparison: self.comparison,
+            right: replace(&self.right),
+        }
     }
 
     /// `None` if a side has no value.
@@ -97,11 +108,19 @@ impl Relation {
 
 impl Dim {
     pub(crate) fn equals(&self, other: &Dim) -> Relation {
-        Relation { left: self.clone(), comparison: Comparison::Equal, right: other.clone() }
+        Relation {
+            left: self.clone(),
+            comparison: Comparison::Equal,
+            right: other.clone(),
+        }
     }
 
     pub(crate) fn at_most(&self, other: &Dim) -> Relation {
-        Relation { left: self.clone(), comparison: Comparison::AtMost, right: other.clone() }
+        Relation {
+            left: self.clone(),
+            comparison: Comparison::AtMost,
+            right: other.clone(),
+        }
     }
 
     pub(crate) fn at_least(&self, least: i64) -> Relation {
@@ -117,7 +136,9 @@ impl Condition {
     /// What must hold for `a` and `b` to broadcast: their sources do, pair by pair.
     pub fn broadcastable(a: &Dim, b: &Dim) -> Vec<Self> {
         let (from_a, from_b, one) = (a.broadcast_sources(), b.broadcast_sources(), Dim::from(1));
-        let pairs = from_a.iter().flat_map(|a| from_b.iter().map(move |b| (a, b)));
+        let pairs = from_a
+            .iter()
+            .flat_map(|a| from_b.iter().map(move |b| (a, b)));
         pairs
             .filter(|(a, b)| !from_b.contains(a) && !from_a.contains(b))
             .map(|(a, b)| Self(vec![a.equals(b), a.equals(&one), b.equals(&one)]))
@@ -125,11 +146,15 @@ impl Condition {
     }
 
     pub fn holds_at(&self, sizes: &Sizes) -> bool {
-        self.0.iter().any(|relation| relation.holds_at(sizes) == Some(true))
+        self.0
+            .iter()
+            .any(|relation| relation.holds_at(sizes) == Some(true))
     }
 
     pub fn dims(&self) -> impl Iterator<Item = &Dim> {
-        self.0.iter().flat_map(|relation| [&relation.left, &relation.right])
+        self.0
+            .iter()
+            .flat_map(|relation| [&relation.left, &relation.right])
     }
 
     pub fn symbols(&self) -> IndexSet<Symbol> {
@@ -145,7 +170,11 @@ impl From<Relation> for Condition {
 
 impl Display for Relation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { left, comparison, right } = self;
+        let Self {
+            left,
+            comparison,
+            right,
+        } = self;
         let flip = left.as_int().is_some() && right.as_int().is_none();
         let (left, right) = if flip { (right, left) } else { (left, right) };
         let sign = match comparison {

@@ -54,7 +54,9 @@ fn cached<K: Clone + Eq + std::hash::Hash, V: Clone>(
     key: &K,
     compute: impl FnOnce() -> V,
 ) -> V {
-    let mut cache = cache.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let mut cache = cache
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner);
     if let Some(value) = cache.get(key) {
         return value.clone();
     }
@@ -77,12 +79,17 @@ impl Facts {
 
     /// The simplest form of `dim` that is known to equal it.
     pub fn simplify(&self, dim: &Dim) -> Dim {
-        if dim.terms.is_none() || (dim.as_symbol().is_some() && self.known.replacements.is_empty()) {
+        if dim.terms.is_none() || (dim.as_symbol().is_some() && self.known.replacements.is_empty())
+        {
             return dim.clone();
         }
         cached(&self.answers.forms, dim, || {
             let simpler = self.known.readable(&self.known.normal(dim));
-            if simpler.overflowed() { dim.clone() } else { simpler }
+            if simpler.overflowed() {
+                dim.clone()
+            } else {
+                simpler
+            }
         })
     }
 
@@ -93,13 +100,20 @@ impl Facts {
         {
             return self.known.verdict(relation);
         }
-        cached(&self.answers.verdicts, &condition, || match self.known.narrowed(&condition) {
-            Err(_) => Verdict::Refuted,
-            Ok(None) => Verdict::Proved,
-            Ok(Some(open)) => {
-                let holds =
-                    self.known.choices.contains(&open) || self.exhaustive(&open) || self.by_emptiness(&open);
-                if holds { Verdict::Proved } else { Verdict::Unknown }
+        cached(&self.answers.verdicts, &condition, || {
+            match self.known.narrowed(&condition) {
+                Err(_) => Verdict::Refuted,
+                Ok(None) => Verdict::Proved,
+                Ok(Some(open)) => {
+                    let holds = self.known.choices.contains(&open)
+                        || self.exhaustive(&open)
+                        || self.by_emptiness(&open);
+                    if holds {
+                        Verdict::Proved
+                    } else {
+                        Verdict::Unknown
+                    }
+                }
             }
         })
     }
@@ -127,7 +141,11 @@ impl Facts {
     /// Makes `condition` a constraint, unless it already follows from the others.
     pub fn assume(&mut self, condition: impl Into<Condition>, source: &Arc<str>) -> Result<()> {
         let condition = condition.into();
-        ensure!(!condition.dims().any(Dim::overflowed), Limit, "a size overflows 64 bits");
+        ensure!(
+            !condition.dims().any(Dim::overflowed),
+            Limit,
+            "a size overflows 64 bits"
+        );
         if self.proves(condition.clone()) {
             return Ok(());
         }
@@ -140,12 +158,19 @@ impl Facts {
             open => open.unwrap_or_else(|| condition.clone()),
         };
         let check = plainly(&open);
-        ensure!(!check.dims().any(Dim::overflowed), Limit, "a size overflows 64 bits");
+        ensure!(
+            !check.dims().any(Dim::overflowed),
+            Limit,
+            "a size overflows 64 bits"
+        );
         if self.known.learn(open).is_err() {
             self.known = self.replay(&self.constraints).unwrap_or_default();
             return Err(self.contradiction(&condition, source));
         }
-        self.constraints.push(Constraint { condition: check, source: source.clone() });
+        self.constraints.push(Constraint {
+            condition: check,
+            source: source.clone(),
+        });
         self.answers = Answers::default();
         Ok(())
     }
@@ -157,7 +182,10 @@ impl Facts {
             return Ok(false);
         }
         let Some(known) = self.known.supposing(relation) else {
-            return Err(error!(Contradiction, "`{relation}` contradicts the constraints of the model"));
+            return Err(error!(
+                Contradiction,
+                "`{relation}` contradicts the constraints of the model"
+            ));
         };
         (self.known, self.answers) = (known, Answers::default());
         Ok(true)
@@ -174,11 +202,15 @@ impl Facts {
 
     /// Whether the last relation holds wherever the others fail.
     fn exhaustive(&self, open: &Condition) -> bool {
-        let [others @ .., last] = &open.0[..] else { return false };
+        let [others @ .., last] = &open.0[..] else {
+            return false;
+        };
         let mut failing = others.iter().map(Relation::negated);
         !others.is_empty()
             && failing
-                .try_fold(self.known.clone(), |known, relation| known.supposing(&relation))
+                .try_fold(self.known.clone(), |known, relation| {
+                    known.supposing(&relation)
+                })
                 .is_none_or(|known| known.verdict(last) == Verdict::Proved)
     }
 
@@ -191,61 +223,108 @@ impl Facts {
             }
             _ => None,
         };
-        let Some(count) = open.dims().flat_map(Dim::atoms).find_map(flagged) else { return false };
+        let Some(count) = open.dims().flat_map(Dim::atoms).find_map(flagged) else {
+            return false;
+        };
         let holds = |world: Knowledge| world.narrowed(open).is_ok_and(|open| open.is_none());
-        let (empty, filled) = (count.equals(&0.into()), self.known.supposing(&count.at_least(1)));
+        let (empty, filled) = (
+            count.equals(&0.into()),
+            self.known.supposing(&count.at_least(1)),
+        );
         self.known.never_negative(&self.known.normal(&count))
             && self.known.supposing(&empty).is_none_or(holds)
-            && filled.and_then(|world| world.supposing(&empty.negated())).is_none_or(holds)
+            && filled
+                .and_then(|world| world.supposing(&empty.negated()))
+                .is_none_or(holds)
     }
 
     /// The one relation that each of the others implies, if there is one. That is how broadcasting
     /// `n` with `min(n, 512)` comes to mean that they are equal.
     fn decided(&self, open: Condition) -> Condition {
-        let worlds: Vec<_> = open.0.iter().filter_map(|case| self.known.supposing(case)).collect();
-        let everywhere =
-            |relation: &&Relation| worlds.iter().all(|world| world.verdict(relation) == Verdict::Proved);
-        open.0.iter().find(everywhere).cloned().map_or_else(|| open.clone(), Condition::from)
+        let worlds: Vec<_> = open
+            .0
+            .iter()
+            .filter_map(|case| self.known.supposing(case))
+            .collect();
+        let everywhere = |relation: &&Relation| {
+            worlds
+                .iter()
+                .all(|world| world.verdict(relation) == Verdict::Proved)
+        };
+        open.0
+            .iter()
+            .find(everywhere)
+            .cloned()
+            .map_or_else(|| open.clone(), Condition::from)
     }
 
-    fn replay<'a>(&self, constraints: impl IntoIterator<Item = &'a Constraint>) -> Option<Knowledge> {
+    fn replay<'a>(
+        &self,
+        constraints: impl IntoIterator<Item = &'a Constraint>,
+    ) -> Option<Knowledge> {
         let mut known = Knowledge::default();
         known.symbols.clone_from(&self.known.symbols);
         let mut constraints = constraints.into_iter();
-        constraints.try_for_each(|c| known.learn(c.condition.clone())).ok().map(|()| known)
+        constraints
+            .try_for_each(|c| known.learn(c.condition.clone()))
+            .ok()
+            .map(|()| known)
     }
 
     /// The error for `condition`, which names a smallest set of constraints that exclude it.
     fn contradiction(&self, condition: &Condition, source: &Arc<str>) -> Error {
-        let new = Constraint { condition: condition.clone(), source: source.clone() };
+        let new = Constraint {
+            condition: condition.clone(),
+            source: source.clone(),
+        };
         let conflicts = |earlier: &[Constraint], culprits: &[&Constraint]| {
-            let all = earlier.iter().chain(culprits.iter().rev().copied()).chain([&new]);
+            let all = earlier
+                .iter()
+                .chain(culprits.iter().rev().copied())
+                .chain([&new]);
             self.replay(all).is_none()
         };
         let (mut culprits, mut suspects) = (Vec::new(), &self.constraints[..]);
         while !suspects.is_empty() && !conflicts(&[], &culprits) {
             let counts: Vec<usize> = (1..suspects.len()).collect();
-            let culprit = counts.partition_point(|&count| !conflicts(&suspects[..count], &culprits));
+            let culprit =
+                counts.partition_point(|&count| !conflicts(&suspects[..count], &culprits));
             culprits.push(&suspects[culprit]);
             suspects = &suspects[..culprit];
         }
         if culprits.is_empty() {
             return error!(Contradiction, "`{condition}` holds at no size");
         }
-        let others = culprits.iter().rev().map(|c| format!("`{}` from {}", c.condition, c.source));
-        error!(Contradiction, "`{condition}` contradicts {}", join(others, " together with "))
+        let others = culprits
+            .iter()
+            .rev()
+            .map(|c| format!("`{}` from {}", c.condition, c.source));
+        error!(
+            Contradiction,
+            "`{condition}` contradicts {}",
+            join(others, " together with ")
+        )
     }
 }
 
 /// The same condition as a user would put it: `n == min(n, 512)` is `n <= 512`.
 fn plainly(condition: &Condition) -> Condition {
-    let [Relation { left, comparison: Comparison::Equal, right }] = &condition.0[..] else {
+    let [
+        Relation {
+            left,
+            comparison: Comparison::Equal,
+            right,
+        },
+    ] = &condition.0[..]
+    else {
         return condition.clone();
     };
     for (value, call) in [(left, right), (right, left)] {
         if let Some((operator, operands)) = call.parts()
             && let [a, b] = &operands[..]
-            && let Some(other) = [(a, b), (b, a)].iter().find_map(|(a, b)| (*a == value).then_some(*b))
+            && let Some(other) = [(a, b), (b, a)]
+                .iter()
+                .find_map(|(a, b)| (*a == value).then_some(*b))
         {
             match operator {
                 Operator::Min => return value.at_most(other).into(),

@@ -39,7 +39,9 @@ impl Knowledge {
     pub fn learn(&mut self, condition: Condition) -> Learned {
         self.pending.push(condition);
         for _ in 0..EFFORT {
-            let Some(condition) = self.pending.pop() else { break };
+            let Some(condition) = self.pending.pop() else {
+                break;
+            };
             let condition = self.narrowed(&condition)?;
             match condition.as_ref().map(|condition| &condition.0[..]) {
                 None => {}
@@ -69,7 +71,11 @@ impl Knowledge {
         }
         open.sort();
         open.dedup();
-        if open.is_empty() { Err(Contradiction) } else { Ok(Some(Condition(open))) }
+        if open.is_empty() {
+            Err(Contradiction)
+        } else {
+            Ok(Some(Condition(open)))
+        }
     }
 
     /// A copy that also knows `relation`, unless that cannot hold.
@@ -114,7 +120,10 @@ impl Knowledge {
         }
         if let Some((name, factor)) = self.divisibility(zero).filter(|_| !zero.depends_on_data()) {
             let known = self.multiples.get(&name).copied().unwrap_or(1);
-            if let Some(both) = (known / gcd(known, factor)).checked_mul(factor).filter(|&b| b != known) {
+            if let Some(both) = (known / gcd(known, factor))
+                .checked_mul(factor)
+                .filter(|&b| b != known)
+            {
                 self.forget_and_relearn();
                 self.multiples.insert(name, both);
                 self.later(zero.equals(&0.into()));
@@ -140,19 +149,35 @@ impl Knowledge {
     fn divisibility(&self, zero: &Dim) -> Option<(Symbol, i64)> {
         let symbols = zero.symbols();
         let name = symbols.first().filter(|_| symbols.len() == 1)?;
-        let (size, known) = (Dim::symbol(name), self.multiples.get(name).copied().unwrap_or(1));
+        let (size, known) = (
+            Dim::symbol(name),
+            self.multiples.get(name).copied().unwrap_or(1),
+        );
         let divisors = zero.atoms().filter_map(|atom| match atom {
-            Atom::Call(Operator::Div | Operator::Mod, operands) => operands[1].as_int().filter(|&k| k > 1),
+            Atom::Call(Operator::Div | Operator::Mod, operands) => {
+                operands[1].as_int().filter(|&k| k > 1)
+            }
             _ => None,
         });
         let says = |factor: &i64| {
             let factor = Dim::from(*factor);
-            [size.modulo(&factor), &size - size.floor_div(&factor) * factor].iter().any(|remainder| {
+            [
+                size.modulo(&factor),
+                &size - size.floor_div(&factor) * factor,
+            ]
+            .iter()
+            .any(|remainder| {
                 let remainder = self.normal(remainder);
-                remainder.exact_div(zero).and_then(|ratio| ratio.as_int()).is_some_and(|ratio| ratio != 0)
+                remainder
+                    .exact_div(zero)
+                    .and_then(|ratio| ratio.as_int())
+                    .is_some_and(|ratio| ratio != 0)
             })
         };
-        let factor = divisors.flat_map(|k| [Some(k), k.checked_mul(known)]).flatten().find(says)?;
+        let factor = divisors
+            .flat_map(|k| [Some(k), k.checked_mul(known)])
+            .flatten()
+            .find(says)?;
         Some((name.clone(), factor))
     }
 
@@ -169,7 +194,10 @@ impl Knowledge {
                     Atom::Symbol(name) => self.symbols.get_index_of(name).unwrap_or(usize::MAX),
                     _ => Dim::from(atom.clone()).length(),
                 };
-                (value.all_terms().all(|term| term.coefficient > 0), seniority)
+                (
+                    value.all_terms().all(|term| term.coefficient > 0),
+                    seniority,
+                )
             })
     }
 
@@ -179,11 +207,21 @@ impl Knowledge {
         let Atom::Call(operator @ (Operator::Min | Operator::Max), operands) = call else {
             return false;
         };
-        let equalities: Vec<_> = operands.iter().map(|operand| operand.equals(value)).collect();
-        let possible = equalities.iter().filter(|e| self.verdict(e) != Verdict::Refuted).count();
+        let equalities: Vec<_> = operands
+            .iter()
+            .map(|operand| operand.equals(value))
+            .collect();
+        let possible = equalities
+            .iter()
+            .filter(|e| self.verdict(e) != Verdict::Refuted)
+            .count();
         self.pending.push(Condition(equalities));
         for operand in operands.iter() {
-            let (low, high) = if *operator == Operator::Min { (value, operand) } else { (operand, value) };
+            let (low, high) = if *operator == Operator::Min {
+                (value, operand)
+            } else {
+                (operand, value)
+            };
             self.later(low.at_most(high));
         }
         possible <= 1 || operands.contains(value)
@@ -198,13 +236,19 @@ impl Knowledge {
         for (coefficient, atom, rest) in dim.linear_atoms() {
             let with = |value: &Dim| (value * coefficient + &rest).at_least(0);
             match (atom, coefficient) {
-                (Atom::Call(Operator::Min, operands), 1..) | (Atom::Call(Operator::Max, operands), ..0) => {
-                    self.pending.extend(operands.iter().map(|operand| with(operand).into()));
+                (Atom::Call(Operator::Min, operands), 1..)
+                | (Atom::Call(Operator::Max, operands), ..0) => {
+                    self.pending
+                        .extend(operands.iter().map(|operand| with(operand).into()));
                     return Ok(());
                 }
                 (Atom::Call(Operator::Div, operands), 1 | -1) if operands[1].as_int() > Some(0) => {
                     let (above, below) = (&operands[0], &operands[1]);
-                    let slack = if coefficient > 0 { above.clone() } else { below - above - 1 };
+                    let slack = if coefficient > 0 {
+                        above.clone()
+                    } else {
+                        below - above - 1
+                    };
                     let undivided = slack + &rest * below;
                     if self.normal(&undivided).atoms().all(|other| other != atom) {
                         self.later(undivided.at_least(0));
@@ -272,9 +316,17 @@ impl Knowledge {
             is_symbol
         });
         again.extend(self.zeros.drain(..).map(|dim| dim.equals(&zero)));
-        again.extend(self.nonzeros.drain(..).map(|dim| dim.equals(&zero).negated()));
+        again.extend(
+            self.nonzeros
+                .drain(..)
+                .map(|dim| dim.equals(&zero).negated()),
+        );
         again.extend(self.nonnegatives.drain(..).map(|dim| dim.at_least(0)));
-        self.pending.extend(self.choices.drain(..).chain(again.into_iter().map(Condition::from)));
+        self.pending.extend(
+            self.choices
+                .drain(..)
+                .chain(again.into_iter().map(Condition::from)),
+        );
     }
 }
 

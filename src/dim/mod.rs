@@ -85,15 +85,24 @@ pub enum Operator {
 }
 
 impl Operator {
-    const ALL: [Self; 7] =
-        [Self::Add, Self::Mul, Self::Div, Self::Mod, Self::Min, Self::Max, Self::Broadcast];
+    const ALL: [Self; 7] = [
+        Self::Add,
+        Self::Mul,
+        Self::Div,
+        Self::Mod,
+        Self::Min,
+        Self::Max,
+        Self::Broadcast,
+    ];
 
     pub fn name(self) -> &'static str {
         ["+", "*", "//", "%", "min", "max", "broadcast"][self as usize]
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|operator| operator.name() == name)
+        Self::ALL
+            .into_iter()
+            .find(|operator| operator.name() == name)
     }
 
     /// Whether it takes any number of operands, in any order.
@@ -154,7 +163,10 @@ impl Dim {
             ([term], _) if self.constant == 0 => {
                 let coefficient = (term.coefficient != 1).then(|| term.coefficient.into());
                 let atoms = term.atoms.iter().cloned().map(Dim::from);
-                Some((Operator::Mul, coefficient.into_iter().chain(atoms).collect()))
+                Some((
+                    Operator::Mul,
+                    coefficient.into_iter().chain(atoms).collect(),
+                ))
             }
             _ => Some((Operator::Add, self.all_terms().map(Dim::from).collect())),
         }
@@ -187,9 +199,12 @@ impl Dim {
     /// The value at the given sizes: `None` if a symbol has none, or the expression is undefined.
     pub fn evaluate(&self, size_of: &dyn Fn(&str) -> Option<i64>) -> Option<i64> {
         self.terms().iter().try_fold(self.constant, |sum, term| {
-            let product = term.atoms.iter().try_fold(term.coefficient, |product, atom| {
-                product.checked_mul(calls::evaluate(atom, size_of)?)
-            })?;
+            let product = term
+                .atoms
+                .iter()
+                .try_fold(term.coefficient, |product, atom| {
+                    product.checked_mul(calls::evaluate(atom, size_of)?)
+                })?;
             sum.checked_add(product)
         })
     }
@@ -213,8 +228,14 @@ impl Dim {
 
     /// The terms, and then the constant as a term without atoms.
     fn all_terms(&self) -> impl Iterator<Item = Term> {
-        let constant = Term { atoms: Vec::new(), coefficient: self.constant };
-        self.terms().iter().cloned().chain((self.constant != 0).then_some(constant))
+        let constant = Term {
+            atoms: Vec::new(),
+            coefficient: self.constant,
+        };
+        self.terms()
+            .iter()
+            .cloned()
+            .chain((self.constant != 0).then_some(constant))
     }
 
     fn atoms(&self) -> impl Iterator<Item = &Atom> {
@@ -223,7 +244,12 @@ impl Dim {
 
     fn as_atom(&self) -> Option<&Atom> {
         match self.terms() {
-            [Term { atoms, coefficient: 1 }] if self.constant == 0 && atoms.len() == 1 => atoms.first(),
+            [
+                Term {
+                    atoms,
+                    coefficient: 1,
+                },
+            ] if self.constant == 0 && atoms.len() == 1 => atoms.first(),
             _ => None,
         }
     }
@@ -231,7 +257,13 @@ impl Dim {
     /// Each way to read this as `coefficient * atom + rest`.
     fn linear_atoms(&self) -> impl Iterator<Item = (i64, &Atom, Dim)> {
         let linear = self.terms().iter().filter(|term| term.atoms.len() == 1);
-        linear.map(move |term| (term.coefficient, &term.atoms[0], self - &Dim::from(term.clone())))
+        linear.map(move |term| {
+            (
+                term.coefficient,
+                &term.atoms[0],
+                self - &Dim::from(term.clone()),
+            )
+        })
     }
 
     fn contains(&self, wanted: &Atom) -> bool {
@@ -244,16 +276,24 @@ impl Dim {
 
     /// The polynomial with each of its own atoms replaced.
     fn map_atoms(&self, mut replace: impl FnMut(&Atom) -> Dim) -> Dim {
-        self.terms().iter().fold(self.constant.into(), |sum: Dim, term| {
-            let start = Dim::from(term.coefficient);
-            sum + term.atoms.iter().fold(start, |product, atom| product * replace(atom))
-        })
+        self.terms()
+            .iter()
+            .fold(self.constant.into(), |sum: Dim, term| {
+                let start = Dim::from(term.coefficient);
+                sum + term
+                    .atoms
+                    .iter()
+                    .fold(start, |product, atom| product * replace(atom))
+            })
     }
 }
 
 impl From<i64> for Dim {
     fn from(constant: i64) -> Self {
-        Self { terms: None, constant }
+        Self {
+            terms: None,
+            constant,
+        }
     }
 }
 
@@ -278,7 +318,11 @@ impl From<usize> for Dim {
 
 impl From<Atom> for Dim {
     fn from(atom: Atom) -> Self {
-        Term { atoms: vec![atom], coefficient: 1 }.into()
+        Term {
+            atoms: vec![atom],
+            coefficient: 1,
+        }
+        .into()
     }
 }
 
@@ -287,6 +331,9 @@ impl From<Term> for Dim {
         if term.atoms.is_empty() {
             return term.coefficient.into();
         }
-        Self { terms: Some([term].into()), constant: 0 }
+        Self {
+            terms: Some([term].into()),
+            constant: 0,
+        }
     }
 }

@@ -16,7 +16,9 @@ const RESERVED: &str = "False None True and as assert async await break class co
 
 /// A valid name for an input's symbol that is as near to `name` as can be.
 pub fn identifier(name: &str) -> String {
-    let words = name.split(|c: char| !is_word(c)).filter(|word| !word.is_empty());
+    let words = name
+        .split(|c: char| !is_word(c))
+        .filter(|word| !word.is_empty());
     let name = words.collect::<Vec<_>>().join("_");
     if !name.starts_with(char::is_alphabetic) {
         format!("d{name}")
@@ -40,7 +42,11 @@ pub fn parse_conditions(text: &str) -> Result<Vec<Condition>> {
                 let count = relations.len();
                 relations.extend(parser.comparisons()?);
                 let plain = count + 1 == relations.len() && parser.peek() != "and";
-                ensure!(plain && !parser.chained, Rules, "`or` joins single comparisons only");
+                ensure!(
+                    plain && !parser.chained,
+                    Rules,
+                    "`or` joins single comparisons only"
+                );
             }
             return Ok(vec![Condition(relations)]);
         }
@@ -68,7 +74,11 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn whole<T>(text: &'a str, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut parser = Self { rest: text.trim_start(), depth: 0, chained: false };
+        let mut parser = Self {
+            rest: text.trim_start(),
+            depth: 0,
+            chained: false,
+        };
         let parsed = parse(&mut parser).and_then(|parsed| match parser.peek() {
             "" => Ok(parsed),
             _ => Err(parser.expected("the end")),
@@ -79,7 +89,9 @@ impl<'a> Parser<'a> {
 
     fn peek(&self) -> &'a str {
         let word = self.rest.find(|c| !is_word(c)).unwrap_or(self.rest.len());
-        let pair = ["//", "==", "!=", "<=", ">="].iter().any(|pair| self.rest.starts_with(pair));
+        let pair = ["//", "==", "!=", "<=", ">="]
+            .iter()
+            .any(|pair| self.rest.starts_with(pair));
         let single = self.rest.chars().next().map_or(0, char::len_utf8);
         &self.rest[..word.max(single).max(2 * usize::from(pair))]
     }
@@ -102,7 +114,10 @@ impl<'a> Parser<'a> {
 
     fn comparisons(&mut self) -> Result<Vec<Relation>> {
         let (mut left, mut relations) = (self.sum()?, Vec::new());
-        while let Some(sign) = ["==", "=", "!=", "<=", ">=", "<", ">"].into_iter().find(|s| self.take(s)) {
+        while let Some(sign) = ["==", "=", "!=", "<=", ">=", "<", ">"]
+            .into_iter()
+            .find(|s| self.take(s))
+        {
             let right = self.sum()?;
             relations.extend(Relation::written(&left, sign, &right));
             left = right;
@@ -118,7 +133,11 @@ impl<'a> Parser<'a> {
     fn sum(&mut self) -> Result<Dim> {
         let mut sum = self.product()?;
         while let Some(sign) = ["+", "-"].into_iter().find(|sign| self.take(sign)) {
-            sum = if sign == "+" { sum + self.product()? } else { sum - self.product()? };
+            sum = if sign == "+" {
+                sum + self.product()?
+            } else {
+                sum - self.product()?
+            };
         }
         ensure!(!sum.overflowed(), Limit, "the expression is too large");
         Ok(sum)
@@ -129,7 +148,11 @@ impl<'a> Parser<'a> {
         let operators = [Operator::Mul, Operator::Div, Operator::Mod];
         while let Some(operator) = operators.into_iter().find(|o| self.take(o.name())) {
             let right = self.factor()?;
-            ensure!(operator == Operator::Mul || !right.is(0), Rules, "division by zero");
+            ensure!(
+                operator == Operator::Mul || !right.is(0),
+                Rules,
+                "division by zero"
+            );
             product = operator.apply(&[product, right]);
         }
         Ok(product)
@@ -137,7 +160,11 @@ impl<'a> Parser<'a> {
 
     fn factor(&mut self) -> Result<Dim> {
         self.depth += 1;
-        ensure!(self.depth <= MAX_NESTING, Limit, "nested more than {MAX_NESTING} deep");
+        ensure!(
+            self.depth <= MAX_NESTING,
+            Limit,
+            "nested more than {MAX_NESTING} deep"
+        );
         let token = self.peek();
         if !token.starts_with(|c| is_word(c) || c == '-' || c == '(') {
             return Err(self.expected("a number or a name"));
@@ -165,6 +192,10 @@ impl<'a> Parser<'a> {
         while several && self.take(",") {
             operands.push(self.sum()?);
         }
-        if self.take(")") { Ok(operands) } else { Err(self.expected("`)`")) }
+        if self.take(")") {
+            Ok(operands)
+        } else {
+            Err(self.expected("`)`"))
+        }
     }
 }

@@ -19,7 +19,10 @@ pub(super) fn gcd(a: i64, b: i64) -> i64 {
 
 /// Graded lexicographic order, which multiplication preserves; long division relies on that.
 fn monomial_order(a: &Term, b: &Term) -> Ordering {
-    b.atoms.len().cmp(&a.atoms.len()).then_with(|| a.atoms.cmp(&b.atoms))
+    b.atoms
+        .len()
+        .cmp(&a.atoms.len())
+        .then_with(|| a.atoms.cmp(&b.atoms))
 }
 
 impl Term {
@@ -36,7 +39,10 @@ impl Term {
             atoms.remove(atoms.iter().position(|own| own == atom)?);
         }
         let exact = self.coefficient.checked_rem(divisor.coefficient)? == 0;
-        exact.then(|| Term { atoms, coefficient: self.coefficient / divisor.coefficient })
+        exact.then(|| Term {
+            atoms,
+            coefficient: self.coefficient / divisor.coefficient,
+        })
     }
 
     /// The greatest common divisor.
@@ -45,9 +51,14 @@ impl Term {
         let mut atoms = self.atoms;
         atoms.retain(|atom| {
             let position = unmatched.iter().position(|other| other == atom);
-            position.map(|position| unmatched.remove(position)).is_some()
+            position
+                .map(|position| unmatched.remove(position))
+                .is_some()
         });
-        Term { atoms, coefficient: gcd(self.coefficient, other.coefficient) }
+        Term {
+            atoms,
+            coefficient: gcd(self.coefficient, other.coefficient),
+        }
     }
 }
 
@@ -60,7 +71,9 @@ impl Dim {
     pub(super) fn collect(terms: impl IntoIterator<Item = Term>) -> Dim {
         let mut terms: Vec<Term> = terms.into_iter().collect();
         terms.sort_by(monomial_order);
-        let mut overflowed = terms.iter().any(|term| term.atoms.contains(&Atom::Overflow));
+        let mut overflowed = terms
+            .iter()
+            .any(|term| term.atoms.contains(&Atom::Overflow));
         terms.dedup_by(|next, kept| {
             let alike = next.atoms == kept.atoms;
             if alike {
@@ -74,8 +87,13 @@ impl Dim {
         if overflowed || terms.len() > MAX_TERMS {
             return Dim::overflow();
         }
-        let constant = terms.pop_if(|term| term.atoms.is_empty()).map_or(0, |t| t.coefficient);
-        Dim { terms: (!terms.is_empty()).then(|| terms.into()), constant }
+        let constant = terms
+            .pop_if(|term| term.atoms.is_empty())
+            .map_or(0, |t| t.coefficient);
+        Dim {
+            terms: (!terms.is_empty()).then(|| terms.into()),
+            constant,
+        }
     }
 
     fn plus(&self, other: &Dim) -> Dim {
@@ -91,7 +109,11 @@ impl Dim {
     }
 
     fn minus(&self, other: &Dim) -> Dim {
-        if self == other && !self.overflowed() { Dim::default() } else { self.plus(&-other) }
+        if self == other && !self.overflowed() {
+            Dim::default()
+        } else {
+            self.plus(&-other)
+        }
     }
 
     fn times(&self, other: &Dim) -> Dim {
@@ -100,15 +122,22 @@ impl Dim {
             (Some(1), _) => other.clone(),
             (_, Some(1)) => self.clone(),
             _ => {
-                let products = self.all_terms().flat_map(|a| other.all_terms().map(move |b| a.times(&b)));
-                products.collect::<Option<Vec<_>>>().map_or_else(Dim::overflow, Dim::collect)
+                let products = self
+                    .all_terms()
+                    .flat_map(|a| other.all_terms().map(move |b| a.times(&b)));
+                products
+                    .collect::<Option<Vec<_>>>()
+                    .map_or_else(Dim::overflow, Dim::collect)
             }
         }
     }
 
     /// The polynomial `q` with `self == q * divisor`, if there is one.
     pub(crate) fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
-        let leading = divisor.all_terms().next().filter(|_| !divisor.overflowed())?;
+        let leading = divisor
+            .all_terms()
+            .next()
+            .filter(|_| !divisor.overflowed())?;
         let (mut rest, mut quotient) = (self.clone(), Dim::default());
         while !rest.is(0) {
             if rest.overflowed() || quotient.overflowed() {
@@ -124,21 +153,28 @@ impl Dim {
     /// The largest monomial that divides every term of all the `dims`, with a positive coefficient.
     pub(crate) fn common_factor(dims: &[&Dim]) -> Dim {
         let mut terms = dims.iter().flat_map(|dim| dim.all_terms());
-        let Some(first) = terms.next() else { return 1.into() };
+        let Some(first) = terms.next() else {
+            return 1.into();
+        };
         let first = first.clone().shared_with(&first);
-        terms.fold(first, |shared, term| shared.shared_with(&term)).into()
+        terms
+            .fold(first, |shared, term| shared.shared_with(&term))
+            .into()
     }
 
     /// The greatest common divisor of the coefficients, the constant aside; 0 if there are none.
     pub(super) fn stride(&self) -> i64 {
-        self.terms().iter().fold(0, |shared, term| gcd(shared, term.coefficient))
+        self.terms()
+            .iter()
+            .fold(0, |shared, term| gcd(shared, term.coefficient))
     }
 
     /// Divides by a positive `factor` of the [stride](Self::stride), rounding the constant down.
     pub(super) fn scaled_down(&self, factor: i64) -> Dim {
-        Dim::collect(
-            self.all_terms().map(|term| Term { coefficient: term.coefficient.div_euclid(factor), ..term }),
-        )
+        Dim::collect(self.all_terms().map(|term| Term {
+            coefficient: term.coefficient.div_euclid(factor),
+            ..term
+        }))
     }
 }
 

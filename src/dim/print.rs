@@ -40,18 +40,33 @@ impl Display for Dim {
 impl Display for Atom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let grouped = |dim: &Dim| match dim.parts() {
-            None | Some((Operator::Min | Operator::Max | Operator::Broadcast, _)) => dim.to_string(),
+            None | Some((Operator::Min | Operator::Max | Operator::Broadcast, _)) => {
+                dim.to_string()
+            }
             Some(_) => format!("({dim})"),
         };
         match self {
             Atom::Symbol(name) => f.write_str(name),
             Atom::Overflow => f.write_str("overflow"),
             Atom::Call(operator @ (Operator::Div | Operator::Mod), operands) => {
-                write!(f, "{} {} {}", grouped(&operands[0]), operator.name(), grouped(&operands[1]))
+                write!(
+                    f,
+                    "{} {} {}",
+                    grouped(&operands[0]),
+                    operator.name(),
+                    grouped(&operands[1])
+                )
             }
             Atom::Call(Operator::Broadcast, operands) => {
-                write!(f, "{}{}", "broadcast(".repeat(operands.len() - 1), operands[0])?;
-                operands[1..].iter().try_for_each(|operand| write!(f, ", {operand})"))
+                write!(
+                    f,
+                    "{}{}",
+                    "broadcast(".repeat(operands.len() - 1),
+                    operands[0]
+                )?;
+                operands[1..]
+                    .iter()
+                    .try_for_each(|operand| write!(f, ", {operand})"))
             }
             Atom::Call(operator, operands) => {
                 write!(f, "{}({})", operator.name(), join(operands.iter(), ", "))

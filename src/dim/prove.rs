@@ -24,9 +24,9 @@ impl Knowledge {
         match relation.comparison {
             Comparison::Equal => decide(&zero, &nonzero),
             Comparison::Unequal => decide(&nonzero, &zero),
-            Comparison::AtMost => {
-                decide(&|| self.never_negative(&gap), &|| self.never_negative(&-(&gap + 1)))
-            }
+            Comparison::AtMost => decide(&|| self.never_negative(&gap), &|| {
+                self.never_negative(&-(&gap + 1))
+            }),
         }
     }
 
@@ -43,13 +43,20 @@ impl Knowledge {
             return value != 0;
         }
         dim.constant % dim.stride() != 0
-            || self.nonzeros.iter().any(|nonzero| nonzero.exact_div(dim).is_some())
+            || self
+                .nonzeros
+                .iter()
+                .any(|nonzero| nonzero.exact_div(dim).is_some())
             || self.never_negative(&(dim - 1))
             || self.never_negative(&(-dim - 1))
     }
 
     pub(super) fn never_negative(&self, dim: &Dim) -> bool {
-        Search { known: self, effort: Cell::new(EFFORT) }.proves(dim, MAX_CHAIN)
+        Search {
+            known: self,
+            effort: Cell::new(EFFORT),
+        }
+        .proves(dim, MAX_CHAIN)
     }
 }
 
@@ -79,8 +86,8 @@ impl Search<'_> {
         if goal.terms()[0].atoms.len() == 1 || goal.atoms().any(|atom| low(atom).is_none()) {
             return false;
         }
-        let shifted =
-            goal.map_atoms(|atom| Dim::from(atom.clone()) + self.known.atom_interval(atom).low as i64);
+        let shifted = goal
+            .map_atoms(|atom| Dim::from(atom.clone()) + self.known.atom_interval(atom).low as i64);
         !shifted.overflowed() && shifted.all_terms().all(|term| term.coefficient >= 0)
     }
 
@@ -100,36 +107,57 @@ impl Search<'_> {
         };
         // A split into all cases loses nothing, so it comes first; each case may then pick its own.
         calls.sort_by_key(|(operator, _, coefficient, _)| !needs_every(*operator, *coefficient));
-        calls.into_iter().any(|(operator, operands, coefficient, rest)| {
-            let with = |value: &Dim| self.proves(&(value * coefficient + &rest), chain);
-            match (operator, &operands[..]) {
-                _ if needs_every(operator, coefficient) => operands.iter().all(with),
-                (Operator::Min | Operator::Max, _) => operands.iter().any(with),
-                // k*(a // k) lies between a - (k - 1) and a.
-                (Operator::Div, [above, below]) if below.as_int() > Some(0) => {
-                    let nearest = if coefficient > 0 { above - below + 1 } else { above.clone() };
-                    self.proves(&(nearest * coefficient + (&rest + 1) * below - 1), chain)
+        calls
+            .into_iter()
+            .any(|(operator, operands, coefficient, rest)| {
+                let with = |value: &Dim| self.proves(&(value * coefficient + &rest), chain);
+                match (operator, &operands[..]) {
+                    _ if needs_every(operator, coefficient) => operands.iter().all(with),
+                    (Operator::Min | Operator::Max, _) => operands.iter().any(with),
+                    // k*(a // k) lies between a - (k - 1) and a.
+                    (Operator::Div, [above, below]) if below.as_int() > Some(0) => {
+                        let nearest = if coefficient > 0 {
+                            above - below + 1
+                        } else {
+                            above.clone()
+                        };
+                        self.proves(&(nearest * coefficient + (&rest + 1) * below - 1), chain)
+                    }
+                    (Operator::Div | Operator::Mod, [above, below]) if coefficient < 0 => {
+                        self.proves(below, chain)
+                            && ((self.proves(above, chain) && with(above))
+                                || (operator == Operator::Mod && with(&(below - 1))))
+                    }
+                    _ => false,
                 }
-                (Operator::Div | Operator::Mod, [above, below]) if coefficient < 0 => {
-                    self.proves(below, chain)
-                        && ((self.proves(above, chain) && with(above))
-                            || (operator == Operator::Mod && with(&(below - 1))))
-                }
-                _ => false,
-            }
-        })
+            })
     }
 
     /// Subtracts a multiple of something known not to be negative, such that a term cancels.
     fn by_known_inequalities(&self, goal: &Dim, chain: u32) -> bool {
-        let zeros = self.known.zeros.iter().flat_map(|zero| [zero.clone(), -zero]);
-        self.known.nonnegatives.iter().cloned().chain(zeros).any(|known| {
-            let shared = known.terms().iter().find_map(|theirs| {
-                let ours = goal.terms().iter().find(|ours| ours.atoms == theirs.atoms)?;
-                let (ours, theirs) = (ours.coefficient, theirs.coefficient);
-                ((ours > 0) == (theirs > 0)).then_some((ours.checked_abs()?, theirs.checked_abs()?))
-            });
-            shared.is_some_and(|(ours, theirs)| self.proves(&(goal * theirs - known * ours), chain))
-        })
+        let zeros = self
+            .known
+            .zeros
+            .iter()
+            .flat_map(|zero| [zero.clone(), -zero]);
+        self.known
+            .nonnegatives
+            .iter()
+            .cloned()
+            .chain(zeros)
+            .any(|known| {
+                let shared = known.terms().iter().find_map(|theirs| {
+                    let ours = goal
+                        .terms()
+                        .iter()
+                        .find(|ours| ours.atoms == theirs.atoms)?;
+                    let (ours, theirs) = (ours.coefficient, theirs.coefficient);
+                    ((ours > 0) == (theirs > 0))
+                        .then_some((ours.checked_abs()?, theirs.checked_abs()?))
+                });
+                shared.is_some_and(|(ours, theirs)| {
+                    self.proves(&(goal * theirs - known * ours), chain)
+                })
+            })
     }
 }

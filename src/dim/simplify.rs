@@ -19,18 +19,29 @@ impl Knowledge {
         if self.multiples.is_empty() {
             return dim.clone();
         }
-        let terms: Vec<Dim> = dim.all_terms().map(|term| self.readable_term(term)).collect();
+        let terms: Vec<Dim> = dim
+            .all_terms()
+            .map(|term| self.readable_term(term))
+            .collect();
         terms.iter().sum()
     }
 
-    fn readable_term(&self, Term { atoms, mut coefficient }: Term) -> Dim {
+    fn readable_term(
+        &self,
+        Term {
+            atoms,
+            mut coefficient,
+        }: Term,
+    ) -> Dim {
         let mut product = Dim::from(1);
         for atom in atoms {
             let Atom::Call(operator, operands) = &atom else {
                 product = product * atom;
                 continue;
             };
-            let factor = operands[0].as_symbol().and_then(|name| self.multiples.get(name));
+            let factor = operands[0]
+                .as_symbol()
+                .and_then(|name| self.multiples.get(name));
             product = product
                 * match factor {
                     Some(&factor) if *operator == Operator::Div && operands[1].is(factor) => {
@@ -38,7 +49,12 @@ impl Knowledge {
                         coefficient /= shared;
                         operands[0].floor_div(&(factor / shared).into())
                     }
-                    _ => operator.apply(&operands.iter().map(|o| self.readable(o)).collect::<Vec<_>>()),
+                    _ => operator.apply(
+                        &operands
+                            .iter()
+                            .map(|o| self.readable(o))
+                            .collect::<Vec<_>>(),
+                    ),
                 };
         }
         product * coefficient
@@ -46,7 +62,9 @@ impl Knowledge {
 
     fn normal_within(&self, dim: &Dim, fuel: u32) -> Dim {
         let settled = |atom: &Atom| match atom {
-            Atom::Symbol(name) => !self.replacements.contains_key(atom) && !self.multiples.contains_key(name),
+            Atom::Symbol(name) => {
+                !self.replacements.contains_key(atom) && !self.multiples.contains_key(name)
+            }
             _ => false,
         };
         if fuel == 0 || dim.atoms().all(settled) {
@@ -54,7 +72,9 @@ impl Knowledge {
         }
         dim.map_atoms(|atom| match atom {
             Atom::Call(operator, operands) => {
-                let operands = operands.iter().map(|operand| self.normal_within(operand, fuel));
+                let operands = operands
+                    .iter()
+                    .map(|operand| self.normal_within(operand, fuel));
                 let rebuilt = self.pruned(*operator, operands.collect());
                 rebuilt.map_atoms(|atom| self.replaced(atom, fuel))
             }
@@ -67,7 +87,9 @@ impl Knowledge {
             return self.normal_within(replacement, fuel - 1);
         }
         if let Atom::Symbol(name) = atom {
-            let Some(&factor) = self.multiples.get(name) else { return atom.clone().into() };
+            let Some(&factor) = self.multiples.get(name) else {
+                return atom.clone().into();
+            };
             let quotient = call(Operator::Div, vec![atom.clone().into(), factor.into()]);
             return quotient.map_atoms(|quotient| self.replaced(quotient, fuel)) * factor;
         }
@@ -90,13 +112,17 @@ impl Knowledge {
                 let sign = if operator == Operator::Min { 1 } else { -1 };
                 for index in (0..operands.len()).rev() {
                     let tried = operands.remove(index);
-                    if !operands.iter().any(|other| self.never_negative(&((&tried - other) * sign))) {
+                    if !operands
+                        .iter()
+                        .any(|other| self.never_negative(&((&tried - other) * sign)))
+                    {
                         operands.insert(index, tried);
                     }
                 }
             }
             Operator::Broadcast => {
-                if let Some(never_one) = operands.iter().find(|size| self.never_zero(&(*size - 1))) {
+                if let Some(never_one) = operands.iter().find(|size| self.never_zero(&(*size - 1)))
+                {
                     return never_one.clone();
                 }
             }

@@ -37,11 +37,19 @@ fn simplifies() {
         (&["seq <= 512"], "min(seq, 512)", "seq"),
         (&["a >= 2"], "broadcast(a, b)", "a"),
         (&["n <= 3", "n >= 3"], "n", "3"),
-        (&["n == min(n, 512) or n == 1 or min(n, 512) == 1"], "min(n, 512)", "n"),
+        (
+            &["n == min(n, 512) or n == 1 or min(n, 512) == 1"],
+            "min(n, 512)",
+            "n",
+        ),
     ];
     for (assumptions, before, after) in cases {
         let simpler = facts(assumptions).unwrap().simplify(&dim(before));
-        assert_eq!(simpler.to_string(), *after, "{before} under {assumptions:?}");
+        assert_eq!(
+            simpler.to_string(),
+            *after,
+            "{before} under {assumptions:?}"
+        );
     }
 }
 
@@ -63,8 +71,16 @@ fn proves_refutes_or_does_not_know() {
         (&[], "n % 4 < 4", Proved),
         (&["(h + 1)//2 >= 3"], "h >= 5", Proved),
         (&["a == b or a == 1 or b == 1"], "a == b", Unknown),
-        (&["a == b or a == 1 or b == 1"], "b == 1 or b == a or a == 1", Proved),
-        (&["a == b or a == 1 or b == 1", "a >= 2", "b >= 2"], "a == b", Proved),
+        (
+            &["a == b or a == 1 or b == 1"],
+            "b == 1 or b == a or a == 1",
+            Proved,
+        ),
+        (
+            &["a == b or a == 1 or b == 1", "a >= 2", "b >= 2"],
+            "a == b",
+            Proved,
+        ),
         (&[], "n == 0 or n >= 1", Proved),
     ];
     for (assumptions, question, expected) in cases {
@@ -77,25 +93,45 @@ fn proves_refutes_or_does_not_know() {
 #[test]
 fn the_least_integer_is_read_back_and_is_negative() {
     let (least, n) = (Dim::from(i64::MIN), Dim::symbol("n"));
-    for size in [least.clone(), &n + &least, &n * &least + 1, Operator::Max.apply(&[-&n, least.clone()])] {
+    for size in [
+        least.clone(),
+        &n + &least,
+        &n * &least + 1,
+        Operator::Max.apply(&[-&n, least.clone()]),
+    ] {
         assert_eq!(dim(&size.to_string()), size);
     }
-    assert_eq!(Facts::default().verdict(least.at_least(0)), Verdict::Refuted);
+    assert_eq!(
+        Facts::default().verdict(least.at_least(0)),
+        Verdict::Refuted
+    );
 }
 
 #[test]
 fn errors_say_where_and_why() {
     let cases: &[(&[&str], &str)] = &[
-        (&["n <= 4", "m == 2", "n >= 9"], "`n >= 9` contradicts `n <= 4` from <n <= 4>"),
+        (
+            &["n <= 4", "m == 2", "n >= 9"],
+            "`n >= 9` contradicts `n <= 4` from <n <= 4>",
+        ),
         (
             &["a == b", "c == 1", "b == 3", "a == 4"],
             "`a == 4` contradicts `a == b` from <a == b> together with `b == 3` from <b == 3>",
         ),
         (&["n + 1 == 0"], "`n + 1 == 0` holds at no size"),
-        (&["n / 2 == 1"], "`n / 2 == 1`, column 3: sizes are integers; divide with `//`"),
-        (&["min(n, -2) * -9223372036854775807 <= m or n != 1"], "a size overflows 64 bits"),
+        (
+            &["n / 2 == 1"],
+            "`n / 2 == 1`, column 3: sizes are integers; divide with `//`",
+        ),
+        (
+            &["min(n, -2) * -9223372036854775807 <= m or n != 1"],
+            "a size overflows 64 bits",
+        ),
         (&["n <="], "`n <=`, column 5: expected a number or a name"),
-        (&["n"], "`n`, column 2: expected a comparison such as `==` or `<=`"),
+        (
+            &["n"],
+            "`n`, column 2: expected a comparison such as `==` or `<=`",
+        ),
     ];
     for (assumptions, message) in cases {
         assert_eq!(facts(assumptions).err().unwrap().to_string(), *message);
@@ -110,7 +146,10 @@ fn random_dim(random: &mut Random, depth: u32, points: &[Sizes]) -> (Dim, Vec<Op
     if depth == 0 || random.below(4) == 0 {
         let (name, value) = (*random.pick(&NAMES), random.between(-2, 6));
         return match random.below(5) {
-            0..3 => (Dim::symbol(name), points.iter().map(|point| Some(point[name])).collect()),
+            0..3 => (
+                Dim::symbol(name),
+                points.iter().map(|point| Some(point[name])).collect(),
+            ),
             _ => (value.into(), vec![Some(value); points.len()]),
         };
     }
@@ -129,19 +168,37 @@ fn random_dim(random: &mut Random, depth: u32, points: &[Sizes]) -> (Dim, Vec<Op
             Operator::Mod => floor.map(|floor| a - b * floor),
             Operator::Min => Some(a.min(b)),
             Operator::Max => Some(a.max(b)),
-            Operator::Broadcast => (a == b || a == 1 || b == 1).then_some(if a == 1 { b } else { a }),
+            Operator::Broadcast => {
+                (a == b || a == 1 || b == 1).then_some(if a == 1 { b } else { a })
+            }
         }
     });
-    (if subtract { a - b } else { operator.apply(&[a, b]) }, values.collect())
+    (
+        if subtract {
+            a - b
+        } else {
+            operator.apply(&[a, b])
+        },
+        values.collect(),
+    )
 }
 
 fn random_relation(random: &mut Random, points: &[Sizes]) -> (Relation, Vec<Option<bool>>) {
-    let ((a, a_values), (b, b_values)) = (random_dim(random, 2, points), random_dim(random, 1, points));
+    let ((a, a_values), (b, b_values)) =
+        (random_dim(random, 2, points), random_dim(random, 1, points));
     type Compare = fn(&i64, &i64) -> bool;
-    let signs: [(&str, Compare); 5] =
-        [("==", i64::eq), ("==", i64::eq), ("!=", i64::ne), ("<=", i64::le), (">", i64::gt)];
+    let signs: [(&str, Compare); 5] = [
+        ("==", i64::eq),
+        ("==", i64::eq),
+        ("!=", i64::ne),
+        ("<=", i64::le),
+        (">", i64::gt),
+    ];
     let (sign, compare) = *random.pick(&signs);
-    let truths = a_values.into_iter().zip(b_values).map(|(a, b)| Some(compare(&a?, &b?)));
+    let truths = a_values
+        .into_iter()
+        .zip(b_values)
+        .map(|(a, b)| Some(compare(&a?, &b?)));
     (Relation::written(&a, sign, &b).unwrap(), truths.collect())
 }
 
@@ -149,7 +206,11 @@ fn random_relation(random: &mut Random, points: &[Sizes]) -> (Relation, Vec<Opti
 fn no_simplification_changes_a_value_and_nothing_proved_is_false() {
     let sizes = [0, 1, 2, 3, 4, 6, 12];
     let points: Vec<Sizes> = (0..sizes.len().pow(3))
-        .map(|n| (0..3).map(|i| (NAMES[i].into(), sizes[n / 7usize.pow(i as u32) % 7])).collect())
+        .map(|n| {
+            (0..3)
+                .map(|i| (NAMES[i].into(), sizes[n / 7usize.pow(i as u32) % 7]))
+                .collect()
+        })
         .collect();
     let seeds = std::env::var("EGGSHAPE_SEEDS").map_or(2000, |seeds| seeds.parse().unwrap());
     let (mut decided, mut simplified) = (0, 0);
@@ -157,7 +218,9 @@ fn no_simplification_changes_a_value_and_nothing_proved_is_false() {
         let random = &mut Random::new(seed);
         let (mut facts, mut allowed) = (Facts::default(), vec![true; points.len()]);
         for _ in 0..random.below(5) {
-            let cases: Vec<_> = (0..=random.below(4) / 3).map(|_| random_relation(random, &points)).collect();
+            let cases: Vec<_> = (0..=random.below(4) / 3)
+                .map(|_| random_relation(random, &points))
+                .collect();
             let holds = |i: usize| {
                 cases.iter().all(|case| case.1[i].is_some())
                     && cases.iter().any(|case| case.1[i] == Some(true))
@@ -170,8 +233,13 @@ fn no_simplification_changes_a_value_and_nothing_proved_is_false() {
             }
         }
         let allowed = || (0..points.len()).filter(|&i| allowed[i]);
-        for (i, constraint) in allowed().flat_map(|i| facts.constraints().iter().map(move |c| (i, c))) {
-            assert!(constraint.condition.holds_at(&points[i]), "seed {seed}: {constraint:?}");
+        for (i, constraint) in
+            allowed().flat_map(|i| facts.constraints().iter().map(move |c| (i, c)))
+        {
+            assert!(
+                constraint.condition.holds_at(&points[i]),
+                "seed {seed}: {constraint:?}"
+            );
         }
         for _ in 0..6 {
             let (dim, values) = random_dim(random, 3, &points);
@@ -182,12 +250,31 @@ fn no_simplification_changes_a_value_and_nothing_proved_is_false() {
             let verdict = facts.verdict(relation.clone()).known();
             decided += usize::from(verdict.is_some());
             for i in allowed() {
-                let case = || format!("seed {seed} at {:?} under {:?}", points[i], facts.constraints());
+                let case = || {
+                    format!(
+                        "seed {seed} at {:?} under {:?}",
+                        points[i],
+                        facts.constraints()
+                    )
+                };
                 if let Some(value) = values[i] {
                     assert_eq!(dim.at(&points[i]), Some(value), "{dim}: {}", case());
-                    assert_eq!(simpler.at(&points[i]), Some(value), "{dim} as {simpler}: {}", case());
-                    assert_eq!(reparsed.as_ref().unwrap().at(&points[i]), Some(value), "{simpler}");
-                    assert!(low <= Some(value) && high.is_none_or(|h| value <= h), "{dim}: {}", case());
+                    assert_eq!(
+                        simpler.at(&points[i]),
+                        Some(value),
+                        "{dim} as {simpler}: {}",
+                        case()
+                    );
+                    assert_eq!(
+                        reparsed.as_ref().unwrap().at(&points[i]),
+                        Some(value),
+                        "{simpler}"
+                    );
+                    assert!(
+                        low <= Some(value) && high.is_none_or(|h| value <= h),
+                        "{dim}: {}",
+                        case()
+                    );
                 }
                 if let (Some(verdict), Some(truth)) = (verdict, truths[i]) {
                     assert_eq!(verdict, truth, "{relation}: {}", case());
@@ -195,5 +282,8 @@ fn no_simplification_changes_a_value_and_nothing_proved_is_false() {
             }
         }
     }
-    assert!(decided > seeds as usize && simplified > seeds as usize, "{decided}, {simplified}");
+    assert!(
+        decided > seeds as usize && simplified > seeds as usize,
+        "{decided}, {simplified}"
+    );
 }

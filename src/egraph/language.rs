@@ -87,7 +87,11 @@ pub fn info(egg: &Egg, class: Id) -> &Info {
 }
 
 pub fn op<'g>(egg: &'g Egg, term: &Term) -> Option<&'g Op> {
-    if let Head::Op(index) = term.head { Some(&egg.analysis.ops[index as usize]) } else { None }
+    if let Head::Op(index) = term.head {
+        Some(&egg.analysis.ops[index as usize])
+    } else {
+        None
+    }
 }
 
 /// A class as an argument of an op.
@@ -101,7 +105,10 @@ pub fn value(egg: &Egg, class: Id) -> Value {
 }
 
 pub fn args<T: FromIterator<Value>>(egg: &Egg, term: &Term) -> T {
-    term.children.iter().map(|&child| value(egg, child)).collect()
+    term.children
+        .iter()
+        .map(|&child| value(egg, child))
+        .collect()
 }
 
 /// Adds an op that is applied to `args`, whose tensors are classes.
@@ -115,15 +122,29 @@ pub fn add_op(egg: &mut Egg, op: &Op, args: &[Value], info: Info) -> Id {
 }
 
 pub fn add_value(egg: &mut Egg, value: &Value) -> Id {
-    if let Some(id) = value.as_tensor().map(class).or_else(|| egg.analysis.parameters.get(value).copied()) {
+    if let Some(id) = value
+        .as_tensor()
+        .map(class)
+        .or_else(|| egg.analysis.parameters.get(value).copied())
+    {
         return id;
     }
     let (head, children) = match (value.as_list(), value.as_dim().and_then(Dim::parts)) {
-        (Some(items), _) => (Head::List, items.iter().map(|item| add_value(egg, item)).collect()),
-        (_, Some((operator, operands))) => {
-            (Head::Dim(operator), operands.iter().map(|dim| add_value(egg, &dim.into())).collect())
-        }
-        _ => (Head::Leaf(egg.analysis.leaves.insert_full(value.clone()).0 as u32), SmallVec::new()),
+        (Some(items), _) => (
+            Head::List,
+            items.iter().map(|item| add_value(egg, item)).collect(),
+        ),
+        (_, Some((operator, operands))) => (
+            Head::Dim(operator),
+            operands
+                .iter()
+                .map(|dim| add_value(egg, &dim.into()))
+                .collect(),
+        ),
+        _ => (
+            Head::Leaf(egg.analysis.leaves.insert_full(value.clone()).0 as u32),
+            SmallVec::new(),
+        ),
     };
     egg.add(Term { head, children })
 }
@@ -134,8 +155,14 @@ pub fn find_value(egg: &Egg, value: &Value) -> Option<Id> {
         (Value::Tensor(id), _) => (id.index() < egg.nodes().len()).then(|| class(*id)),
         (_, Some(id)) => Some(*id),
         (Value::List(items), _) => {
-            let children = items.iter().map(|item| find_value(egg, item)).collect::<Option<_>>()?;
-            egg.lookup(Term { head: Head::List, children })
+            let children = items
+                .iter()
+                .map(|item| find_value(egg, item))
+                .collect::<Option<_>>()?;
+            egg.lookup(Term {
+                head: Head::List,
+                children,
+            })
         }
         _ => None,
     }
@@ -174,8 +201,16 @@ impl egg::Analysis<Term> for Analysis {
                     }
                     _ => None,
                 };
-                let depth = term.children.iter().map(|&child| depth(egg, child) + 1).max().unwrap_or(0);
-                Data::Tensor { info: inferred.or_else(infer).unwrap_or_default(), depth }
+                let depth = term
+                    .children
+                    .iter()
+                    .map(|&child| depth(egg, child) + 1)
+                    .max()
+                    .unwrap_or(0);
+                Data::Tensor {
+                    info: inferred.or_else(infer).unwrap_or_default(),
+                    depth,
+                }
             }
             Head::Dim(operator) => {
                 let operands: Vec<Dim> = args().iter().filter_map(Value::as_dim).cloned().collect();
@@ -183,23 +218,35 @@ impl egg::Analysis<Term> for Analysis {
             }
             Head::List if term.children.iter().all(is_parameter) => Data::Parameter(args().into()),
             Head::List => Data::Operands,
-            Head::Leaf(index) => {
-                Data::Parameter(egg.analysis.leaves[index as usize].map(&|id| id, &|dim| facts.simplify(dim)))
-            }
+            Head::Leaf(index) => Data::Parameter(
+                egg.analysis.leaves[index as usize].map(&|id| id, &|dim| facts.simplify(dim)),
+            ),
         }
     }
 
     fn merge(&mut self, ours: &mut Data, theirs: Data) -> DidMerge {
         match (ours, theirs) {
-            (Data::Tensor { info, depth }, Data::Tensor { info: other, depth: other_depth }) => {
+            (
+                Data::Tensor { info, depth },
+                Data::Tensor {
+                    info: other,
+                    depth: other_depth,
+                },
+            ) => {
                 *depth = other_depth.min(*depth);
                 let known = |info: &Info| {
-                    (info.constant.is_some(), info.contents.is_some(), info.fill.is_some(), info.foldable)
+                    (
+                        info.constant.is_some(),
+                        info.contents.is_some(),
+                        info.fill.is_some(),
+                        info.foldable,
+                    )
                 };
                 let (before, other_before) = (known(info), known(&other));
                 info.ty = info.ty.take().or(other.ty);
                 if !before.0 && other.constant.is_some() {
-                    (info.constant, info.contents, info.fill) = (other.constant, other.contents, other.fill);
+                    (info.constant, info.contents, info.fill) =
+                        (other.constant, other.contents, other.fill);
                 } else {
                     info.contents = info.contents.take().or(other.contents);
                     info.fill = info.fill.take().or(other.fill);
@@ -228,7 +275,10 @@ impl egg::Analysis<Term> for Analysis {
             }
             Data::Tensor { info, .. } => {
                 let known = info.is_known();
-                let Some(same) = known.then(|| info.clone()).and_then(|info| add_literal(egg, info)) else {
+                let Some(same) = known
+                    .then(|| info.clone())
+                    .and_then(|info| add_literal(egg, info))
+                else {
                     return;
                 };
                 same
@@ -250,9 +300,13 @@ fn add_literal(egg: &mut Egg, info: Info) -> Option<Id> {
     let (op, args) = match (&info.constant, &info.contents, &info.fill) {
         (Some(array), ..) => (CONSTANT, vec![Value::Array(Arc::clone(array))]),
         (_, Some(contents), _) => (SIZES, vec![dtype.into(), shape.into(), contents[..].into()]),
-        (.., fill) => {
-            ("expand", vec![tensor(add_literal(egg, Info::of(fill.clone()?))?).into(), shape.into()])
-        }
+        (.., fill) => (
+            "expand",
+            vec![
+                tensor(add_literal(egg, Info::of(fill.clone()?))?).into(),
+                shape.into(),
+            ],
+        ),
     };
     Some(add_op(egg, &Op::primitive(op), &args, info))
 }
@@ -260,9 +314,12 @@ fn add_literal(egg: &mut Egg, info: Info) -> Option<Id> {
 pub fn depth(egg: &Egg, class: Id) -> u32 {
     match &egg[class].data {
         Data::Tensor { depth, .. } => *depth,
-        Data::Operands => {
-            egg[class].nodes[0].children.iter().map(|&item| depth(egg, item)).max().unwrap_or(0)
-        }
+        Data::Operands => egg[class].nodes[0]
+            .children
+            .iter()
+            .map(|&item| depth(egg, item))
+            .max()
+            .unwrap_or(0),
         Data::Parameter(_) => 0,
     }
 }
@@ -270,10 +327,15 @@ pub fn depth(egg: &Egg, class: Id) -> u32 {
 /// Whether a shortest way to compute the operands of `term` passes through `class`, a few ops away.
 pub fn needs(egg: &Egg, term: &Term, class: Id) -> bool {
     const REACH: usize = 32;
-    let (floor, mut open) = (depth(egg, class), SmallVec::<[Id; 16]>::from_slice(&term.children));
+    let (floor, mut open) = (
+        depth(egg, class),
+        SmallVec::<[Id; 16]>::from_slice(&term.children),
+    );
     let height = |term: &&Term| term.children.iter().map(|&child| depth(egg, child)).max();
     for next in 0..REACH {
-        let Some(other) = open.get(next).map(|&id| &egg[id]) else { break };
+        let Some(other) = open.get(next).map(|&id| &egg[id]) else {
+            break;
+        };
         if other.id == class {
             return true;
         }
@@ -281,7 +343,11 @@ pub fn needs(egg: &Egg, term: &Term, class: Id) -> bool {
             let least = other.iter().map(|term| height(&term)).min();
             let shortest = other.iter().filter(|term| Some(height(term)) == least);
             let children = shortest.flat_map(|term| &term.children);
-            open.extend(children.copied().filter(|&child| !matches!(egg[child].data, Data::Parameter(_))));
+            open.extend(
+                children
+                    .copied()
+                    .filter(|&child| !matches!(egg[child].data, Data::Parameter(_))),
+            );
         }
     }
     false

@@ -69,7 +69,10 @@ impl EGraph {
             Form::Op(composite) => Some(composite.clone()),
             _ => None,
         });
-        let egg = Egg::new(Analysis { facts: graph.facts.clone(), ..Analysis::default() });
+        let egg = Egg::new(Analysis {
+            facts: graph.facts.clone(),
+            ..Analysis::default()
+        });
         let mut egraph = Self {
             egg,
             whole: whole.collect(),
@@ -81,26 +84,44 @@ impl EGraph {
         };
         let inputs = graph.inputs.iter().map(|input| input.node);
         let binders = graph.binders.values().copied();
-        let roots: Vec<_> =
-            graph.outputs.iter().map(|output| output.1).chain(inputs).chain(binders).collect();
+        let roots: Vec<_> = graph
+            .outputs
+            .iter()
+            .map(|output| output.1)
+            .chain(inputs)
+            .chain(binders)
+            .collect();
         egraph.loaded = egraph.add(&graph.nodes, 0, &roots, true);
         let deferred = |node: &Node| {
-            let callee = node.op.is(RESULT).then(|| graph.node(node.args().tensor(0)).op.as_foreign());
-            let known = |op: &Arc<Foreign>| op.name.starts_with("onnx.") || graph.rules.defines(&op.name);
+            let callee = node
+                .op
+                .is(RESULT)
+                .then(|| graph.node(node.args().tensor(0)).op.as_foreign());
+            let known =
+                |op: &Arc<Foreign>| op.name.starts_with("onnx.") || graph.rules.defines(&op.name);
             node.meaning.is_none() && callee.flatten().is_some_and(known)
         };
         let loaded = graph.nodes.iter().zip(&egraph.loaded);
-        egraph.deferred = loaded.filter_map(|(node, id)| id.filter(|_| deferred(node))).collect();
-        egraph.history.credit_meanings(&egraph.egg, graph, &egraph.loaded);
+        egraph.deferred = loaded
+            .filter_map(|(node, id)| id.filter(|_| deferred(node)))
+            .collect();
+        egraph
+            .history
+            .credit_meanings(&egraph.egg, graph, &egraph.loaded);
         egraph.rebuild();
         egraph.find_key_sources();
         egraph
     }
 
     fn find_key_sources(&mut self) {
-        let is_product =
-            |term: &&language::Term| language::op(&self.egg, term).is_some_and(|op| op.is("matmul"));
-        let products = self.egg.classes().flat_map(|class| &class.nodes).filter(is_product);
+        let is_product = |term: &&language::Term| {
+            language::op(&self.egg, term).is_some_and(|op| op.is("matmul"))
+        };
+        let products = self
+            .egg
+            .classes()
+            .flat_map(|class| &class.nodes)
+            .filter(is_product);
         let mut pending: Vec<Id> = products.map(|term| term.children[1]).collect();
         while let Some(id) = pending.pop() {
             if self.key_sources.insert(self.egg.find(id)) {
@@ -113,14 +134,26 @@ impl EGraph {
     /// 200 ms to calibrate itself, so it gets one that stands still.
     fn rebuild(&mut self) {
         quanta::with_clock(&quanta::Clock::mock().0, || self.egg.rebuild());
-        self.key_sources = self.key_sources.iter().map(|&id| self.egg.find(id)).collect();
+        self.key_sources = self
+            .key_sources
+            .iter()
+            .map(|&id| self.egg.find(id))
+            .collect();
     }
 
     /// Adds what `roots` need of `nodes`, which are numbered from `base`; lower numbers are classes.
-    fn add(&mut self, nodes: &[Node], base: usize, roots: &[NodeId], interprets: bool) -> Vec<Option<Id>> {
+    fn add(
+        &mut self,
+        nodes: &[Node],
+        base: usize,
+        roots: &[NodeId],
+        interprets: bool,
+    ) -> Vec<Option<Id>> {
         let own = |id: NodeId| id.index().checked_sub(base);
         let callee = |node: &Node| nodes[own(node.args[0].as_tensor()?)?].op.as_foreign();
-        let pinned = |node: &Node| node.op.is(RESULT) && callee(node).is_some_and(|op| (self.setup.pins)(op));
+        let pinned = |node: &Node| {
+            node.op.is(RESULT) && callee(node).is_some_and(|op| (self.setup.pins)(op))
+        };
         let meaning = |node: &Node| {
             node.meaning.filter(|_| match &node.op {
                 Op::Composite(op) => !self.whole.iter().any(|whole| Arc::ptr_eq(whole, op)),
@@ -131,40 +164,72 @@ impl EGraph {
 
         // What is computed from a pinned op does not count as a constant.
         let mut held: Vec<bool> = nodes.iter().map(pinned).collect();
-        for (at, node) in nodes.iter().enumerate().filter(|(_, node)| node.info.foldable) {
-            let mut sources = node.args().operands().into_iter().chain(node.meaning).filter_map(own);
+        for (at, node) in nodes
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| node.info.foldable)
+        {
+            let mut sources = node
+                .args()
+                .operands()
+                .into_iter()
+                .chain(node.meaning)
+                .filter_map(own);
             held[at] = held[at] || sources.any(|source| held[source]);
         }
 
         let mut needed = vec![false; nodes.len()];
-        roots.iter().copied().filter_map(own).for_each(|root| needed[root] = true);
+        roots
+            .iter()
+            .copied()
+            .filter_map(own)
+            .for_each(|root| needed[root] = true);
         for (at, node) in nodes.iter().enumerate().rev() {
             if needed[at] && (held[at] || node.info.constant.is_none()) {
                 let sources = node.args().operands().into_iter().chain(meanings[at]);
-                sources.filter_map(own).for_each(|source| needed[source] = true);
+                sources
+                    .filter_map(own)
+                    .for_each(|source| needed[source] = true);
             }
         }
 
         let mut added: Vec<Option<Id>> = vec![None; nodes.len()];
         for (at, node) in nodes.iter().enumerate().filter(|(at, _)| needed[*at]) {
-            let classes =
-                |id: NodeId| own(id).map_or(id, |at| tensor(added[at].expect("operands come first")));
+            let classes = |id: NodeId| {
+                own(id).map_or(id, |at| tensor(added[at].expect("operands come first")))
+            };
             let info = if held[at] {
-                Info { ty: node.info.ty.clone(), ..Info::default() }
+                Info {
+                    ty: node.info.ty.clone(),
+                    ..Info::default()
+                }
             } else {
                 node.info.clone()
             };
             added[at] = Some(match &info.constant {
                 Some(array) => {
                     let data = [Value::Array(array.clone())];
-                    language::add_op(&mut self.egg, &Op::primitive(crate::op::CONSTANT), &data, info)
+                    language::add_op(
+                        &mut self.egg,
+                        &Op::primitive(crate::op::CONSTANT),
+                        &data,
+                        info,
+                    )
                 }
                 None => {
-                    let sizes = info.ty.iter().flat_map(|ty| &ty.shape).filter(|dim| dim.as_int().is_none());
+                    let sizes = info
+                        .ty
+                        .iter()
+                        .flat_map(|ty| &ty.shape)
+                        .filter(|dim| dim.as_int().is_none());
                     for size in sizes {
                         language::add_value(&mut self.egg, &size.into());
                     }
-                    let args: Vec<_> = node.args.iter().map(|arg| arg.map(&classes, &Clone::clone)).collect();
+                    let args: Vec<_> = node
+                        .args
+                        .iter()
+                        .map(|arg| arg.map(&classes, &Clone::clone))
+                        .collect();
                     let id = language::add_op(&mut self.egg, &node.op, &args, info);
                     meanings[at].map(|meaning| self.egg.union(id, class(classes(meaning))));
                     id
@@ -199,14 +264,24 @@ impl EGraph {
         let terms = self.egg.nodes().iter().enumerate();
         let ops = terms.filter(|(_, term)| language::op(&self.egg, term).is_some());
         let distinct = ops.filter(|(_, term)| seen.insert(self.canonical(term)));
-        distinct.filter_map(|(number, _)| self.enode(number)).collect()
+        distinct
+            .filter_map(|(number, _)| self.enode(number))
+            .collect()
     }
 
     /// The e-node of this number, if it computes a tensor.
     pub fn enode(&self, number: usize) -> Option<ENode> {
         let term = &self.egg.nodes()[number];
-        let (op, class) = (language::op(&self.egg, term)?.clone(), tensor(self.egg.find(number.into())));
-        Some(ENode { number, class, op, args: language::args(&self.egg, term) })
+        let (op, class) = (
+            language::op(&self.egg, term)?.clone(),
+            tensor(self.egg.find(number.into())),
+        );
+        Some(ENode {
+            number,
+            class,
+            op,
+            args: language::args(&self.egg, term),
+        })
     }
 
     /// The foreign op that a node is a result of.
@@ -218,9 +293,14 @@ impl EGraph {
     /// Whether an op of ours computes a class, and not only foreign ones. In the class of a deferred
     /// call, such an op may well need that class itself, as `x + 0` does.
     pub fn has_own_op(&self, id: NodeId) -> bool {
-        let ops = self.egg[class(id)].iter().filter_map(|term| language::op(&self.egg, term));
+        let ops = self.egg[class(id)]
+            .iter()
+            .filter_map(|term| language::op(&self.egg, term));
         ops.into_iter().any(|op| !op.is(RESULT))
-            && self.deferred.iter().all(|&result| self.egg.find(result) != self.egg.find(class(id)))
+            && self
+                .deferred
+                .iter()
+                .all(|&result| self.egg.find(result) != self.egg.find(class(id)))
     }
 
     fn canonical(&self, term: &language::Term) -> language::Term {

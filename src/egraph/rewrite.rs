@@ -62,7 +62,9 @@ impl EGraph {
             frame.expected = self.info(root).ty.clone();
             match frame.run(&rule.body) {
                 Ok(Value::Tensor(result)) if self.fits(root, frame.host.info(result)) => {
-                    let matched = trail.iter().map(|&(id, at)| self.egg[class(id)].nodes[at].clone());
+                    let matched = trail
+                        .iter()
+                        .map(|&(id, at)| self.egg[class(id)].nodes[at].clone());
                     results.push((result, matched.collect::<Vec<Term>>()));
                     if rule.furthest {
                         break;
@@ -87,12 +89,24 @@ impl EGraph {
             let result: Id = id.expect("the root is added");
             // A composite may have joined the class already, through its body.
             if self.egg.union(class(root), result) || self.size() > first {
-                self.history.record(Step { rule: Some(name.clone()), matched, result }, first, self.size());
+                self.history.record(
+                    Step {
+                        rule: Some(name.clone()),
+                        matched,
+                        result,
+                    },
+                    first,
+                    self.size(),
+                );
             }
-            watch.iter_mut().for_each(|watch| watch.fired.push((root, tensor(result))));
+            watch
+                .iter_mut()
+                .for_each(|watch| watch.fired.push((root, tensor(result))));
         }
         if let Some(watch) = watch.filter(|watch| watch.refusals.len() < MAX_REFUSALS) {
-            watch.refusals.extend(refusals.into_iter().map(|refusal| (root, refusal)));
+            watch
+                .refusals
+                .extend(refusals.into_iter().map(|refusal| (root, refusal)));
         }
         steps
     }
@@ -109,7 +123,10 @@ impl EGraph {
     fn lacks_root(&self, found: &Match, lacks: Lacks) -> bool {
         for &(id, at) in &found.trail {
             let term = &self.egg[class(id)].nodes[at];
-            let (op, args) = (language::op(&self.egg, term), language::args::<Vec<_>>(&self.egg, term));
+            let (op, args) = (
+                language::op(&self.egg, term),
+                language::args::<Vec<_>>(&self.egg, term),
+            );
             match op {
                 Some(op) if lacks(self, id, op, &args) => return true,
                 Some(op) if self.callee(op, Args(&args)).is_some() => {}
@@ -121,9 +138,15 @@ impl EGraph {
 
     /// How far from the inputs the tensors of a match are: the furthest one, and then all together.
     fn reach(&self, found: &Match) -> (u32, u32) {
-        let operands = found.bindings.iter().flatten().flat_map(|value| Args(from_ref(value)).operands());
+        let operands = found
+            .bindings
+            .iter()
+            .flatten()
+            .flat_map(|value| Args(from_ref(value)).operands());
         let varying = operands.filter(|&operand| !self.info(operand).foldable);
         let depths = varying.map(|id| language::depth(&self.egg, class(id)));
-        depths.fold((0, 0), |(deepest, total), depth| (deepest.max(depth), total.saturating_add(depth)))
+        depths.fold((0, 0), |(deepest, total), depth| {
+            (deepest.max(depth), total.saturating_add(depth))
+        })
     }
 }

@@ -54,9 +54,14 @@ impl fmt::Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Saturated => f.write_str("saturated"),
-            Self::NodeBudget(rule) => write!(f, "met the node budget: the rule `{rule}` keeps growing"),
+            Self::NodeBudget(rule) => {
+                write!(f, "met the node budget: the rule `{rule}` keeps growing")
+            }
             Self::Iterations(rule) => {
-                write!(f, "met the limit on iterations: the rule `{rule}` keeps growing")
+                write!(
+                    f,
+                    "met the limit on iterations: the rule `{rule}` keeps growing"
+                )
             }
         }
     }
@@ -97,13 +102,25 @@ impl EGraph {
     ) -> Result<Saturation> {
         let entries: Vec<Arc<Entry>> = self.setup.rules.active().cloned().collect();
         let (budget, by_root) = (GROWTH * self.size() + SPARE_NODES, FxHashMap::default());
-        let mut schedule =
-            Schedule { rules: Vec::new(), by_root, budget, limit: self.size() + budget, lacks, watch };
+        let mut schedule = Schedule {
+            rules: Vec::new(),
+            by_root,
+            budget,
+            limit: self.size() + budget,
+            lacks,
+            watch,
+        };
         for entry in &entries {
-            let Form::Rule(rule) = &entry.form else { continue };
+            let Form::Rule(rule) = &entry.form else {
+                continue;
+            };
             if wanted(rule) {
                 for root in rule.pattern.roots().into_iter().collect::<IndexSet<_>>() {
-                    schedule.by_root.entry(root).or_default().push(schedule.rules.len());
+                    schedule
+                        .by_root
+                        .entry(root)
+                        .or_default()
+                        .push(schedule.rules.len());
                 }
                 schedule.rules.push(Scheduled {
                     name: &entry.name,
@@ -113,7 +130,12 @@ impl EGraph {
                 });
             }
         }
-        let reach = schedule.rules.iter().map(|rule| rule.depth).max().unwrap_or(0);
+        let reach = schedule
+            .rules
+            .iter()
+            .map(|rule| rule.depth)
+            .max()
+            .unwrap_or(0);
 
         let conclusions = self.reason_about_dims()?;
         self.egg.analysis.changed = self.egg.classes().map(|class| class.id).collect();
@@ -125,30 +147,41 @@ impl EGraph {
             let mut wave = self.near_changes(reach);
             for _ in 0..WAVES {
                 let first = self.size();
-                wave.iter().for_each(|&(id, distance)| self.search(id, distance, &mut schedule));
+                wave.iter()
+                    .for_each(|&(id, distance)| self.search(id, distance, &mut schedule));
                 if self.size() == first {
                     break;
                 }
                 // Rules that undo each other would keep making a node that only congruence finds.
                 self.rebuild();
-                let fresh = (first..self.size()).map(Id::from).filter(|&id| self.egg.find(id) == id);
+                let fresh = (first..self.size())
+                    .map(Id::from)
+                    .filter(|&id| self.egg.find(id) == id);
                 wave = fresh.map(|id| (id, 0)).collect();
             }
             self.rebuild();
             iterations += 1;
         }
 
-        let crowded =
-            self.egg.classes().any(|class| class.len() > MAX_SPELLINGS && self.is_computed(class.id));
+        let crowded = self
+            .egg
+            .classes()
+            .any(|class| class.len() > MAX_SPELLINGS && self.is_computed(class.id));
         let greediest = schedule.rules.iter().max_by_key(|rule| rule.added);
         let stop = match greediest {
             Some(rule) if crowded || rule.added > budget / 2 || self.size() >= schedule.limit => {
                 Stop::NodeBudget(rule.name.to_string())
             }
-            Some(rule) if !self.egg.analysis.changed.is_empty() => Stop::Iterations(rule.name.to_string()),
+            Some(rule) if !self.egg.analysis.changed.is_empty() => {
+                Stop::Iterations(rule.name.to_string())
+            }
             _ => Stop::Saturated,
         };
-        Ok(Saturation { stop, iterations, conclusions })
+        Ok(Saturation {
+            stop,
+            iterations,
+            conclusions,
+        })
     }
 
     /// Whether a class is a tensor whose elements are not known. Any number of ops may give one constant.
@@ -182,7 +215,9 @@ impl EGraph {
 
     /// Tries at one class each rule that could see a change `distance` ops below it.
     fn search(&mut self, id: Id, distance: usize, schedule: &mut Schedule) {
-        let Data::Tensor { info, .. } = &self.egg[id].data else { return };
+        let Data::Tensor { info, .. } = &self.egg[id].data else {
+            return;
+        };
         let (constant, known, foldable) = (info.constant.is_some(), info.is_known(), info.foldable);
         if constant || self.size() >= schedule.limit {
             return;
@@ -191,8 +226,13 @@ impl EGraph {
         let crowded = self.egg[id].len() > MAX_SPELLINGS;
         let mut candidates = Vec::new();
         for term in &self.egg[id].nodes {
-            let Some(op) = language::op(&self.egg, term) else { continue };
-            let first = term.children.first().map(|&first| Value::from(tensor(first)));
+            let Some(op) = language::op(&self.egg, term) else {
+                continue;
+            };
+            let first = term
+                .children
+                .first()
+                .map(|&first| Value::from(tensor(first)));
             let root = match self.callee(op, Args(first.as_slice())) {
                 Some(foreign) => Root::Foreign(foreign.name.clone()),
                 None => Root::Op(op.clone()),
@@ -202,15 +242,29 @@ impl EGraph {
         candidates.sort_unstable();
         candidates.dedup();
         for index in candidates {
-            let Scheduled { name, rule, depth, added } = &mut schedule.rules[index];
+            let Scheduled {
+                name,
+                rule,
+                depth,
+                added,
+            } = &mut schedule.rules[index];
             // Known contents cannot get simpler, and two roundings of one constant must not meet.
             let needless = !rule.lowers && (known || crowded || (foldable && rule.rounds));
             if *depth >= distance && !needless && *added <= schedule.budget / 2 {
                 let watch = schedule.watch.as_mut().filter(|watch| *watch.0 == ***name);
                 let before = self.size();
-                let steps =
-                    self.rewrite((name, rule), tensor(id), schedule.lacks, watch.map(|watch| &mut *watch.1));
-                *added += self.size() - before + if steps > LONG_SEARCH { steps / STEPS_PER_NODE } else { 0 };
+                let steps = self.rewrite(
+                    (name, rule),
+                    tensor(id),
+                    schedule.lacks,
+                    watch.map(|watch| &mut *watch.1),
+                );
+                *added += self.size() - before
+                    + if steps > LONG_SEARCH {
+                        steps / STEPS_PER_NODE
+                    } else {
+                        0
+                    };
             }
         }
         self.merge_rearranged(id);
@@ -221,11 +275,18 @@ impl EGraph {
     /// double them.
     fn merge_rearranged(&mut self, id: Id) {
         let invertible = |op: &Op| op.is("reshape") || op.is("transpose");
-        let views = self.egg[id].iter().filter(|term| language::op(&self.egg, term).is_some_and(invertible));
+        let views = self.egg[id]
+            .iter()
+            .filter(|term| language::op(&self.egg, term).is_some_and(invertible));
         let views: Vec<Term> = views.cloned().collect();
         for (at, view) in views.iter().enumerate() {
-            let kind =
-                |view: &Term| (view.head, view.children[1], &language::info(&self.egg, view.children[0]).ty);
+            let kind = |view: &Term| {
+                (
+                    view.head,
+                    view.children[1],
+                    &language::info(&self.egg, view.children[0]).ty,
+                )
+            };
             if let Some(twin) = views[..at].iter().find(|other| kind(other) == kind(view)) {
                 self.egg.union(view.children[0], twin.children[0]);
             }

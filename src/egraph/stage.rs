@@ -23,7 +23,11 @@ pub struct Stage<'g> {
 
 impl<'g> Stage<'g> {
     pub fn new(egraph: &'g EGraph) -> Self {
-        Self { egraph, nodes: Vec::new(), skips_cycles: false }
+        Self {
+            egraph,
+            nodes: Vec::new(),
+            skips_cycles: false,
+        }
     }
 }
 
@@ -49,18 +53,33 @@ impl Host for Stage<'_> {
         let egg = &self.egraph.egg;
         let present = |args: &[Value]| {
             let head = Head::Op(egg.analysis.ops.get_index_of(op)? as u32);
-            let children = args.iter().map(|arg| language::find_value(egg, arg)).collect::<Option<_>>()?;
+            let children = args
+                .iter()
+                .map(|arg| language::find_value(egg, arg))
+                .collect::<Option<_>>()?;
             egg.lookup(Term { head, children }).map(tensor)
         };
-        let staged = |args: &[Value]| self.nodes.iter().rposition(|node| node.op == *op && node.args == args);
-        let anywhere =
-            |args: &[Value]| present(args).or_else(|| Some(NodeId::new(self.egraph.size() + staged(args)?)));
+        let staged = |args: &[Value]| {
+            self.nodes
+                .iter()
+                .rposition(|node| node.op == *op && node.args == args)
+        };
+        let anywhere = |args: &[Value]| {
+            present(args).or_else(|| Some(NodeId::new(self.egraph.size() + staged(args)?)))
+        };
         // A twin with its operands swapped would double the forms of all that is computed from it.
-        anywhere(args).or_else(|| op.commutes().then(|| anywhere(&[args[1].clone(), args[0].clone()]))?)
+        anywhere(args).or_else(|| {
+            op.commutes()
+                .then(|| anywhere(&[args[1].clone(), args[0].clone()]))?
+        })
     }
 
     fn push(&mut self, node: Node) -> Result<NodeId> {
-        ensure!(self.nodes.len() < MAX_STAGED, Limit, "a rewrite builds over {MAX_STAGED} nodes");
+        ensure!(
+            self.nodes.len() < MAX_STAGED,
+            Limit,
+            "a rewrite builds over {MAX_STAGED} nodes"
+        );
         self.nodes.push(node);
         Ok(NodeId::new(self.egraph.size() + self.nodes.len() - 1))
     }
@@ -72,11 +91,17 @@ impl Host for Stage<'_> {
         let egg = &self.egraph.egg;
         // `x + 0` in the class of `x` computes nothing, and rules could unroll it without end.
         let loops = |term: &language::Term| {
-            term.children.iter().any(|&child| egg.find(child) == egg.find(class(tensor)))
+            term.children
+                .iter()
+                .any(|&child| egg.find(child) == egg.find(class(tensor)))
         };
         let spell = |(index, term)| {
             let op = language::op(egg, term).filter(|op| wanted(op) && !loops(term))?;
-            Some(Spelling { op: op.clone(), args: language::args(egg, term), index })
+            Some(Spelling {
+                op: op.clone(),
+                args: language::args(egg, term),
+                index,
+            })
         };
         let own = &egg[class(tensor)];
         let is_open = |spelling: &Spelling| {
@@ -99,6 +124,9 @@ impl Host for Stage<'_> {
 
     fn setting(&self, name: &str) -> Option<Value> {
         let settings = &self.egraph.setup.settings;
-        settings.iter().find(|setting| setting.0 == name).map(|setting| setting.1.clone())
+        settings
+            .iter()
+            .find(|setting| setting.0 == name)
+            .map(|setting| setting.1.clone())
     }
 }

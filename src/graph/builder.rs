@@ -105,7 +105,13 @@ impl Builder {
             rules: rules.clone(),
             envelope: None,
         };
-        Self { graph, memo: FxHashMap::default(), source: "the graph".into(), settings: Vec::new(), fresh: 0 }
+        Self {
+            graph,
+            memo: FxHashMap::default(),
+            source: "the graph".into(),
+            settings: Vec::new(),
+            fresh: 0,
+        }
     }
 
     /// Adds an input. Sizes of the same name are equal.
@@ -121,10 +127,15 @@ impl Builder {
     /// Applies the op called `name`. If that fails, the builder stays as it was.
     pub fn op(&mut self, name: &str, arguments: impl Into<Arguments>) -> Result<NodeId> {
         let (op, args) = (self.graph.rules.op(name)?, arguments.into().0);
-        ensure!(op.kind() != Some(crate::op::Kind::Declared), Model, "`{name}` nodes are not made by `op`");
+        ensure!(
+            op.kind() != Some(crate::op::Kind::Declared),
+            Model,
+            "`{name}` nodes are not made by `op`"
+        );
         self.check_known(&args)?;
         self.blame(format!("op {} ({name})", self.graph.nodes.len()));
-        self.attempt(|builder| lang::apply(builder, &op, args)).map_err(|error| error.at(&self.source))
+        self.attempt(|builder| lang::apply(builder, &op, args))
+            .map_err(|error| error.at(&self.source))
     }
 
     /// Assumes a condition on the sizes of the inputs so far, such as `h % 32 == 0`. Runs check it.
@@ -133,14 +144,25 @@ impl Builder {
         let known: Vec<_> = self.graph.inputs.iter().flat_map(Input::symbols).collect();
         self.attempt(|builder| {
             for condition in parse_conditions(condition)? {
-                if let Some(name) = condition.symbols().iter().find(|name| !known.contains(name)) {
+                if let Some(name) = condition
+                    .symbols()
+                    .iter()
+                    .find(|name| !known.contains(name))
+                {
                     let hint = did_you_mean(name, &known);
-                    let listed = crate::error::join(known.iter().collect::<indexmap::IndexSet<_>>(), ", ");
-                    return Err(
-                        error!(Rules, "no input has a size `{name}` (there are: {listed}){hint}").at(&source)
-                    );
+                    let listed =
+                        crate::error::join(known.iter().collect::<indexmap::IndexSet<_>>(), ", ");
+                    return Err(error!(
+                        Rules,
+                        "no input has a size `{name}` (there are: {listed}){hint}"
+                    )
+                    .at(&source));
                 }
-                builder.graph.facts.assume(condition, &source).map_err(|error| error.at(&source))?;
+                builder
+                    .graph
+                    .facts
+                    .assume(condition, &source)
+                    .map_err(|error| error.at(&source))?;
             }
             Ok(())
         })
@@ -154,9 +176,21 @@ impl Builder {
     /// Makes a tensor the next output.
     pub fn output(&mut self, name: &str, tensor: NodeId) -> Result<()> {
         self.check_known(&[tensor.into()])?;
-        let clash = self.graph.inputs.iter().any(|input| *input.name == *name && input.node != tensor)
-            || self.graph.outputs.iter().any(|output| *output.0 == *name && output.1 != tensor);
-        ensure!(!clash, Model, "the output name `{name}` is taken by another input or output");
+        let clash = self
+            .graph
+            .inputs
+            .iter()
+            .any(|input| *input.name == *name && input.node != tensor)
+            || self
+                .graph
+                .outputs
+                .iter()
+                .any(|output| *output.0 == *name && output.1 != tensor);
+        ensure!(
+            !clash,
+            Model,
+            "the output name `{name}` is taken by another input or output"
+        );
         self.name(tensor, name);
         self.graph.outputs.push((name.into(), tensor));
         Ok(())
@@ -172,10 +206,15 @@ impl Builder {
             .filter_map(Dim::as_symbol)
             .collect();
         for input in &self.graph.inputs {
-            if let Some(name) = input.symbols().into_iter().find(|name| !bound.contains(&name)) {
+            if let Some(name) = input
+                .symbols()
+                .into_iter()
+                .find(|name| !bound.contains(&name))
+            {
                 return Err(error!(
                     Model,
-                    "input `{}`: `{name}` is not by itself the size of any input's axis", input.name
+                    "input `{}`: `{name}` is not by itself the size of any input's axis",
+                    input.name
                 ));
             }
         }
@@ -188,8 +227,14 @@ impl Builder {
     fn reason_about_dims(&mut self) -> Result<()> {
         for _ in 0..lang::DIM_ROUNDS {
             let mut dims = indexmap::IndexSet::new();
-            let shapes = self.graph.nodes.iter().filter_map(|node| node.info.ty.as_ref());
-            shapes.flat_map(|ty| &ty.shape).for_each(|dim| lang::collect_parts(dim, &mut dims));
+            let shapes = self
+                .graph
+                .nodes
+                .iter()
+                .filter_map(|node| node.info.ty.as_ref());
+            shapes
+                .flat_map(|ty| &ty.shape)
+                .for_each(|dim| lang::collect_parts(dim, &mut dims));
             let news = lang::news(self, &dims);
             if lang::conclude(&mut self.graph.facts, news)?.is_empty() {
                 break;
@@ -200,10 +245,15 @@ impl Builder {
     }
 
     fn check_known(&self, args: &[Value]) -> Result<()> {
-        let foreign = Args(args).operands().iter().any(|id| id.index() >= self.graph.nodes.len());
+        let foreign = Args(args)
+            .operands()
+            .iter()
+            .any(|id| id.index() >= self.graph.nodes.len());
         ensure!(!foreign, Model, "a tensor belongs to another builder");
         let mut symbols = Vec::new();
-        Args(args).for_each_leaf(|leaf| symbols.extend(leaf.as_dim().map(Dim::symbols).unwrap_or_default()));
+        Args(args).for_each_leaf(|leaf| {
+            symbols.extend(leaf.as_dim().map(Dim::symbols).unwrap_or_default())
+        });
         let known = |name| self.graph.binders.contains_key(name) || self.graph.facts.declares(name);
         match symbols.iter().find(|&name| !known(name)) {
             Some(name) => Err(error!(Model, "no input has a size `{name}`")),
@@ -218,7 +268,11 @@ impl Builder {
     pub(crate) fn resume(graph: Graph) -> Self {
         let mut builder = Self::with_rules(&graph.rules);
         for (id, node) in graph.ids().zip(&graph.nodes) {
-            builder.memo.entry(key(&node.op, &node.args)).or_default().push(id);
+            builder
+                .memo
+                .entry(key(&node.op, &node.args))
+                .or_default()
+                .push(id);
         }
         Self { graph, ..builder }
     }
@@ -227,9 +281,12 @@ impl Builder {
     pub(crate) fn repeat(&mut self, op: &Op, args: Vec<Value>) -> Result<NodeId> {
         if op.is(RESULT) {
             let (call, index) = (Args(&args).tensor(0), Args(&args).size(1));
-            let Node { op, args: inputs, .. } = self.graph.node(call).clone();
+            let Node {
+                op, args: inputs, ..
+            } = self.graph.node(call).clone();
             let define = |builder: &mut Self| {
-                op.as_foreign().map_or(Ok(None), |op| lang::define(builder, op, &inputs))
+                op.as_foreign()
+                    .map_or(Ok(None), |op| lang::define(builder, op, &inputs))
             };
             if let Ok(Some(meanings)) = self.attempt(define) {
                 return lang::result_meaning(self, call, index, meanings[index]);
@@ -260,16 +317,32 @@ impl Builder {
         shape: Option<Vec<Dim>>,
         default: Option<Tensor>,
     ) -> Result<NodeId> {
-        ensure!(!self.graph.names.contains_key(name), Model, "two inputs are called `{name}`");
+        ensure!(
+            !self.graph.names.contains_key(name),
+            Model,
+            "two inputs are called `{name}`"
+        );
         for symbol in shape.iter().flatten().flat_map(Dim::symbols) {
             let valid = identifier(&symbol);
-            ensure!(*valid == *symbol, Model, "input `{name}`: `{symbol}` cannot name a size; try `{valid}`");
+            ensure!(
+                *valid == *symbol,
+                Model,
+                "input `{name}`: `{symbol}` cannot name a size; try `{valid}`"
+            );
             self.graph.facts.declare(&symbol);
         }
         self.blame(format!("input `{name}`"));
-        let node = self.call(INPUT, (name, dtype, shape.clone())).map_err(|error| error.at(&self.source))?;
+        let node = self
+            .call(INPUT, (name, dtype, shape.clone()))
+            .map_err(|error| error.at(&self.source))?;
         self.name(node, name);
-        self.graph.inputs.push(Input { name: name.into(), node, dtype, shape, default });
+        self.graph.inputs.push(Input {
+            name: name.into(),
+            node,
+            dtype,
+            shape,
+            default,
+        });
         Ok(node)
     }
 
@@ -312,7 +385,10 @@ impl Builder {
 
     /// Records the model's name for the op at `node`. The first one stays.
     pub(crate) fn label(&mut self, node: NodeId, label: &str) {
-        self.graph.labels.entry(node).or_insert_with(|| label.into());
+        self.graph
+            .labels
+            .entry(node)
+            .or_insert_with(|| label.into());
     }
 
     /// Runs `build`, and takes back the nodes and constraints that it added if it fails.
@@ -320,9 +396,17 @@ impl Builder {
         let (nodes, constraints) = (self.graph.nodes.len(), self.graph.facts.constraints().len());
         build(self).inspect_err(|_| {
             for node in self.graph.nodes.drain(nodes..) {
-                self.memo.entry(key(&node.op, &node.args)).or_default().retain(|id| id.index() < nodes);
+                self.memo
+                    .entry(key(&node.op, &node.args))
+                    .or_default()
+                    .retain(|id| id.index() < nodes);
             }
-            while self.graph.binders.last().is_some_and(|(_, id)| id.index() >= nodes) {
+            while self
+                .graph
+                .binders
+                .last()
+                .is_some_and(|(_, id)| id.index() >= nodes)
+            {
                 self.graph.binders.pop();
             }
             self.graph.facts.truncate(constraints);
@@ -354,18 +438,31 @@ impl Host for Builder {
     }
 
     fn find(&self, op: &Op, args: &[Value]) -> Option<NodeId> {
-        let same = |id: &NodeId| self.graph.node(*id).op == *op && self.graph.node(*id).args == args;
+        let same =
+            |id: &NodeId| self.graph.node(*id).op == *op && self.graph.node(*id).args == args;
         self.memo.get(&key(op, args))?.iter().copied().find(same)
     }
 
     fn push(&mut self, node: Node) -> Result<NodeId> {
-        ensure!(self.graph.nodes.len() < MAX_NODES, Limit, "the graph has over {MAX_NODES} nodes");
+        ensure!(
+            self.graph.nodes.len() < MAX_NODES,
+            Limit,
+            "the graph has over {MAX_NODES} nodes"
+        );
         let id = NodeId::new(self.graph.nodes.len());
-        let symbols = node.info.ty.iter().flat_map(|ty| &ty.shape).filter_map(Dim::as_symbol);
+        let symbols = node
+            .info
+            .ty
+            .iter()
+            .flat_map(|ty| &ty.shape)
+            .filter_map(Dim::as_symbol);
         for symbol in symbols.filter(|symbol| symbol.starts_with('_')) {
             self.graph.binders.entry(symbol.clone()).or_insert(id);
         }
-        self.memo.entry(key(&node.op, &node.args)).or_default().push(id);
+        self.memo
+            .entry(key(&node.op, &node.args))
+            .or_default()
+            .push(id);
         self.graph.nodes.push(node);
         Ok(id)
     }
@@ -375,7 +472,10 @@ impl Host for Builder {
     }
 
     fn setting(&self, name: &str) -> Option<Value> {
-        self.settings.iter().find(|setting| setting.0 == name).map(|setting| setting.1.clone())
+        self.settings
+            .iter()
+            .find(|setting| setting.0 == name)
+            .map(|setting| setting.1.clone())
     }
 }
 
@@ -385,7 +485,9 @@ impl Graph {
         let facts = &self.facts;
         for node in &mut self.nodes {
             node.info.simplify(facts);
-            node.args.iter_mut().for_each(|arg| *arg = arg.map(&|id| id, &|dim| facts.simplify(dim)));
+            node.args
+                .iter_mut()
+                .for_each(|arg| *arg = arg.map(&|id| id, &|dim| facts.simplify(dim)));
         }
     }
 }

@@ -24,28 +24,33 @@ pub fn evaluate_node(
 ) -> Result<Slot> {
     match &node.op {
         Op::Foreign(foreign) => {
-            let operands: Vec<_> =
-                node.args.iter().map(|arg| arg.as_tensor().and_then(|id| value_of(id).pop())).collect();
+            let operands: Vec<_> = node
+                .args
+                .iter()
+                .map(|arg| arg.as_tensor().and_then(|id| value_of(id).pop()))
+                .collect();
             resolver(foreign, &operands)
         }
         op if op.is(RESULT) => {
             let (outputs, index) = (value_of(node.args().tensor(0)), node.args().size(1));
-            Ok(vec![
-                outputs
-                    .get(index)
-                    .cloned()
-                    .ok_or_else(|| error!(Unsupported, "output {index} is not supported"))?,
-            ])
+            Ok(vec![outputs.get(index).cloned().ok_or_else(|| {
+                error!(Unsupported, "output {index} is not supported")
+            })?])
         }
         Op::Primitive(primitive) => {
             let mut concrete = |leaf: &Value| match leaf {
                 Value::Tensor(id) => Ok(value_of(*id).remove(0).into()),
-                Value::Dim(dim) => {
-                    dim.at(sizes).map(Value::from).ok_or_else(|| error!(Run, "the size {dim} has no value"))
-                }
+                Value::Dim(dim) => dim
+                    .at(sizes)
+                    .map(Value::from)
+                    .ok_or_else(|| error!(Run, "the size {dim} has no value")),
                 other => Ok(other.clone()),
             };
-            let args: Result<Vec<_>> = node.args.iter().map(|arg| arg.try_map(&mut concrete)).collect();
+            let args: Result<Vec<_>> = node
+                .args
+                .iter()
+                .map(|arg| arg.try_map(&mut concrete))
+                .collect();
             Ok(vec![primitive.run(&args?)?])
         }
         Op::Composite(_) => unreachable!("a composite is evaluated through its meaning"),
@@ -66,7 +71,9 @@ impl Graph {
         let order = self.needed_by(wanted.iter().copied(), &|_| false);
         let mut uses = vec![0usize; self.nodes.len()];
         let operands = order.iter().flat_map(|&id| self.node(id).args().operands());
-        operands.chain(wanted.iter().copied()).for_each(|id| uses[plain(id)] += 1);
+        operands
+            .chain(wanted.iter().copied())
+            .for_each(|id| uses[plain(id)] += 1);
 
         let mut values: Vec<Slot> = vec![Vec::new(); self.nodes.len()];
         self.inputs
@@ -78,8 +85,8 @@ impl Graph {
             if !values[id.index()].is_empty() {
                 continue;
             }
-            let value =
-                evaluate_node(node, &|id| values[plain(id)].clone(), &sizes, resolver).and_then(|value| {
+            let value = evaluate_node(node, &|id| values[plain(id)].clone(), &sizes, resolver)
+                .and_then(|value| {
                     node.info
                         .ty
                         .as_ref()
@@ -91,15 +98,24 @@ impl Graph {
                 uses[operand] -= 1;
                 if uses[operand] == 0 {
                     // Folding would otherwise hold both the mapped weights and the new ones.
-                    values[operand].drain(..).for_each(|tensor| tensor.release());
+                    values[operand]
+                        .drain(..)
+                        .for_each(|tensor| tensor.release());
                 }
             }
         }
-        Ok(wanted.iter().map(|&id| values[plain(id)][0].clone()).collect())
+        Ok(wanted
+            .iter()
+            .map(|&id| values[plain(id)][0].clone())
+            .collect())
     }
 
     /// The outputs, from one tensor for each input.
-    pub(crate) fn evaluate_plainly(&self, inputs: &[Tensor], resolver: &Resolver) -> Result<Vec<Tensor>> {
+    pub(crate) fn evaluate_plainly(
+        &self,
+        inputs: &[Tensor],
+        resolver: &Resolver,
+    ) -> Result<Vec<Tensor>> {
         let outputs: Vec<_> = self.outputs.iter().map(|output| output.1).collect();
         self.evaluate_nodes(inputs, &outputs, resolver)
     }

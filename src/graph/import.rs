@@ -42,7 +42,11 @@ impl Import {
         }
         let wanted = self.shapes.get(name);
         if let Some((rank, wanted)) = declared.as_ref().map(Vec::len).zip(wanted.map(Vec::len)) {
-            ensure!(rank == wanted, Input, "input `{name}` has {rank} axes, but its new shape has {wanted}");
+            ensure!(
+                rank == wanted,
+                Input,
+                "input `{name}` has {rank} axes, but its new shape has {wanted}"
+            );
         }
         builder.add_input(name, dtype, wanted.cloned().or(declared), default)
     }
@@ -50,11 +54,20 @@ impl Import {
     /// Applies the assumptions, once all the inputs are there.
     pub fn assume(&self, builder: &mut Builder) -> Result<()> {
         let names = || builder.graph().inputs.iter().map(|input| input.name());
-        if let Some(name) = self.shapes.keys().find(|name| !names().any(|own| own == *name)) {
+        if let Some(name) = self
+            .shapes
+            .keys()
+            .find(|name| !names().any(|own| own == *name))
+        {
             let (listed, hint) = (join(names(), ", "), did_you_mean(name, names()));
-            return Err(error!(Input, "there is no input `{name}` (there are: {listed}){hint}"));
+            return Err(error!(
+                Input,
+                "there is no input `{name}` (there are: {listed}){hint}"
+            ));
         }
-        self.assumptions.iter().try_for_each(|condition| builder.assume(condition))
+        self.assumptions
+            .iter()
+            .try_for_each(|condition| builder.assume(condition))
     }
 }
 
@@ -63,29 +76,50 @@ impl Graph {
     pub(crate) fn cut(&mut self, outputs: &[String]) -> Result<()> {
         let find = |name: &String| match self.names.get_key_value(name.as_str()) {
             Some((name, &id)) => Ok((name.clone(), id)),
-            None => {
-                Err(error!(Input, "there is no tensor `{name}`{}", did_you_mean(name, self.names.keys())))
-            }
+            None => Err(error!(
+                Input,
+                "there is no tensor `{name}`{}",
+                did_you_mean(name, self.names.keys())
+            )),
         };
         self.outputs = outputs.iter().map(find).collect::<Result<_>>()?;
 
         let live = self.live(&|_| true);
         let mut unbound = indexmap::IndexSet::new();
         for node in live.iter().map(|&id| self.node(id)) {
-            unbound.extend(node.info.ty.iter().flat_map(|ty| &ty.shape).flat_map(Dim::symbols));
-            node.args()
-                .for_each_leaf(|leaf| unbound.extend(leaf.as_dim().map(Dim::symbols).unwrap_or_default()));
+            unbound.extend(
+                node.info
+                    .ty
+                    .iter()
+                    .flat_map(|ty| &ty.shape)
+                    .flat_map(Dim::symbols),
+            );
+            node.args().for_each_leaf(|leaf| {
+                unbound.extend(leaf.as_dim().map(Dim::symbols).unwrap_or_default())
+            });
         }
         let is_live = |input: &super::Input| live.binary_search(&input.node).is_ok();
-        unbound.extend(self.inputs.iter().filter(|input| is_live(input)).flat_map(super::Input::symbols));
-        unbound.extend(self.facts.constraints().iter().flat_map(|c| c.condition.symbols()));
+        unbound.extend(
+            self.inputs
+                .iter()
+                .filter(|input| is_live(input))
+                .flat_map(super::Input::symbols),
+        );
+        unbound.extend(
+            self.facts
+                .constraints()
+                .iter()
+                .flat_map(|c| c.condition.symbols()),
+        );
         for input in self.inputs.iter().filter(|input| is_live(input)) {
             unbound.retain(|symbol| !input.binds(symbol));
         }
         // An input that nothing reads may still be the only one to give some size its value.
-        self.inputs.retain(|input| is_live(input) || unbound.iter().any(|symbol| input.binds(symbol)));
+        self.inputs
+            .retain(|input| is_live(input) || unbound.iter().any(|symbol| input.binds(symbol)));
         let inputs: Vec<_> = self.inputs.iter().map(|input| input.node).collect();
-        self.names.retain(|_, id| live.binary_search(id).is_ok() || inputs.contains(id));
+        self.names
+            .retain(|_, id| live.binary_search(id).is_ok() || inputs.contains(id));
         Ok(())
     }
 }

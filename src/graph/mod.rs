@@ -75,7 +75,9 @@ impl Graph {
 
     /// The name and the type of each output, in order. The type is `None` if its rank is unknown.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, Option<&Type>)> {
-        self.outputs.iter().map(|(name, id)| (&**name, self.ty(*id)))
+        self.outputs
+            .iter()
+            .map(|(name, id)| (&**name, self.ty(*id)))
     }
 
     /// Every tensor that the model names, inputs first, with its type unless its rank is unknown.
@@ -104,7 +106,11 @@ impl Graph {
         let mut dependencies = self.node(id).args().operands();
         if !self.binders.is_empty() {
             let symbols = unbound_symbols(self.node(id), |operand| self.ty(operand));
-            dependencies.extend(symbols.iter().filter_map(|symbol| self.binders.get(symbol).copied()));
+            dependencies.extend(
+                symbols
+                    .iter()
+                    .filter_map(|symbol| self.binders.get(symbol).copied()),
+            );
         }
         dependencies
     }
@@ -124,7 +130,9 @@ impl Graph {
         keep: &impl Fn(&Node) -> bool,
     ) -> Vec<NodeId> {
         let mut needed = vec![false; self.nodes.len()];
-        roots.into_iter().for_each(|root| needed[self.resolve(root, keep).index()] = true);
+        roots
+            .into_iter()
+            .for_each(|root| needed[self.resolve(root, keep).index()] = true);
         for id in self.ids().rev() {
             if needed[id.index()] {
                 self.dependencies(id)
@@ -158,7 +166,8 @@ impl Graph {
             if names[within.index()].is_some() || self.labels.contains_key(&within) {
                 break;
             }
-            if self.node(user).meaning == Some(within) || self.dependencies(user).contains(&within) {
+            if self.node(user).meaning == Some(within) || self.dependencies(user).contains(&within)
+            {
                 within = user;
             }
         }
@@ -182,7 +191,10 @@ impl std::fmt::Debug for Graph {
 
 /// The data-dependent sizes in a node's arguments that are not bound by the time that its operands
 /// are there. A foreign result has none: its declared shape binds sizes, or is checked.
-pub fn unbound_symbols<'a>(node: &Node, type_of: impl Fn(NodeId) -> Option<&'a Type>) -> Vec<Symbol> {
+pub fn unbound_symbols<'a>(
+    node: &Node,
+    type_of: impl Fn(NodeId) -> Option<&'a Type>,
+) -> Vec<Symbol> {
     let mut symbols = Vec::new();
     node.args().for_each_leaf(|leaf| {
         if let Value::Dim(dim) = leaf {
@@ -192,10 +204,21 @@ pub fn unbound_symbols<'a>(node: &Node, type_of: impl Fn(NodeId) -> Option<&'a T
         }
     });
     if node.op.kind() == Some(crate::op::Kind::Declared) {
-        let own = node.info.ty.iter().flat_map(|ty| &ty.shape).filter_map(|dim| dim.as_symbol());
+        let own = node
+            .info
+            .ty
+            .iter()
+            .flat_map(|ty| &ty.shape)
+            .filter_map(|dim| dim.as_symbol());
         own.for_each(|bound| symbols.retain(|symbol| symbol != bound));
     }
-    for dim in node.args().operands().into_iter().filter_map(type_of).flat_map(|ty| &ty.shape) {
+    for dim in node
+        .args()
+        .operands()
+        .into_iter()
+        .filter_map(type_of)
+        .flat_map(|ty| &ty.shape)
+    {
         dim.for_each_symbol(&mut |bound| symbols.retain(|symbol| symbol != bound));
     }
     symbols

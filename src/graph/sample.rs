@@ -28,12 +28,25 @@ impl Graph {
     /// A size that `sizes` does not name is the least from 1 up that meets the constraints. Floats
     /// lie between -1 and 1. Integers that index an axis lie within it, bytes take any value, and
     /// other integers and truth values are mostly 1, as in a mask.
-    pub fn sample_inputs(&self, sizes: &[(&str, usize)], seed: u64) -> Result<Vec<(String, Tensor)>> {
+    pub fn sample_inputs(
+        &self,
+        sizes: &[(&str, usize)],
+        seed: u64,
+    ) -> Result<Vec<(String, Tensor)>> {
         let (symbols, mut given) = (self.input_symbols(), Sizes::default());
         for &(name, size) in sizes {
             let known = symbols.iter().any(|symbol| **symbol == *name);
-            ensure!(known, Input, "no input has a size `{name}`{}", did_you_mean(name, &symbols));
-            ensure!(size as u64 <= MAX_SIZE as u64, Limit, "{name} is {size}; the most is {MAX_SIZE}");
+            ensure!(
+                known,
+                Input,
+                "no input has a size `{name}`{}",
+                did_you_mean(name, &symbols)
+            );
+            ensure!(
+                size as u64 <= MAX_SIZE as u64,
+                Limit,
+                "{name} is {size}; the most is {MAX_SIZE}"
+            );
             given.insert(name.into(), size as i64);
         }
         self.inputs_at(&self.sizes_near(given, &mut |_| 1)?, &mut Random::new(seed))
@@ -50,33 +63,57 @@ impl Graph {
         preferred: &mut dyn FnMut(&str) -> i64,
     ) -> Result<Sizes> {
         for input in &self.inputs {
-            let sizes = input.shape.iter().flatten().zip(input.default.iter().flat_map(Tensor::shape));
-            given.extend(sizes.filter_map(|(dim, &size)| Some((dim.as_symbol()?.clone(), size as i64))));
+            let sizes = input
+                .shape
+                .iter()
+                .flatten()
+                .zip(input.default.iter().flat_map(Tensor::shape));
+            given.extend(
+                sizes.filter_map(|(dim, &size)| Some((dim.as_symbol()?.clone(), size as i64))),
+            );
         }
         let mut open = self.input_symbols();
         open.retain(|symbol| !given.contains_key(symbol));
         // Each constraint is checked as soon as the last of its symbols has a size.
         let mut checks: Vec<Vec<&Condition>> = vec![Vec::new(); open.len()];
-        for constraint in self.constraints().iter().filter(|c| !c.condition.dims().any(Dim::depends_on_data))
+        for constraint in self
+            .constraints()
+            .iter()
+            .filter(|c| !c.condition.dims().any(Dim::depends_on_data))
         {
             let (condition, source) = (&constraint.condition, &constraint.source);
-            match condition.symbols().iter().filter_map(|symbol| open.get_index_of(symbol)).max() {
+            match condition
+                .symbols()
+                .iter()
+                .filter_map(|symbol| open.get_index_of(symbol))
+                .max()
+            {
                 Some(last) => checks[last].push(condition),
-                None => ensure!(condition.holds_at(&given), Input, "{source} needs `{condition}`"),
+                None => ensure!(
+                    condition.holds_at(&given),
+                    Input,
+                    "{source} needs `{condition}`"
+                ),
             }
         }
         let preferred: Vec<i64> = open.iter().map(|symbol| preferred(symbol)).collect();
         let (mut sizes, mut untried) = (given, Vec::new());
         let mut level = 0;
         for _ in 0..MAX_TRIALS {
-            let Some(symbol) = open.get_index(level) else { return Ok(sizes) };
+            let Some(symbol) = open.get_index(level) else {
+                return Ok(sizes);
+            };
             if untried.len() == level {
                 untried.push(self.candidates(symbol, preferred[level], &sizes));
             }
             match untried[level].next() {
                 Some(size) => {
                     sizes.insert(symbol.clone(), size);
-                    level += usize::from(checks[level].iter().all(|condition| condition.holds_at(&sizes)));
+                    level += usize::from(
+                        checks[level]
+                            .iter()
+                            .all(|condition| condition.holds_at(&sizes)),
+                    );
                 }
                 None if level == 0 => break,
                 None => {
@@ -86,10 +123,19 @@ impl Graph {
                 }
             }
         }
-        bail!(Input, "found no sizes for {} that meet the constraints; give them", join(&open, ", "))
+        bail!(
+            Input,
+            "found no sizes for {} that meet the constraints; give them",
+            join(&open, ", ")
+        )
     }
 
-    fn candidates(&self, symbol: &str, preferred: i64, sizes: &Sizes) -> impl Iterator<Item = i64> + use<> {
+    fn candidates(
+        &self,
+        symbol: &str,
+        preferred: i64,
+        sizes: &Sizes,
+    ) -> impl Iterator<Item = i64> + use<> {
         let dim = Dim::symbol(symbol);
         let (low, high) = match (self.facts.simplify(&dim).at(sizes), self.facts.bounds(&dim)) {
             (Some(size), _) => (size.max(0), size),
@@ -99,20 +145,42 @@ impl Graph {
         (start..=high.min(start + REACH)).chain((low..start).rev())
     }
 
-    pub(crate) fn inputs_at(&self, sizes: &Sizes, random: &mut Random) -> Result<Vec<(String, Tensor)>> {
+    pub(crate) fn inputs_at(
+        &self,
+        sizes: &Sizes,
+        random: &mut Random,
+    ) -> Result<Vec<(String, Tensor)>> {
         let needs = self.needs(sizes);
         let sample = |input: &Input| {
             let name = input.name();
             let shape = input.shape().and_then(|shape| {
-                shape.iter().map(|dim| dim.at(sizes)?.try_into().ok()).collect::<Option<Vec<usize>>>()
+                shape
+                    .iter()
+                    .map(|dim| dim.at(sizes)?.try_into().ok())
+                    .collect::<Option<Vec<usize>>>()
             });
             let (dtype, shape) = input.dtype.zip(shape).ok_or_else(|| {
-                error!(Input, "input `{name}` cannot be made up, as its dtype or its shape is not known")
+                error!(
+                    Input,
+                    "input `{name}` cannot be made up, as its dtype or its shape is not known"
+                )
             })?;
-            let tensor = sample(dtype, &shape, needs.get(&input.node).copied().unwrap_or_default(), random);
-            Ok((name.to_owned(), tensor.map_err(|error| error.at(format_args!("input `{name}`")))?))
+            let tensor = sample(
+                dtype,
+                &shape,
+                needs.get(&input.node).copied().unwrap_or_default(),
+                random,
+            );
+            Ok((
+                name.to_owned(),
+                tensor.map_err(|error| error.at(format_args!("input `{name}`")))?,
+            ))
         };
-        self.inputs.iter().filter(|input| input.default.is_none()).map(sample).collect()
+        self.inputs
+            .iter()
+            .filter(|input| input.default.is_none())
+            .map(sample)
+            .collect()
     }
 
     /// Follows each index and divisor back through the ops that only move or convert it.
@@ -126,24 +194,44 @@ impl Graph {
                 needs.divides |= more.divides;
             };
             let params = node.op.params();
-            let param = |name: &str| params.iter().position(|param| param.0 == name).map(|at| &node.args[at]);
+            let param = |name: &str| {
+                params
+                    .iter()
+                    .position(|param| param.0 == name)
+                    .map(|at| &node.args[at])
+            };
             let operands = node.args().operands();
             if let Some(indices) = param("indices").and_then(|indices| indices.as_tensor()) {
-                let shape = self.ty(operands[0]).map(|ty| &ty.shape[..]).unwrap_or_default();
+                let shape = self
+                    .ty(operands[0])
+                    .map(|ty| &ty.shape[..])
+                    .unwrap_or_default();
                 let axis = param("axis").and_then(|axis| shape.get(axis.as_int()? as usize));
                 let indexed = axis.map_or(shape, std::slice::from_ref);
                 demand(
                     indices,
-                    Needs { below: indexed.iter().filter_map(|dim| dim.at(sizes)).min(), divides: false },
+                    Needs {
+                        below: indexed.iter().filter_map(|dim| dim.at(sizes)).min(),
+                        divides: false,
+                    },
                 );
             }
             if divides(&node.op) {
-                demand(operands[1], Needs { below: None, divides: true });
+                demand(
+                    operands[1],
+                    Needs {
+                        below: None,
+                        divides: true,
+                    },
+                );
             }
-            let passes_on = matches!(node.op.kind(), Some(Kind::View | Kind::Move)) || node.op.is("cast");
+            let passes_on =
+                matches!(node.op.kind(), Some(Kind::View | Kind::Move)) || node.op.is("cast");
             if let Some(own) = own.filter(|_| passes_on) {
                 node.args[0].for_each_leaf(&mut |leaf| {
-                    leaf.as_tensor().into_iter().for_each(|data| demand(data, own))
+                    leaf.as_tensor()
+                        .into_iter()
+                        .for_each(|data| demand(data, own))
                 });
             }
         }
@@ -170,9 +258,9 @@ fn sample(dtype: DType, shape: &[usize], needs: Needs, random: &mut Random) -> R
     };
     let (least, most) = (least as i64, most.min(MAX_SIZE.into()) as i64);
     let integer = |offset: usize| match needs {
-        Needs { below: Some(size), .. } if size > 1 => {
-            random.between(needs.divides.into(), most.min(size - 1))
-        }
+        Needs {
+            below: Some(size), ..
+        } if size > 1 => random.between(needs.divides.into(), most.min(size - 1)),
         Needs { below: Some(_), .. } => 0,
         Needs { divides: true, .. } => random.between(1, most.min(3)),
         _ if matches!(dtype, DType::U8 | DType::I8) => random.between(least, most),

@@ -28,14 +28,24 @@ impl Graph {
         let conditions = parse_conditions(condition)?;
         let mut known = self.input_symbols();
         known.extend(self.binders.keys().cloned());
-        if let Some(name) = conditions.iter().flat_map(Condition::symbols).find(|name| !known.contains(name))
+        if let Some(name) = conditions
+            .iter()
+            .flat_map(Condition::symbols)
+            .find(|name| !known.contains(name))
         {
-            return Err(error!(Rules, "the graph has no size `{name}`{}", did_you_mean(&name, &known)));
+            return Err(error!(
+                Rules,
+                "the graph has no size `{name}`{}",
+                did_you_mean(&name, &known)
+            ));
         }
-        let verdicts: Vec<_> =
-            conditions.into_iter().map(|condition| self.facts.verdict(condition)).collect();
-        let worst =
-            [Verdict::Refuted, Verdict::Unknown].into_iter().find(|verdict| verdicts.contains(verdict));
+        let verdicts: Vec<_> = conditions
+            .into_iter()
+            .map(|condition| self.facts.verdict(condition))
+            .collect();
+        let worst = [Verdict::Refuted, Verdict::Unknown]
+            .into_iter()
+            .find(|verdict| verdicts.contains(verdict));
         Ok(worst.unwrap_or(Verdict::Proved))
     }
 
@@ -58,7 +68,10 @@ mod tests {
     const SUM: &str = "(graph 1) (input x f32 a) (input y f32 b) (let z (add x y)) (output z)";
 
     fn load(text: &str, assumptions: &[&str]) -> Result<Graph> {
-        assumptions.iter().fold(Loader::new(), |loader, condition| loader.assume(condition)).parse(text)
+        assumptions
+            .iter()
+            .fold(Loader::new(), |loader, condition| loader.assume(condition))
+            .parse(text)
     }
 
     #[test]
@@ -79,16 +92,27 @@ mod tests {
             assert_eq!(found, Ok(verdict), "{question} under {assumptions:?}");
         }
         let error = load(DIAGONAL, &[]).unwrap().holds("row > 1").unwrap_err();
-        assert_eq!(error.to_string(), "the graph has no size `row`; did you mean `rows`?");
+        assert_eq!(
+            error.to_string(),
+            "the graph has no size `row`; did you mean `rows`?"
+        );
     }
 
     #[test]
     fn a_real_transform_gives_back_an_even_length() {
         for (assumptions, expected) in [(&[][..], "f32[2*(n // 2)]"), (&["n % 2 == 0"], "f32[n]")] {
             let graph = load(ROUND_TRIP, assumptions).unwrap();
-            assert_eq!(graph.outputs().next().unwrap().1.unwrap().to_string(), expected);
+            assert_eq!(
+                graph.outputs().next().unwrap().1.unwrap().to_string(),
+                expected
+            );
             assert_eq!(graph.constraints().len(), assumptions.len());
-            let bins = graph.tensors().find(|tensor| tensor.0 == "bins").unwrap().1.unwrap();
+            let bins = graph
+                .tensors()
+                .find(|tensor| tensor.0 == "bins")
+                .unwrap()
+                .1
+                .unwrap();
             assert_eq!(bins.to_string(), "c64[n // 2 + 1]");
         }
     }

@@ -41,7 +41,10 @@ impl Input {
 
     /// Whether `symbol` is by itself the size of one of its axes.
     pub(crate) fn binds(&self, symbol: &Symbol) -> bool {
-        self.shape.iter().flatten().any(|dim| dim.as_symbol() == Some(symbol))
+        self.shape
+            .iter()
+            .flatten()
+            .any(|dim| dim.as_symbol() == Some(symbol))
     }
 
     pub(crate) fn symbols(&self) -> Vec<Symbol> {
@@ -63,7 +66,11 @@ impl Graph {
     pub(crate) fn signature(&self) -> Signature {
         let constraints = self.facts.constraints().iter().cloned();
         let (late, early) = constraints.partition(|c| c.condition.dims().any(Dim::depends_on_data));
-        Signature { inputs: self.inputs.clone(), early, late }
+        Signature {
+            inputs: self.inputs.clone(),
+            early,
+            late,
+        }
     }
 }
 
@@ -85,7 +92,11 @@ impl Signature {
                     did_you_mean(name, names())
                 )
             };
-            ensure!(given[at].replace(tensor).is_none(), Input, "input `{name}` is given twice");
+            ensure!(
+                given[at].replace(tensor).is_none(),
+                Input,
+                "input `{name}` is given twice"
+            );
         }
         let fill = |(tensor, input): (Option<Tensor>, &Input)| {
             tensor
@@ -101,7 +112,9 @@ impl Signature {
         for (input, tensor) in self.inputs.iter().zip(tensors) {
             check_type(input, tensor)?;
             for (dim, &size) in input.shape.iter().flatten().zip(tensor.shape()) {
-                let Some(symbol) = dim.as_symbol() else { continue };
+                let Some(symbol) = dim.as_symbol() else {
+                    continue;
+                };
                 ensure!(
                     size as i64 <= MAX_SIZE,
                     Limit,
@@ -113,8 +126,10 @@ impl Signature {
         }
         for (input, tensor) in self.inputs.iter().zip(tensors) {
             let declared = input.shape.as_deref().unwrap_or_default();
-            if let Some((dim, _)) =
-                declared.iter().zip(tensor.shape()).find(|(dim, size)| dim.at(&sizes) != Some(**size as i64))
+            if let Some((dim, _)) = declared
+                .iter()
+                .zip(tensor.shape())
+                .find(|(dim, size)| dim.at(&sizes) != Some(**size as i64))
             {
                 let (found, wanted) = (show_shape(tensor.shape()), show_shape(declared));
                 bail!(
@@ -131,22 +146,42 @@ impl Signature {
     /// Binds the data-dependent sizes of a result that has just been computed, and checks the rest.
     pub fn observe(&self, sizes: &mut Sizes, ty: &Type, found: &Tensor) -> Result<()> {
         let known = sizes.len();
-        for (symbol, &size) in
-            ty.shape.iter().zip(found.shape()).filter_map(|(dim, size)| Some((dim.as_symbol()?, size)))
+        for (symbol, &size) in ty
+            .shape
+            .iter()
+            .zip(found.shape())
+            .filter_map(|(dim, size)| Some((dim.as_symbol()?, size)))
         {
             sizes.entry(symbol.clone()).or_insert(size as i64);
         }
-        let fits = ty.dtype == found.dtype() && ty.shape_at(sizes).as_deref() == Some(found.shape());
-        ensure!(fits, Run, "the result is {}, where {ty} was expected", Type::of(found));
-        if sizes.len() == known { Ok(()) } else { self.check(&self.late, sizes) }
+        let fits =
+            ty.dtype == found.dtype() && ty.shape_at(sizes).as_deref() == Some(found.shape());
+        ensure!(
+            fits,
+            Run,
+            "the result is {}, where {ty} was expected",
+            Type::of(found)
+        );
+        if sizes.len() == known {
+            Ok(())
+        } else {
+            self.check(&self.late, sizes)
+        }
     }
 
     fn check(&self, constraints: &[Constraint], sizes: &Sizes) -> Result<()> {
         for Constraint { condition, source } in constraints {
             if !condition.holds_at(sizes)
-                && condition.symbols().iter().all(|symbol| sizes.contains_key(symbol))
+                && condition
+                    .symbols()
+                    .iter()
+                    .all(|symbol| sizes.contains_key(symbol))
             {
-                bail!(Input, "{source} needs `{condition}`{}", self.where_from(condition.symbols(), sizes));
+                bail!(
+                    Input,
+                    "{source} needs `{condition}`{}",
+                    self.where_from(condition.symbols(), sizes)
+                );
             }
         }
         Ok(())
@@ -156,10 +191,18 @@ impl Signature {
     fn where_from(&self, symbols: impl IntoIterator<Item = Symbol>, sizes: &Sizes) -> String {
         let values = symbols.into_iter().filter_map(|symbol| {
             let origin = self.inputs.iter().find_map(|input| {
-                let axis = input.shape.as_ref()?.iter().position(|dim| dim.as_symbol() == Some(&symbol))?;
+                let axis = input
+                    .shape
+                    .as_ref()?
+                    .iter()
+                    .position(|dim| dim.as_symbol() == Some(&symbol))?;
                 Some(format!(" (axis {axis} of input `{}`)", input.name))
             });
-            Some(format!("{symbol} is {}{}", sizes.get(&symbol)?, origin.unwrap_or_default()))
+            Some(format!(
+                "{symbol} is {}{}",
+                sizes.get(&symbol)?,
+                origin.unwrap_or_default()
+            ))
         });
         Some(join(values, " and "))
             .filter(|text| !text.is_empty())
@@ -183,9 +226,17 @@ fn check_type(input: &Input, tensor: &Tensor) -> Result<()> {
             "input `{name}` is {found}, but must be {wanted}; in NumPy, convert it with `.astype(\"{numpy}\")`"
         );
     }
-    if let Some(shape) = input.shape.as_ref().filter(|shape| shape.len() != tensor.shape().len()) {
+    if let Some(shape) = input
+        .shape
+        .as_ref()
+        .filter(|shape| shape.len() != tensor.shape().len())
+    {
         let (found, rank) = (show_shape(tensor.shape()), shape.len());
-        bail!(Input, "input `{name}` has shape {found}, but must have rank {rank}: {}", show_shape(shape));
+        bail!(
+            Input,
+            "input `{name}` has shape {found}, but must have rank {rank}: {}",
+            show_shape(shape)
+        );
     }
     Ok(())
 }

@@ -59,8 +59,10 @@ impl Store {
         let prefix = prefix(path);
         for entry in folder_of(path).read_dir().into_iter().flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
-            let hash =
-                name.strip_prefix(&prefix).and_then(|rest| rest.strip_suffix(SUFFIX)).unwrap_or_default();
+            let hash = name
+                .strip_prefix(&prefix)
+                .and_then(|rest| rest.strip_suffix(SUFFIX))
+                .unwrap_or_default();
             if hash.len() == 16
                 && hash.bytes().all(|digit| digit.is_ascii_hexdigit())
                 && current != Some(&name)
@@ -74,5 +76,8 @@ impl Store {
 const SUFFIX: &str = ".data";
 
 fn prefix(path: &Path) -> String {
-    format!("{}.", path.file_name().unwrap_or_default().to_string_lossy())
+    format!(
+        "{}.",
+        path.file_name().unwrap_or_default().to_string_lossy()
+    )
 }

@@ -49,7 +49,9 @@ impl Slab {
 
     /// Takes `bytes` that no one else will get.
     fn take(&self, bytes: usize) -> Option<*mut u8> {
-        let start = self.used.fetch_add(bytes.next_multiple_of(CACHE_LINE), Ordering::Relaxed);
+        let start = self
+            .used
+            .fetch_add(bytes.next_multiple_of(CACHE_LINE), Ordering::Relaxed);
         (start + bytes <= self.map.len()).then(|| self.map.as_mut_ptr().wrapping_add(start))
     }
 }
@@ -70,15 +72,24 @@ unsafe impl<T: Sync> Sync for Buffer<T> {}
 impl<T: Pod> Buffer<T> {
     /// `len` zeros.
     pub fn zeroed(len: usize) -> Self {
-        let mut lines: Vec<Line> = bytemuck::zeroed_vec((len * size_of::<T>()).div_ceil(CACHE_LINE));
-        Self { start: lines.as_mut_ptr().cast(), len, _owner: (lines, None) }
+        let mut lines: Vec<Line> =
+            bytemuck::zeroed_vec((len * size_of::<T>()).div_ceil(CACHE_LINE));
+        Self {
+            start: lines.as_mut_ptr().cast(),
+            len,
+            _owner: (lines, None),
+        }
     }
 
     /// `len` zeros, or `None` if there is not that much memory.
     pub fn try_zeroed(len: usize) -> Option<Self> {
         let lines = len.checked_mul(size_of::<T>())?.div_ceil(CACHE_LINE);
         let mut lines: Vec<Line> = bytemuck::try_zeroed_vec(lines).ok()?;
-        Some(Self { start: lines.as_mut_ptr().cast(), len, _owner: (lines, None) })
+        Some(Self {
+            start: lines.as_mut_ptr().cast(),
+            len,
+            _owner: (lines, None),
+        })
     }
 
     /// `len` zeros for weights. Such buffers share huge pages, which are freed with the last of them.
@@ -87,13 +98,19 @@ impl<T: Pod> Buffer<T> {
         let carve = |slab: Arc<Slab>| {
             let start = slab.take(bytes)?.cast();
             OPEN_SLAB.set(Arc::downgrade(&slab));
-            Some(Self { start, len, _owner: (Vec::new(), Some(slab)) })
+            Some(Self {
+                start,
+                len,
+                _owner: (Vec::new(), Some(slab)),
+            })
         };
         if bytes < MIN_LASTING_BYTES {
             return Self::zeroed(len);
         }
         let carved = OPEN_SLAB.take().upgrade().and_then(carve);
-        carved.or_else(|| carve(Slab::new(bytes)?)).unwrap_or_else(|| Self::zeroed(len))
+        carved
+            .or_else(|| carve(Slab::new(bytes)?))
+            .unwrap_or_else(|| Self::zeroed(len))
     }
 }
 
@@ -142,7 +159,9 @@ thread_local! {
 /// there. Calls may nest. Call it outside `dispatch!`.
 pub fn with_scratch<T: Pod, R>(len: usize, body: impl FnOnce(&mut [T]) -> R) -> R {
     let bytes = len * size_of::<T>();
-    let kept = SCRATCH.with_borrow_mut(Vec::pop).filter(|buffer| buffer.len() >= bytes);
+    let kept = SCRATCH
+        .with_borrow_mut(Vec::pop)
+        .filter(|buffer| buffer.len() >= bytes);
     let mut buffer = kept.unwrap_or_else(|| Buffer::zeroed(bytes));
     let result = body(bytemuck::cast_slice_mut(&mut buffer[..bytes]));
     SCRATCH.with_borrow_mut(|stack| stack.push(buffer));

@@ -47,7 +47,10 @@ fn copy_elements(from: Matrix, mut to: MatrixMut) {
 /// Copies a matrix whose columns are dense, in squares of whole vectors as far as they reach.
 #[inline(always)]
 fn transpose<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
-    let (rows, columns) = (from.rows() / I::LANES * I::LANES, from.columns() / I::LANES * I::LANES);
+    let (rows, columns) = (
+        from.rows() / I::LANES * I::LANES,
+        from.columns() / I::LANES * I::LANES,
+    );
     let (source, source_stride) = (from.as_ptr(), from.column_stride());
     let (target, target_stride) = (to.as_mut_ptr(), to.row_stride());
     for left in (0..columns).step_by(SQUARE) {
@@ -73,9 +76,16 @@ fn transpose<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
             }
         }
     }
-    for (rows, columns) in [(0..rows, columns..from.columns()), (rows..from.rows(), 0..from.columns())] {
+    for (rows, columns) in [
+        (0..rows, columns..from.columns()),
+        (rows..from.rows(), 0..from.columns()),
+    ] {
         if !rows.is_empty() && !columns.is_empty() {
-            transpose_edge(isa, from.part(rows.clone(), columns.clone()), to.part(rows, columns));
+            transpose_edge(
+                isa,
+                from.part(rows.clone(), columns.clone()),
+                to.part(rows, columns),
+            );
         }
     }
 }
@@ -85,7 +95,8 @@ fn transpose<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
 fn shuffled<I: Isa>(lines: [I::Vector; MAX_LANES]) -> [I::Vector; MAX_LANES] {
     let mut result = lines;
     for index in 0..I::LANES / 2 {
-        (result[2 * index], result[2 * index + 1]) = lines[index].interleave(lines[index + I::LANES / 2]);
+        (result[2 * index], result[2 * index + 1]) =
+            lines[index].interleave(lines[index + I::LANES / 2]);
     }
     result
 }
@@ -111,15 +122,23 @@ fn transpose_edge<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
                 for (index, line) in [top.0, top.1, bottom.0, bottom.1].into_iter().enumerate() {
                     // SAFETY: the block lies within `to`, which is as large as `from`.
                     line.store(unsafe {
-                        &mut *target.add((row + index) * target_stride + column).cast::<[f32; 4]>()
+                        &mut *target
+                            .add((row + index) * target_stride + column)
+                            .cast::<[f32; 4]>()
                     });
                 }
             }
         }
     }
-    for (rows, columns) in [(0..rows, columns..from.columns()), (rows..from.rows(), 0..from.columns())] {
+    for (rows, columns) in [
+        (0..rows, columns..from.columns()),
+        (rows..from.rows(), 0..from.columns()),
+    ] {
         if !columns.is_empty() {
-            copy_elements(from.part(rows.clone(), columns.clone()), to.part(rows, columns));
+            copy_elements(
+                from.part(rows.clone(), columns.clone()),
+                to.part(rows, columns),
+            );
         }
     }
 }
@@ -135,16 +154,25 @@ pub fn copy<T: Pod + Send + Sync>(cpu: &Cpu, from: &View<T>, to: &mut [T], layou
     merge_axes(&mut layouts);
     let [source, target] = &layouts;
     let last = source.rank() - 1;
-    let nested = |axis: usize| target.strides[axis] >= target.strides[axis + 1] * target.shape[axis + 1];
+    let nested =
+        |axis: usize| target.strides[axis] >= target.strides[axis + 1] * target.shape[axis + 1];
     assert!((0..last).all(nested) && target.strides[last] > 0);
     if last > 0
         && source.strides[last - 1] == 1
         && source.strides[last] > 1
         && target.is_dense()
         && size_of::<T>() == 4
-        && let (Ok(from), Ok(to)) = (bytemuck::try_cast_slice(from.values), bytemuck::try_cast_slice_mut(to))
+        && let (Ok(from), Ok(to)) = (
+            bytemuck::try_cast_slice(from.values),
+            bytemuck::try_cast_slice_mut(to),
+        )
     {
-        return transpose_last_axes(cpu, from, source, &mut to[target.offset..][..target.count()]);
+        return transpose_last_axes(
+            cpu,
+            from,
+            source,
+            &mut to[target.offset..][..target.count()],
+        );
     }
     let (width, count) = (source.shape[last], source.count());
     let (source_step, target_step) = (source.strides[last], target.strides[last]);
@@ -173,7 +201,9 @@ pub fn copy<T: Pod + Send + Sync>(cpu: &Cpu, from: &View<T>, to: &mut [T], layou
 fn transpose_last_axes(cpu: &Cpu, from: &[f32], layout: &Layout, to: &mut [f32]) {
     let outer = layout.rank() - 2;
     let (rows, columns) = (layout.shape[outer], layout.shape[outer + 1]);
-    let grain = cpu.grain(to.len() / columns, columns).next_multiple_of(SQUARE);
+    let grain = cpu
+        .grain(to.len() / columns, columns)
+        .next_multiple_of(SQUARE);
     cpu.chunks(to, grain * columns, |offset, mut chunk| {
         let mut row = offset / columns;
         while !chunk.is_empty() {
@@ -224,18 +254,26 @@ pub fn gather_elements<T: Pod + Send + Sync>(
     to: &mut [T],
 ) {
     let (size, last) = (from.layout.shape[axis] as i64, shape.len() - 1);
-    let mut places = Layout { shape: shape.into(), ..from.layout.clone() };
+    let mut places = Layout {
+        shape: shape.into(),
+        ..from.layout.clone()
+    };
     let stride = std::mem::take(&mut places.strides[axis]);
     let (width, step) = (shape[last], places.strides[last]);
-    cpu.chunks(to, cpu.grain(to.len() / width, 2 * width) * width, |offset, chunk| {
-        for (row, to) in (offset / width..).zip(chunk.chunks_exact_mut(width)) {
-            let values = &from.values[places.position(last, row)..];
-            for (column, (to, &index)) in to.iter_mut().zip(&indices[row * width..]).enumerate() {
-                let index = if index < 0 { index + size } else { index };
-                *to = values[column * step + index as usize * stride];
+    cpu.chunks(
+        to,
+        cpu.grain(to.len() / width, 2 * width) * width,
+        |offset, chunk| {
+            for (row, to) in (offset / width..).zip(chunk.chunks_exact_mut(width)) {
+                let values = &from.values[places.position(last, row)..];
+                for (column, (to, &index)) in to.iter_mut().zip(&indices[row * width..]).enumerate()
+                {
+                    let index = if index < 0 { index + size } else { index };
+                    *to = values[column * step + index as usize * stride];
+                }
             }
-        }
-    });
+        },
+    );
 }
 
 #[cfg(test)]
@@ -261,7 +299,10 @@ mod tests {
             let expected: Vec<u32> = positions.map(|position| values[position]).collect();
             for cpu in cpus() {
                 let mut out = vec![0; layout.count()];
-                let from = View { values: &values, layout: layout.clone() };
+                let from = View {
+                    values: &values,
+                    layout: layout.clone(),
+                };
                 copy(&cpu, &from, &mut out, &Layout::dense(&layout.shape));
                 assert!(out == expected, "{layout:?} on {}", cpu.level().name());
             }
@@ -270,9 +311,17 @@ mod tests {
 
     #[test]
     fn a_copy_into_a_slice_leaves_the_rest() {
-        let from = View { values: &[1u8, 2], layout: Layout::dense(&[2, 1]) };
+        let from = View {
+            values: &[1u8, 2],
+            layout: Layout::dense(&[2, 1]),
+        };
         let mut out = [0; 6];
-        copy(&cpus()[0], &from, &mut out, &Layout::dense(&[2, 3]).sliced(1, 1, 1, 1));
+        copy(
+            &cpus()[0],
+            &from,
+            &mut out,
+            &Layout::dense(&[2, 3]).sliced(1, 1, 1, 1),
+        );
         assert_eq!(out, [0, 1, 0, 0, 2, 0]);
     }
 

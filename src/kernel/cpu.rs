@@ -37,7 +37,10 @@ pub struct Cpu {
 impl Cpu {
     /// Starts `threads - 1` workers; the caller of a kernel is the other thread.
     pub fn new(level: Level, threads: usize) -> Self {
-        Self { level, pool: (threads > 1).then(|| Pool::new(threads)) }
+        Self {
+            level,
+            pool: (threads > 1).then(|| Pool::new(threads)),
+        }
     }
 
     /// The same instruction set on the calling thread only, for kernels called inside a task.
@@ -66,14 +69,22 @@ impl Cpu {
             _ => (affordable / threads).min(TASKS_PER_THREAD) * threads,
         };
         let size = items.div_ceil(tasks).max(1);
-        if tasks > 1 { self.balanced((1, items), size) } else { size }
+        if tasks > 1 {
+            self.balanced((1, items), size)
+        } else {
+            size
+        }
     }
 
     /// The size of task, `size` or a little less, with which the threads finish `lines` lines of
     /// `items` each soonest. Two threads are done with 36 items sooner in threes than in fives.
     pub fn balanced(&self, (lines, items): (usize, usize), size: usize) -> usize {
         let finish = |&size: &usize| (lines * items.div_ceil(size)).div_ceil(self.threads()) * size;
-        (size.div_ceil(2)..=size).rev().take(TASKS_PER_THREAD).min_by_key(finish).unwrap_or(size)
+        (size.div_ceil(2)..=size)
+            .rev()
+            .take(TASKS_PER_THREAD)
+            .min_by_key(finish)
+            .unwrap_or(size)
     }
 
     /// Calls `body` once with each number below `tasks`, in parallel.
@@ -86,7 +97,12 @@ impl Cpu {
 
     /// Cuts `out` into chunks of `size`, the last maybe shorter, and calls `body` with the offset
     /// of each and the chunk, in parallel.
-    pub fn chunks<T: Send>(&self, out: &mut [T], size: usize, body: impl Fn(usize, &mut [T]) + Sync) {
+    pub fn chunks<T: Send>(
+        &self,
+        out: &mut [T],
+        size: usize,
+        body: impl Fn(usize, &mut [T]) + Sync,
+    ) {
         let (len, size) = (out.len(), size.max(1));
         let out = Disjoint::new(out);
         self.run(len.div_ceil(size), &|task| {
@@ -129,7 +145,11 @@ unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
 impl<'a, T> Disjoint<'a, T> {
     /// Borrows `values` for the tasks.
     pub fn new(values: &'a mut [T]) -> Self {
-        Self { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
+        Self {
+            start: values.as_mut_ptr(),
+            len: values.len(),
+            borrow: PhantomData,
+        }
     }
 
     /// The elements in `range`, which is checked against the bounds.

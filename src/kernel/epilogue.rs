@@ -29,8 +29,15 @@ pub enum Activation {
 
 impl Activation {
     /// Those that are ops of their own.
-    pub const NAMED: [Self; 7] =
-        [Self::Relu, Self::Sigmoid, Self::Tanh, Self::Silu, Self::HardSwish, Self::Gelu, Self::GeluTanh];
+    pub const NAMED: [Self; 7] = [
+        Self::Relu,
+        Self::Sigmoid,
+        Self::Tanh,
+        Self::Silu,
+        Self::HardSwish,
+        Self::Gelu,
+        Self::GeluTanh,
+    ];
 
     /// The name of the op.
     pub fn name(self) -> &'static str {
@@ -98,7 +105,9 @@ impl Epilogue<'_> {
     pub fn starting_at(self, row: usize, column: usize) -> Self {
         Self {
             bias: self.bias.map(|bias| &bias[column..]),
-            residual: self.residual.map(|all| all.part(row..all.rows(), column..all.columns())),
+            residual: self
+                .residual
+                .map(|all| all.part(row..all.rows(), column..all.columns())),
             ..self
         }
     }
@@ -111,7 +120,10 @@ impl Epilogue<'_> {
             let residual = self.residual.map(|residual| residual.row(row));
             for terms in [self.bias, residual].into_iter().flatten() {
                 let terms = &terms[..values.len()];
-                values.iter_mut().zip(terms).for_each(|(value, term)| *value += term);
+                values
+                    .iter_mut()
+                    .zip(terms)
+                    .for_each(|(value, term)| *value += term);
             }
         }
         self.activation.apply(isa, tile);
@@ -128,10 +140,28 @@ mod tests {
     #[test]
     fn activations_match_their_definitions() {
         let mut inputs: Vec<f32> = (-12_000..12_000).map(|step| step as f32 / 997.0).collect();
-        for extreme in [1e-40, 1e-20, 88.0, 200.0, 1e20, f32::MAX, f32::INFINITY, f32::NAN] {
+        for extreme in [
+            1e-40,
+            1e-20,
+            88.0,
+            200.0,
+            1e20,
+            f32::MAX,
+            f32::INFINITY,
+            f32::NAN,
+        ] {
             inputs.extend([extreme, -extreme]);
         }
-        for activation in [Relu, Clamp(-1.0, 6.0), Sigmoid, Tanh, Silu, HardSwish, Gelu, GeluTanh] {
+        for activation in [
+            Relu,
+            Clamp(-1.0, 6.0),
+            Sigmoid,
+            Tanh,
+            Silu,
+            HardSwish,
+            Gelu,
+            GeluTanh,
+        ] {
             let expected: Vec<f32> = inputs.iter().map(|&x| activate(activation, x)).collect();
             for cpu in cpus() {
                 let mut actual = inputs.clone();

@@ -27,7 +27,11 @@ pub struct Plans<T: FftNum> {
 
 impl<T: Real> Plans<T> {
     fn new() -> Self {
-        Self { complex: FftPlanner::new(), real: RealFftPlanner::new(), lengths: FxHashSet::default() }
+        Self {
+            complex: FftPlanner::new(),
+            real: RealFftPlanner::new(),
+            lengths: FxHashSet::default(),
+        }
     }
 
     fn get<P: ?Sized>(len: usize, plan: impl FnOnce(&mut Self) -> Arc<P>) -> Arc<P> {
@@ -80,48 +84,87 @@ pub fn complex<T: Real>(
         return;
     }
     let len = out.len() / (lanes.outer * lanes.inner);
-    let direction = if forward { FftDirection::Forward } else { FftDirection::Inverse };
+    let direction = if forward {
+        FftDirection::Forward
+    } else {
+        FftDirection::Inverse
+    };
     let plan = Plans::get(len, |plans| plans.complex.plan_fft(len, direction));
     let scratch_len = plan.get_outofplace_scratch_len();
-    each_lane(cpu, input, lanes, out, scratch_len, &|lane, out, scratch| {
-        plan.process_outofplace_with_scratch(lane, out, scratch);
-    });
+    each_lane(
+        cpu,
+        input,
+        lanes,
+        out,
+        scratch_len,
+        &|lane, out, scratch| {
+            plan.process_outofplace_with_scratch(lane, out, scratch);
+        },
+    );
 }
 
 /// Real lanes of length `len`, at least 1, to their first `len / 2 + 1` bins.
-pub fn from_real<T: Real>(cpu: &Cpu, input: &[T], lanes: Lanes, forward: bool, out: &mut [Complex<T>]) {
+pub fn from_real<T: Real>(
+    cpu: &Cpu,
+    input: &[T],
+    lanes: Lanes,
+    forward: bool,
+    out: &mut [Complex<T>],
+) {
     if out.is_empty() {
         return;
     }
     let len = input.len() / (lanes.outer * lanes.inner);
     let plan = Plans::get(len, |plans| plans.real.plan_fft_forward(len));
-    each_lane(cpu, input, lanes, out, plan.get_scratch_len(), &|lane, out, scratch| {
-        plan.process_with_scratch(lane, out, scratch).expect("lanes have the plan's lengths");
-        if !forward {
-            conjugate(out);
-        }
-    });
+    each_lane(
+        cpu,
+        input,
+        lanes,
+        out,
+        plan.get_scratch_len(),
+        &|lane, out, scratch| {
+            plan.process_with_scratch(lane, out, scratch)
+                .expect("lanes have the plan's lengths");
+            if !forward {
+                conjugate(out);
+            }
+        },
+    );
 }
 
 /// Bins to real lanes of length `len`, as if extended by their conjugates. Bins past `len / 2` are
 /// ignored, and so are the imaginary parts that such a spectrum cannot have.
-pub fn to_real<T: Real>(cpu: &Cpu, input: &[Complex<T>], lanes: Lanes, forward: bool, out: &mut [T]) {
+pub fn to_real<T: Real>(
+    cpu: &Cpu,
+    input: &[Complex<T>],
+    lanes: Lanes,
+    forward: bool,
+    out: &mut [T],
+) {
     if out.is_empty() {
         return;
     }
     let len = out.len() / (lanes.outer * lanes.inner);
     let plan = Plans::get(len, |plans| plans.real.plan_fft_inverse(len));
-    each_lane(cpu, input, lanes, out, plan.get_scratch_len(), &|lane, out, scratch| {
-        let bins = &mut lane[..=len / 2];
-        bins[0].im = T::zero();
-        if len.is_multiple_of(2) {
-            bins[len / 2].im = T::zero();
-        }
-        if forward {
-            conjugate(bins);
-        }
-        plan.process_with_scratch(bins, out, scratch).expect("lanes have the plan's lengths and symmetry");
-    });
+    each_lane(
+        cpu,
+        input,
+        lanes,
+        out,
+        plan.get_scratch_len(),
+        &|lane, out, scratch| {
+            let bins = &mut lane[..=len / 2];
+            bins[0].im = T::zero();
+            if len.is_multiple_of(2) {
+                bins[len / 2].im = T::zero();
+            }
+            if forward {
+                conjugate(bins);
+            }
+            plan.process_with_scratch(bins, out, scratch)
+                .expect("lanes have the plan's lengths and symmetry");
+        },
+    );
 }
 
 fn conjugate<T: Real>(bins: &mut [Complex<T>]) {
@@ -150,7 +193,11 @@ fn each_lane<T: Real, In: Pod + Sync, Out: Pod + Send>(
             if inner == 1 {
                 copies.copy_from_slice(input);
                 // SAFETY: each lane belongs to one item, and each item to one task.
-                transform(copies, unsafe { out.slice(slab * out_len..(slab + 1) * out_len) }, scratch);
+                transform(
+                    copies,
+                    unsafe { out.slice(slab * out_len..(slab + 1) * out_len) },
+                    scratch,
+                );
                 continue;
             }
             let count = bundle.min(inner - first);
@@ -159,8 +206,10 @@ fn each_lane<T: Real, In: Pod + Sync, Out: Pod + Send>(
                     copies[lane * in_len + step] = value;
                 }
             }
-            for (copy, result) in
-                copies.chunks_exact_mut(in_len).zip(results.chunks_exact_mut(out_len)).take(count)
+            for (copy, result) in copies
+                .chunks_exact_mut(in_len)
+                .zip(results.chunks_exact_mut(out_len))
+                .take(count)
             {
                 transform(copy, result, scratch);
             }
@@ -200,8 +249,14 @@ mod tests {
     ) -> Vec<Number> {
         let turn = std::f64::consts::TAU / len as f64 * if forward { -1.0 } else { 1.0 };
         let bin = |at: usize| {
-            let (slab, bin, lane) = (at / lanes.inner / bins, at / lanes.inner % bins, at % lanes.inner);
-            (0..len).map(|step| value(slab, step, lane) * Number::cis(turn * (step * bin) as f64)).sum()
+            let (slab, bin, lane) = (
+                at / lanes.inner / bins,
+                at / lanes.inner % bins,
+                at % lanes.inner,
+            );
+            (0..len)
+                .map(|step| value(slab, step, lane) * Number::cis(turn * (step * bin) as f64))
+                .sum()
         };
         (0..lanes.outer * bins * lanes.inner).map(bin).collect()
     }
@@ -209,17 +264,32 @@ mod tests {
     fn check<T: Real + From<f32> + Into<f64>>(tolerance: f64) {
         let cpu = Cpu::new(Level::best(), 3);
         let widen = |value: Complex<T>| Number::new(value.re.into(), value.im.into());
-        for (outer, len, inner) in [(1, 1, 1), (0, 4, 2), (2, 2, 3), (3, 7, 11), (90, 50, 1), (2, 101, 19)] {
+        for (outer, len, inner) in [
+            (1, 1, 1),
+            (0, 4, 2),
+            (2, 2, 3),
+            (3, 7, 11),
+            (90, 50, 1),
+            (2, 101, 19),
+        ] {
             let (lanes, bins) = (Lanes { outer, inner }, len / 2 + 1);
-            let floats: Vec<T> = noise(2 * outer * len * inner, 1).into_iter().map(T::from).collect();
+            let floats: Vec<T> = noise(2 * outer * len * inner, 1)
+                .into_iter()
+                .map(T::from)
+                .collect();
             let numbers: &[Complex<T>] = bytemuck::cast_slice(&floats);
             let reals = &floats[..numbers.len()];
             let at = |slab: usize, step: usize, lane: usize| (slab * len + step) * inner + lane;
             for forward in [true, false] {
                 let compare = |kind: &str, actual: &[Complex<T>], expected: Vec<Number>| {
                     assert_eq!(actual.len(), expected.len());
-                    let near = |(&actual, expected)| (widen(actual) - expected as Number).norm() < tolerance;
-                    assert!(actual.iter().zip(expected).all(near), "{kind} {len} {lanes:?} {forward}");
+                    let near = |(&actual, expected)| {
+                        (widen(actual) - expected as Number).norm() < tolerance
+                    };
+                    assert!(
+                        actual.iter().zip(expected).all(near),
+                        "{kind} {len} {lanes:?} {forward}"
+                    );
                 };
                 let mut out = numbers.to_vec();
                 complex(&cpu, numbers, lanes, forward, &mut out);
@@ -244,12 +314,18 @@ mod tests {
                 let mut out = reals.to_vec();
                 to_real(&cpu, numbers, lanes, forward, &mut out);
                 let extended =
-                    by_definition(lanes, len, len, forward, |slab, step, lane| match step < bins {
-                        true => widen(numbers[at(slab, step, lane)]),
-                        false => widen(numbers[at(slab, len - step, lane)]).conj(),
+                    by_definition(lanes, len, len, forward, |slab, step, lane| {
+                        match step < bins {
+                            true => widen(numbers[at(slab, step, lane)]),
+                            false => widen(numbers[at(slab, len - step, lane)]).conj(),
+                        }
                     });
                 let out: Vec<_> = out.into_iter().map(Complex::from).collect();
-                compare("to real", &out, extended.iter().map(|value| value.re.into()).collect());
+                compare(
+                    "to real",
+                    &out,
+                    extended.iter().map(|value| value.re.into()).collect(),
+                );
             }
         }
     }

@@ -24,7 +24,11 @@ impl Layout {
         for axis in (1..shape.len()).rev() {
             strides[axis - 1] = strides[axis].saturating_mul(shape[axis]);
         }
-        Self { shape: shape.into(), strides, offset: 0 }
+        Self {
+            shape: shape.into(),
+            strides,
+            offset: 0,
+        }
     }
 
     /// How many axes.
@@ -34,7 +38,9 @@ impl Layout {
 
     /// How many elements.
     pub fn count(&self) -> usize {
-        self.shape.iter().fold(1, |count, &size| count.saturating_mul(size))
+        self.shape
+            .iter()
+            .fold(1, |count, &size| count.saturating_mul(size))
     }
 
     /// Whether the elements are in row-major order with no gaps.
@@ -52,7 +58,11 @@ impl Layout {
     /// Axis `i` of the result is axis `order[i]` of this.
     pub fn permuted(&self, order: &[usize]) -> Self {
         let pick = |values: &[usize]| order.iter().map(|&axis| values[axis]).collect();
-        Self { shape: pick(&self.shape), strides: pick(&self.strides), offset: self.offset }
+        Self {
+            shape: pick(&self.shape),
+            strides: pick(&self.strides),
+            offset: self.offset,
+        }
     }
 
     /// Repeated to fill `shape`, by NumPy's rule.
@@ -62,12 +72,20 @@ impl Layout {
             Some(own) if self.shape[own] == shape[axis] => self.strides[own],
             _ => 0,
         };
-        Self { shape: shape.into(), strides: (0..shape.len()).map(stride).collect(), offset: self.offset }
+        Self {
+            shape: shape.into(),
+            strides: (0..shape.len()).map(stride).collect(),
+            offset: self.offset,
+        }
     }
 
     /// `count` indices of `axis`, `step` apart, from `start` on.
     pub fn sliced(mut self, axis: usize, start: usize, count: usize, step: usize) -> Self {
-        self.offset += if count == 0 { 0 } else { start * self.strides[axis] };
+        self.offset += if count == 0 {
+            0
+        } else {
+            start * self.strides[axis]
+        };
         self.shape[axis] = count;
         self.strides[axis] *= if count > 1 { step } else { 1 };
         self
@@ -75,14 +93,22 @@ impl Layout {
 
     /// The same elements in the same row-major order under another shape, if strides can say it.
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
-        let mut result = Self { offset: self.offset, ..Self::dense(shape) };
+        let mut result = Self {
+            offset: self.offset,
+            ..Self::dense(shape)
+        };
         if self.is_dense() {
             return Some(result);
         }
         let mut runs = self.clone();
         merge_axes(std::slice::from_mut(&mut runs));
         let (mut left, mut stride) = (1, 1);
-        for (axis, &size) in shape.iter().enumerate().rev().filter(|(_, size)| **size != 1) {
+        for (axis, &size) in shape
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, size)| **size != 1)
+        {
             if left == 1 {
                 (left, stride) = (runs.shape.pop()?, runs.strides.pop()?);
             }
@@ -103,7 +129,12 @@ impl Layout {
             position += index % self.shape[axis] * self.strides[axis];
             index /= self.shape[axis];
         }
-        position + if axes == 0 { 0 } else { index * self.strides[0] }
+        position
+            + if axes == 0 {
+                0
+            } else {
+                index * self.strides[0]
+            }
     }
 }
 
@@ -116,10 +147,17 @@ pub fn merge_axes(layouts: &mut [Layout]) {
         if size == 1 {
             continue;
         }
-        let joins = kept > 0 && layouts.iter().all(|one| one.strides[kept - 1] == one.strides[axis] * size);
+        let joins = kept > 0
+            && layouts
+                .iter()
+                .all(|one| one.strides[kept - 1] == one.strides[axis] * size);
         kept += usize::from(!joins);
         for layout in &mut *layouts {
-            layout.shape[kept - 1] = if joins { layout.shape[kept - 1] * size } else { size };
+            layout.shape[kept - 1] = if joins {
+                layout.shape[kept - 1] * size
+            } else {
+                size
+            };
             layout.strides[kept - 1] = layout.strides[axis];
         }
     }
@@ -147,7 +185,9 @@ mod tests {
     use super::*;
 
     fn positions(layout: &Layout) -> Vec<usize> {
-        (0..layout.count()).map(|index| layout.position(layout.rank(), index)).collect()
+        (0..layout.count())
+            .map(|index| layout.position(layout.rank(), index))
+            .collect()
     }
 
     #[test]
@@ -166,7 +206,11 @@ mod tests {
         ];
         for (layout, shape, is_view) in cases {
             let reshaped = layout.reshaped(shape).map(|view| positions(&view));
-            assert_eq!(reshaped, is_view.then(|| positions(layout)), "{layout:?} as {shape:?}");
+            assert_eq!(
+                reshaped,
+                is_view.then(|| positions(layout)),
+                "{layout:?} as {shape:?}"
+            );
         }
     }
 }

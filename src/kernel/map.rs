@@ -63,7 +63,13 @@ pub enum Source<'a> {
 
 /// Fills `out` with the last value of `program`. Each input has a source and a layout, all of
 /// the output's shape.
-pub fn map(cpu: &Cpu, program: &[Instruction], sources: &[Source], layouts: &mut [Layout], out: &mut [f32]) {
+pub fn map(
+    cpu: &Cpu,
+    program: &[Instruction],
+    sources: &[Source],
+    layouts: &mut [Layout],
+    out: &mut [f32],
+) {
     assert!(sources.len() == layouts.len() && layouts[0].count() == out.len());
     if out.is_empty() {
         return;
@@ -116,7 +122,12 @@ fn fetch<'a>(
     let mut done = 0;
     while done < len {
         let run = (width - column).min(len - done);
-        stage(source, layout.position(last, row) + column * step, step, &mut staging[done..done + run]);
+        stage(
+            source,
+            layout.position(last, row) + column * step,
+            step,
+            &mut staging[done..done + run],
+        );
         (done, row, column) = (done + run, row + 1, 0);
     }
     &staging[..len]
@@ -126,16 +137,19 @@ fn stage(source: Source, start: usize, step: usize, to: &mut [f32]) {
     match (source, step) {
         (Source::Floats(values), 0) => to.fill(values[start]),
         (Source::Floats(values), 1) => to.copy_from_slice(&values[start..][..to.len()]),
-        (Source::Floats(values), _) => {
-            to.iter_mut().zip(values[start..].iter().step_by(step)).for_each(|(to, from)| *to = *from)
-        }
+        (Source::Floats(values), _) => to
+            .iter_mut()
+            .zip(values[start..].iter().step_by(step))
+            .for_each(|(to, from)| *to = *from),
         (Source::Flags(flags), 0) => to.fill(flags[start].into()),
-        (Source::Flags(flags), 1) => {
-            to.iter_mut().zip(&flags[start..]).for_each(|(to, &flag)| *to = flag.into())
-        }
-        (Source::Flags(flags), _) => {
-            to.iter_mut().enumerate().for_each(|(index, to)| *to = flags[start + index * step].into())
-        }
+        (Source::Flags(flags), 1) => to
+            .iter_mut()
+            .zip(&flags[start..])
+            .for_each(|(to, &flag)| *to = flag.into()),
+        (Source::Flags(flags), _) => to
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, to)| *to = flags[start + index * step].into()),
     }
 }
 
@@ -148,7 +162,10 @@ fn run<'a, I: Isa>(
     out: &'a mut [f32],
 ) {
     let len = out.len();
-    let targets = results.take(program.len() - 1).map(|result| &mut result[..len]).chain([out]);
+    let targets = results
+        .take(program.len() - 1)
+        .map(|result| &mut result[..len])
+        .chain([out]);
     for (&instruction, to) in program.iter().zip(targets) {
         match instruction {
             Instruction::Unary(function, x) => function.apply(isa, values[x], to),
@@ -297,8 +314,10 @@ mod tests {
             (Unary::Round, f64::round_ties_even),
             (Unary::IsNan, |x| x.is_nan().into()),
         ];
-        let inputs: Vec<f32> =
-            (-9000..9000).map(|step| (step as f32 / 2000.0).powi(3)).chain(EXTREMES).collect();
+        let inputs: Vec<f32> = (-9000..9000)
+            .map(|step| (step as f32 / 2000.0).powi(3))
+            .chain(EXTREMES)
+            .collect();
         for (function, scalar) in cases {
             for cpu in cpus() {
                 let mut out = vec![0.0; inputs.len()];
@@ -313,8 +332,8 @@ mod tests {
                 for (&x, &actual) in inputs.iter().zip(&out) {
                     let expected = scalar(x.into()) as f32;
                     // Four units in the last place, of denormal results too.
-                    let near =
-                        expected.is_finite() && (actual - expected).abs() <= 4.8e-7 * expected.abs() + 6e-45;
+                    let near = expected.is_finite()
+                        && (actual - expected).abs() <= 4.8e-7 * expected.abs() + 6e-45;
                     let same = actual == expected || actual.is_nan() && expected.is_nan();
                     assert!(
                         near || same,
@@ -334,8 +353,20 @@ mod tests {
             (Binary::Sub, |a, b| a - b),
             (Binary::Mul, |a, b| a * b),
             (Binary::Div, |a, b| a / b),
-            (Binary::Max, |a, b| if a.is_nan() || b.is_nan() { f32::NAN } else { a.max(b) }),
-            (Binary::Min, |a, b| if a.is_nan() || b.is_nan() { f32::NAN } else { a.min(b) }),
+            (Binary::Max, |a, b| {
+                if a.is_nan() || b.is_nan() {
+                    f32::NAN
+                } else {
+                    a.max(b)
+                }
+            }),
+            (Binary::Min, |a, b| {
+                if a.is_nan() || b.is_nan() {
+                    f32::NAN
+                } else {
+                    a.min(b)
+                }
+            }),
             (Binary::Equal, |a, b| (a == b).into()),
             (Binary::Unequal, |a, b| (a != b).into()),
             (Binary::Less, |a, b| (a < b).into()),
@@ -344,7 +375,8 @@ mod tests {
         for (function, scalar) in cases {
             let expected = EXTREMES.map(|a| EXTREMES.map(|b| scalar(a, b))).concat();
             for cpu in cpus() {
-                let mut layouts = [[12, 1], [1, 12]].map(|shape| Layout::dense(&shape).broadcast(&[12, 12]));
+                let mut layouts =
+                    [[12, 1], [1, 12]].map(|shape| Layout::dense(&shape).broadcast(&[12, 12]));
                 let mut out = [0.0; 144];
                 map(
                     &cpu,
@@ -377,8 +409,13 @@ mod tests {
                 Layout::dense(&[rows, 1]).broadcast(&shape),
             ];
             let element = |index| {
-                let [a, b, c, d] = [0, 1, 2, 3].map(|input| values[layouts[input].position(2, index)]);
-                if flags[index / columns] == 1 { a * b + c } else { d }
+                let [a, b, c, d] =
+                    [0, 1, 2, 3].map(|input| values[layouts[input].position(2, index)]);
+                if flags[index / columns] == 1 {
+                    a * b + c
+                } else {
+                    d
+                }
             };
             let expected: Vec<f32> = (0..rows * columns).map(element).collect();
             let mut sources = [Source::Floats(&values); 5];

@@ -48,8 +48,15 @@ pub fn relu<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
 }
 
 /// `e^x` within half of ln 2 from 0.
-const EXP_SERIES: [f32; 7] =
-    [1.383_684_6e-3, 8.374_816e-3, 4.166_822_5e-2, 0.166_664_2, 0.499_999_9, 1.0, 1.0];
+const EXP_SERIES: [f32; 7] = [
+    1.383_684_6e-3,
+    8.374_816e-3,
+    4.166_822_5e-2,
+    0.166_664_2,
+    0.499_999_9,
+    1.0,
+    1.0,
+];
 
 /// `e^x`.
 #[inline(always)]
@@ -57,7 +64,11 @@ pub fn exp<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     let x = clamp(isa, x, -105.0, 89.0);
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let n = rounded - ROUNDER;
-    let fraction = polynomial(isa, n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x)), EXP_SERIES);
+    let fraction = polynomial(
+        isa,
+        n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x)),
+        EXP_SERIES,
+    );
     // Two factors, as 2^n itself may be out of range when the result is not.
     let biased = rounded.to_bits() - (ROUNDER.to_bits() - 2 * 127);
     let half = biased >> 1;
@@ -91,7 +102,11 @@ pub fn log<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     let mantissa = I::Vector::from_bits(low_bits + FRAC_1_SQRT_2.to_bits());
     // ln m = 2 artanh((m - 1) / (m + 1))
     let ratio = (mantissa - 1.0) / (mantissa + 1.0);
-    let series = polynomial(isa, ratio * ratio, [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0]);
+    let series = polynomial(
+        isa,
+        ratio * ratio,
+        [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0],
+    );
     let finite = n.mul_add(LN_2_HIGH, ratio.mul_add(series, n * LN_2_LOW));
     let result = x.simd_lt(f32::INFINITY).select(finite, x);
     let result = x.simd_eq(0.0).select(isa.splat(f32::NEG_INFINITY), result);
@@ -117,10 +132,22 @@ fn saturating<I: Isa, const A: usize, const B: usize>(
 /// The error function.
 #[inline(always)]
 pub fn erf<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
-    const ABOVE: [f32; 5] =
-        [2.290_506_6e-4, 3.408_291e-3, 5.095_569_4e-2, 0.185_208_32, std::f32::consts::FRAC_2_SQRT_PI];
-    const BELOW: [f32; 7] =
-        [-1.179_160_3e-7, 2.354_796_6e-5, 1.017_962_5e-3, 1.407_047e-2, 0.110_985_05, 0.497_469_25, 1.0];
+    const ABOVE: [f32; 5] = [
+        2.290_506_6e-4,
+        3.408_291e-3,
+        5.095_569_4e-2,
+        0.185_208_32,
+        std::f32::consts::FRAC_2_SQRT_PI,
+    ];
+    const BELOW: [f32; 7] = [
+        -1.179_160_3e-7,
+        2.354_796_6e-5,
+        1.017_962_5e-3,
+        1.407_047e-2,
+        0.110_985_05,
+        0.497_469_25,
+        1.0,
+    ];
     saturating(isa, x, 3.832_507, ABOVE, BELOW)
 }
 

@@ -9,7 +9,9 @@ fn span(rows: usize, columns: usize, row_stride: usize, column_stride: usize) ->
         return 0;
     }
     let last_row = (rows - 1).saturating_mul(row_stride);
-    last_row.saturating_add((columns - 1).saturating_mul(column_stride)).saturating_add(1)
+    last_row
+        .saturating_add((columns - 1).saturating_mul(column_stride))
+        .saturating_add(1)
 }
 
 /// A matrix to read, with any strides.
@@ -39,7 +41,13 @@ impl<'a> Matrix<'a> {
         column_stride: usize,
     ) -> Self {
         assert!(span(rows, columns, row_stride, column_stride) <= values.len());
-        Self { values, rows, columns, row_stride, column_stride }
+        Self {
+            values,
+            rows,
+            columns,
+            row_stride,
+            column_stride,
+        }
     }
 
     /// How many rows.
@@ -88,7 +96,11 @@ impl<'a> Matrix<'a> {
     #[inline]
     pub fn row(&self, row: usize) -> &'a [f32] {
         assert!(self.has_dense_rows());
-        if self.columns == 0 { &[] } else { &self.values[row * self.row_stride..][..self.columns] }
+        if self.columns == 0 {
+            &[]
+        } else {
+            &self.values[row * self.row_stride..][..self.columns]
+        }
     }
 
     /// The same elements with rows and columns swapped.
@@ -109,7 +121,12 @@ impl<'a> Matrix<'a> {
         assert!(rows.end <= self.rows && columns.end <= self.columns);
         let start = rows.start * self.row_stride + columns.start * self.column_stride;
         let values = self.values.get(start..).unwrap_or_default();
-        Self { values, rows: rows.len(), columns: columns.len(), ..self }
+        Self {
+            values,
+            rows: rows.len(),
+            columns: columns.len(),
+            ..self
+        }
     }
 }
 
@@ -140,7 +157,13 @@ impl<'a> MatrixMut<'a> {
     pub fn strided(values: &'a mut [f32], rows: usize, columns: usize, row_stride: usize) -> Self {
         assert!(span(rows, columns, row_stride, 1) <= values.len());
         assert!(rows <= 1 || columns <= row_stride);
-        Self { start: values.as_mut_ptr(), rows, columns, row_stride, borrow: PhantomData }
+        Self {
+            start: values.as_mut_ptr(),
+            rows,
+            columns,
+            row_stride,
+            borrow: PhantomData,
+        }
     }
 
     /// How many rows.
@@ -190,7 +213,14 @@ impl<'a> MatrixMut<'a> {
     #[inline]
     pub unsafe fn alias(&self, rows: Range<usize>, columns: Range<usize>) -> MatrixMut<'_> {
         assert!(rows.end <= self.rows && columns.end <= self.columns);
-        let start = self.start.wrapping_add(rows.start * self.row_stride + columns.start);
-        MatrixMut { start, rows: rows.len(), columns: columns.len(), ..*self }
+        let start = self
+            .start
+            .wrapping_add(rows.start * self.row_stride + columns.start);
+        MatrixMut {
+            start,
+            rows: rows.len(),
+            columns: columns.len(),
+            ..*self
+        }
     }
 }

@@ -15,7 +15,11 @@ pub enum Norm<'a> {
     /// `x - log(sum(e^x))`.
     LogSoftmax,
     /// `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
-    Layer { scale: &'a [f32], bias: &'a [f32], epsilon: f32 },
+    Layer {
+        scale: &'a [f32],
+        bias: &'a [f32],
+        epsilon: f32,
+    },
     /// `x / sqrt(mean(x^2) + epsilon) * scale`.
     Rms { scale: &'a [f32], epsilon: f32 },
 }
@@ -46,9 +50,15 @@ fn normalize_row<I: Isa>(isa: I, norm: Norm, from: &[f32], out: &mut [f32]) {
         Norm::LogSoftmax => {
             let top = largest(isa, from);
             let logarithm = exponentiate(isa.paired(), Some(from), top, out).ln();
-            out.iter_mut().zip(from).for_each(|(out, x)| *out = (x - top) - logarithm);
+            out.iter_mut()
+                .zip(from)
+                .for_each(|(out, x)| *out = (x - top) - logarithm);
         }
-        Norm::Layer { scale, bias, epsilon } => {
+        Norm::Layer {
+            scale,
+            bias,
+            epsilon,
+        } => {
             let mean = (sum_of(
                 isa,
                 from,
@@ -110,7 +120,10 @@ pub(super) fn exponentiate<I: Isa>(isa: I, from: Option<&[f32]>, top: f32, out: 
     const RUN: usize = 2048;
     let mut total = 0.0;
     for (index, out) in out.chunks_mut(RUN).enumerate() {
-        let (from, whole) = (from.map(|from| &from[index * RUN..]), out.len() / I::LANES * I::LANES);
+        let (from, whole) = (
+            from.map(|from| &from[index * RUN..]),
+            out.len() / I::LANES * I::LANES,
+        );
         let mut sum = isa.splat(0.0);
         for (index, out) in out.chunks_exact_mut(I::LANES).enumerate() {
             let values = from.map_or(&*out, |from| &from[index * I::LANES..]);
@@ -140,9 +153,11 @@ mod tests {
         let (mean, scale, bias, epsilon) = match norm {
             Norm::LogSoftmax => return softmax(&row).iter().map(|&x| x.ln() as f32).collect(),
             Norm::Softmax => return softmax(&row).iter().map(|&x| x as f32).collect(),
-            Norm::Layer { scale, bias, epsilon } => {
-                (row.iter().sum::<f64>() / len, scale, Some(bias), epsilon)
-            }
+            Norm::Layer {
+                scale,
+                bias,
+                epsilon,
+            } => (row.iter().sum::<f64>() / len, scale, Some(bias), epsilon),
             Norm::Rms { scale, epsilon } => (0.0, scale, None, epsilon),
         };
         let deviation =
@@ -165,10 +180,20 @@ mod tests {
             for norm in [
                 Norm::Softmax,
                 Norm::LogSoftmax,
-                Norm::Layer { scale, bias, epsilon: 1e-5 },
-                Norm::Rms { scale, epsilon: 1e-5 },
+                Norm::Layer {
+                    scale,
+                    bias,
+                    epsilon: 1e-5,
+                },
+                Norm::Rms {
+                    scale,
+                    epsilon: 1e-5,
+                },
             ] {
-                let expected: Vec<f32> = values.chunks(width).flat_map(|row| plain(norm, row)).collect();
+                let expected: Vec<f32> = values
+                    .chunks(width)
+                    .flat_map(|row| plain(norm, row))
+                    .collect();
                 for cpu in cpus() {
                     let mut out = vec![0.0; values.len()];
                     normalize(&cpu, norm, &values, width, &mut out);

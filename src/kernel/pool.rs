@@ -80,7 +80,11 @@ impl Shared {
                 }
                 std::hint::spin_loop();
             }
-            if start.elapsed() < SPIN_TIME { thread::yield_now() } else { thread::park() }
+            if start.elapsed() < SPIN_TIME {
+                thread::yield_now()
+            } else {
+                thread::park()
+            }
         }
     }
 
@@ -112,7 +116,10 @@ impl Pool {
     /// A pool of `threads` threads, the caller among them, or as many as the system grants.
     pub fn new(threads: usize) -> Self {
         let claimed = (0..threads.max(1)).map(|_| Padded::default()).collect();
-        let shared = Arc::new(Shared { claimed, ..Shared::default() });
+        let shared = Arc::new(Shared {
+            claimed,
+            ..Shared::default()
+        });
         let spawn = |home| {
             let shared = Arc::clone(&shared);
             let builder = thread::Builder::new().name(format!("eggshape-{home}"));
@@ -133,7 +140,11 @@ impl Pool {
         if tasks < 2 || shared.taken.swap(true, Acquire) {
             return (0..tasks).for_each(body);
         }
-        let job = Job { tasks, body, panic: Mutex::new(None) };
+        let job = Job {
+            tasks,
+            body,
+            panic: Mutex::new(None),
+        };
         for claimed in &shared.claimed {
             claimed.0.store(0, Relaxed);
         }
@@ -144,7 +155,11 @@ impl Pool {
         let mut spins = 0;
         while shared.visitors.0.load(SeqCst) != 0 {
             spins += 1;
-            if spins % SPINS_PER_YIELD == 0 { thread::yield_now() } else { std::hint::spin_loop() }
+            if spins % SPINS_PER_YIELD == 0 {
+                thread::yield_now()
+            } else {
+                std::hint::spin_loop()
+            }
         }
         shared.taken.store(false, Release);
         if let Ok(Some(payload)) = job.panic.into_inner() {
@@ -180,7 +195,10 @@ mod tests {
         pool.run(tasks, &|task| {
             runs[task].fetch_add(1, Relaxed);
         });
-        assert!(runs.iter().all(|count| count.load(Relaxed) == 1), "{tasks} tasks");
+        assert!(
+            runs.iter().all(|count| count.load(Relaxed) == 1),
+            "{tasks} tasks"
+        );
     }
 
     #[test]

@@ -22,22 +22,50 @@ pub enum Cell<'a> {
 
 /// Fills `states`, which is `[time + 1, batch, ...]` and holds the first, from `inputs`
 /// `[time, batch, gates * hidden]`.
-pub fn unroll(cpu: &Cpu, cell: Cell, weights: &Packed, inputs: &[f32], batch: usize, states: &mut [f32]) {
+pub fn unroll(
+    cpu: &Cpu,
+    cell: Cell,
+    weights: &Packed,
+    inputs: &[f32],
+    batch: usize,
+    states: &mut [f32],
+) {
     let (hidden, gates) = (weights.rows(), weights.columns());
-    let width = if let Cell::Lstm { .. } = cell { 2 * hidden } else { hidden };
+    let width = if let Cell::Lstm { .. } = cell {
+        2 * hidden
+    } else {
+        hidden
+    };
     assert_eq!(states.len(), (inputs.len() / gates + batch) * width);
     with_scratch(batch * gates, |products| {
         for (time, inputs) in inputs.chunks_exact(batch * gates).enumerate() {
-            let (old, new) = states[time * batch * width..][..2 * batch * width].split_at_mut(batch * width);
+            let (old, new) =
+                states[time * batch * width..][..2 * batch * width].split_at_mut(batch * width);
             let outputs = Matrix::strided(old, batch, hidden, width, 1);
-            gemm(cpu, outputs, weights, MatrixMut::new(products, batch, gates), &Epilogue::default());
-            cpu.chunks(new, cpu.grain(batch, WORK * hidden) * width, |offset, new| {
-                for (row, new) in (offset / width..).zip(new.chunks_exact_mut(width)) {
-                    let [inputs, products] = [inputs, products].map(|all| &all[row * gates..][..gates]);
-                    let step = Step { hidden, inputs, products, old: &old[row * width..][..width] };
-                    dispatch!(cpu.level(), isa => step.advance(isa, cell, new));
-                }
-            });
+            gemm(
+                cpu,
+                outputs,
+                weights,
+                MatrixMut::new(products, batch, gates),
+                &Epilogue::default(),
+            );
+            cpu.chunks(
+                new,
+                cpu.grain(batch, WORK * hidden) * width,
+                |offset, new| {
+                    for (row, new) in (offset / width..).zip(new.chunks_exact_mut(width)) {
+                        let [inputs, products] =
+                            [inputs, products].map(|all| &all[row * gates..][..gates]);
+                        let step = Step {
+                            hidden,
+                            inputs,
+                            products,
+                            old: &old[row * width..][..width],
+                        };
+                        dispatch!(cpu.level(), isa => step.advance(isa, cell, new));
+                    }
+                },
+            );
         }
     });
 }
@@ -101,11 +129,13 @@ mod tests {
                 Cell::Lstm { peepholes } => {
                     let open = |at: usize, memory: f32| sigmoid(gate(at) + peepholes[at] * memory);
                     let before = old[n + i];
-                    new[n + i] = open(2 * n + i, before) * before + open(i, before) * gate(3 * n + i).tanh();
+                    new[n + i] =
+                        open(2 * n + i, before) * before + open(i, before) * gate(3 * n + i).tanh();
                     new[i] = open(n + i, new[n + i]) * new[n + i].tanh();
                 }
                 Cell::Gru { bias } => {
-                    let fresh = inputs[2 * n + i] + sigmoid(gate(n + i)) * (product(2 * n + i) + bias[i]);
+                    let fresh =
+                        inputs[2 * n + i] + sigmoid(gate(n + i)) * (product(2 * n + i) + bias[i]);
                     new[i] = (1.0 - sigmoid(gate(i))) * fresh.tanh() + sigmoid(gate(i)) * old[i];
                 }
             }
@@ -117,20 +147,38 @@ mod tests {
     fn cells_match_their_definitions() {
         for [time, batch, hidden] in [[0, 2, 3], [1, 1, 1], [3, 2, 16], [2, 7, 17], [2, 40, 35]] {
             let extra = &noise(3 * hidden, 1);
-            for (cell, gates, parts) in
-                [(Cell::Lstm { peepholes: extra }, 4, 2), (Cell::Gru { bias: extra }, 3, 1)]
-            {
-                let (weights, inputs) =
-                    (noise(gates * hidden * hidden, 2), noise(time * batch * gates * hidden, 3));
-                let (weights, width) = (Matrix::new(&weights, hidden, gates * hidden), parts * hidden);
+            for (cell, gates, parts) in [
+                (Cell::Lstm { peepholes: extra }, 4, 2),
+                (Cell::Gru { bias: extra }, 3, 1),
+            ] {
+                let (weights, inputs) = (
+                    noise(gates * hidden * hidden, 2),
+                    noise(time * batch * gates * hidden, 3),
+                );
+                let (weights, width) = (
+                    Matrix::new(&weights, hidden, gates * hidden),
+                    parts * hidden,
+                );
                 let mut expected = noise(batch * width, 4);
                 for (row, inputs) in inputs.chunks(gates * hidden).enumerate() {
-                    expected.extend(plain(cell, weights, inputs, &expected[row * width..][..width]));
+                    expected.extend(plain(
+                        cell,
+                        weights,
+                        inputs,
+                        &expected[row * width..][..width],
+                    ));
                 }
                 for cpu in cpus() {
                     let mut states = expected.clone();
                     states[batch * width..].fill(f32::NAN);
-                    unroll(&cpu, cell, &Packed::new(cpu.level(), weights), &inputs, batch, &mut states);
+                    unroll(
+                        &cpu,
+                        cell,
+                        &Packed::new(cpu.level(), weights),
+                        &inputs,
+                        batch,
+                        &mut states,
+                    );
                     // Sums of 35 terms, in another order, through up to three steps.
                     assert_close(&cpu, &states, &expected, 1e-5, (time, batch, hidden, gates));
                 }

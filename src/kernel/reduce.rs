@@ -100,7 +100,13 @@ pub(super) fn sum_of<I: Isa>(
 }
 
 /// Reduces the middle axis of `from`, whose shape is `[_, size, inner]`.
-pub fn reduce(cpu: &Cpu, reduction: Reduction, from: &[f32], (size, inner): (usize, usize), out: &mut [f32]) {
+pub fn reduce(
+    cpu: &Cpu,
+    reduction: Reduction,
+    from: &[f32],
+    (size, inner): (usize, usize),
+    out: &mut [f32],
+) {
     assert_eq!(from.len(), out.len() * size);
     if size == 0 {
         return out.fill(reduction.identity());
@@ -125,8 +131,11 @@ fn reduce_rows<I: Isa>(isa: I, reduction: Reduction, from: &[f32], size: usize, 
         return;
     }
     let identity = reduction.identity();
-    let scalar =
-        |values: &[f32]| values.iter().fold(identity.into(), |total, &x| reduction.combine(total, x.into()));
+    let scalar = |values: &[f32]| {
+        values.iter().fold(identity.into(), |total, &x| {
+            reduction.combine(total, x.into())
+        })
+    };
     for (out, row) in out.iter_mut().zip(from.chunks_exact(size)) {
         *out = if size < MAX_LANES {
             scalar(row)
@@ -185,7 +194,9 @@ fn reduce_columns<I: Isa>(
             }
         }
         let (done, rest) = out.split_at_mut(width);
-        done.iter_mut().zip(&totals).for_each(|(out, &total)| *out = total as f32);
+        done.iter_mut()
+            .zip(&totals)
+            .for_each(|(out, &total)| *out = total as f32);
         (start, out) = (start + width, rest);
     }
 }
@@ -215,8 +226,9 @@ mod tests {
             }
             for reduction in [Reduction::Sum, Reduction::Max, Reduction::Min] {
                 let plain = |index: usize| {
-                    let line = (0..size)
-                        .map(|row| f64::from(values[(index / inner * size + row) * inner + index % inner]));
+                    let line = (0..size).map(|row| {
+                        f64::from(values[(index / inner * size + row) * inner + index % inner])
+                    });
                     (match reduction {
                         _ if line.clone().any(f64::is_nan) => f64::NAN,
                         Reduction::Sum => line.sum(),

@@ -12,7 +12,9 @@ pub fn cpus() -> Vec<Cpu> {
 pub fn noise(len: usize, seed: u64) -> Vec<f32> {
     let mut state = seed;
     let mut next = move || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (state >> 40) as f32 / (1 << 23) as f32 - 1.0
     };
     (0..len).map(|_| next()).collect()
@@ -21,10 +23,17 @@ pub fn noise(len: usize, seed: u64) -> Vec<f32> {
 /// Asserts that each value is within `tolerance * (1 + |expected|)`. NaN and the infinities must
 /// match exactly.
 #[track_caller]
-pub fn assert_close(cpu: &Cpu, actual: &[f32], expected: &[f32], tolerance: f32, case: impl std::fmt::Debug) {
+pub fn assert_close(
+    cpu: &Cpu,
+    actual: &[f32],
+    expected: &[f32],
+    tolerance: f32,
+    case: impl std::fmt::Debug,
+) {
     assert_eq!(actual.len(), expected.len(), "{case:?}");
     for (index, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {
-        let near = expected.is_finite() && (actual - expected).abs() <= tolerance * (1.0 + expected.abs());
+        let near =
+            expected.is_finite() && (actual - expected).abs() <= tolerance * (1.0 + expected.abs());
         assert!(
             near || actual == expected || (actual.is_nan() && expected.is_nan()),
             "{case:?} on {} x{}: element {index} is {actual}, expected {expected}",

@@ -78,7 +78,12 @@ pub fn apply(host: &mut dyn Host, op: &Op, mut args: Vec<Value>) -> Result<NodeI
         }
         Op::Foreign(_) => (Info::default(), None),
     };
-    host.push(Node { op: op.clone(), args, info, meaning })
+    host.push(Node {
+        op: op.clone(),
+        args,
+        info,
+        meaning,
+    })
 }
 
 /// The operands, of which the first lends its dtype to a number. A `where`'s condition is not one.
@@ -90,17 +95,33 @@ fn check_arguments(host: &mut dyn Host, op: &Op, args: &mut [Value]) -> Result<(
     let params = op.params();
     if params.len() != args.len() {
         let names = join(params.iter().map(|param| param.0), ", ");
-        bail!(Model, "`{}` takes {} arguments ({names}), not {}", op.name(), params.len(), args.len());
+        bail!(
+            Model,
+            "`{}` takes {} arguments ({names}), not {}",
+            op.name(),
+            params.len(),
+            args.len()
+        );
     }
-    let dtype = peers(op, args).first().and_then(|&peer| host.info(peer).ty.as_ref()).map(|ty| ty.dtype);
+    let dtype = peers(op, args)
+        .first()
+        .and_then(|&peer| host.info(peer).ty.as_ref())
+        .map(|ty| ty.dtype);
     for (arg, (name, sort)) in args.iter_mut().zip(params) {
         match (sort, &*arg, dtype) {
             (Sort::Tensor, Value::Float(_) | Value::Dim(_) | Value::Bool(_), Some(dtype)) => {
                 *arg = scalar(host, dtype, arg)?.into();
             }
             (Sort::Tensor, Value::Array(array), _) => *arg = constant(host, array.clone())?.into(),
-            (Sort::Float, Value::Dim(_), _) if arg.as_int().is_some() => *arg = arg.as_float().into(),
-            _ => ensure!(sort.admits(arg), Model, "`{name}` of `{}` is {sort}, not {arg}", op.name()),
+            (Sort::Float, Value::Dim(_), _) if arg.as_int().is_some() => {
+                *arg = arg.as_float().into()
+            }
+            _ => ensure!(
+                sort.admits(arg),
+                Model,
+                "`{name}` of `{}` is {sort}, not {arg}",
+                op.name()
+            ),
         }
     }
     Ok(())
@@ -111,13 +132,22 @@ fn expand(host: &mut dyn Host, composite: &Composite, args: &[Value]) -> Result<
     let mut frame = Frame::new(host, &composite.body, args.iter().cloned());
     match frame.run(&composite.body) {
         Ok(Value::Tensor(id)) => Ok(id),
-        Ok(other) => Err(error!(Rules, "the body of `{name}` gives {other}, not a tensor")),
-        Err(refusal) => Err(refusal.explain(&frame, &composite.body).at(format_args!("`{name}`"))),
+        Ok(other) => Err(error!(
+            Rules,
+            "the body of `{name}` gives {other}, not a tensor"
+        )),
+        Err(refusal) => Err(refusal
+            .explain(&frame, &composite.body)
+            .at(format_args!("`{name}`"))),
     }
 }
 
 pub fn constant(host: &mut dyn Host, array: impl Into<Arc<Tensor>>) -> Result<NodeId> {
-    apply(host, &Op::primitive(CONSTANT), vec![Value::Array(array.into())])
+    apply(
+        host,
+        &Op::primitive(CONSTANT),
+        vec![Value::Array(array.into())],
+    )
 }
 
 /// A 0-D tensor that holds a number, a truth value or the value of a dim.
@@ -142,26 +172,49 @@ pub fn array(dtype: DType, shape: &[usize], numbers: &[Value]) -> Result<Tensor>
         Some([re, im]) if dtype.is_complex() => {
             Some(num_complex::Complex64::new(re.as_float()?, im.as_float()?))
         }
-        _ => number.as_float().or(integer(number).map(|truth| truth as f64)).map(Into::into),
+        _ => number
+            .as_float()
+            .or(integer(number).map(|truth| truth as f64))
+            .map(Into::into),
     };
     let unfit = |number: &Value| error!(Model, "{number} is not a value of {dtype}");
     if dtype.range().is_some() {
-        let values: Result<Vec<_>> = numbers.iter().map(|n| integer(n).ok_or_else(|| unfit(n))).collect();
+        let values: Result<Vec<_>> = numbers
+            .iter()
+            .map(|n| integer(n).ok_or_else(|| unfit(n)))
+            .collect();
         return Tensor::narrow(dtype, shape, &values?);
     }
-    let values: Result<Vec<_>> = numbers.iter().map(|n| complex(n).ok_or_else(|| unfit(n))).collect();
+    let values: Result<Vec<_>> = numbers
+        .iter()
+        .map(|n| complex(n).ok_or_else(|| unfit(n)))
+        .collect();
     Tensor::narrow(dtype, shape, &values?)
 }
 
 /// Output `index` of the foreign `call`, which is known to equal `meaning`.
-pub fn result_meaning(host: &mut dyn Host, call: NodeId, index: usize, meaning: NodeId) -> Result<NodeId> {
+pub fn result_meaning(
+    host: &mut dyn Host,
+    call: NodeId,
+    index: usize,
+    meaning: NodeId,
+) -> Result<NodeId> {
     let (op, info) = (Op::primitive(RESULT), host.info(meaning).clone());
     let ty = info.ty.clone();
-    let args =
-        vec![call.into(), index.into(), ty.as_ref().map(|ty| ty.dtype).into(), ty.map(|ty| ty.shape).into()];
+    let args = vec![
+        call.into(),
+        index.into(),
+        ty.as_ref().map(|ty| ty.dtype).into(),
+        ty.map(|ty| ty.shape).into(),
+    ];
     match host.find(&op, &args) {
         Some(id) => Ok(id),
-        None => host.push(Node { op, args, info, meaning: Some(meaning) }),
+        None => host.push(Node {
+            op,
+            args,
+            info,
+            meaning: Some(meaning),
+        }),
     }
 }
 
@@ -184,14 +237,22 @@ pub fn call_foreign(
         return result_meaning(host, call, 0, meaning);
     }
     let (dtype, shape) = expected.map(|ty| (ty.dtype, ty.shape)).unzip();
-    apply(host, &Op::primitive(RESULT), vec![call.into(), 0.into(), dtype.into(), shape.into()])
+    apply(
+        host,
+        &Op::primitive(RESULT),
+        vec![call.into(), 0.into(), dtype.into(), shape.into()],
+    )
 }
 
 /// The outputs of a foreign op by the `op` forms that define it, or `None` if there are no forms.
 ///
 /// Of the forms with the latest `since` that the op's version has reached, the first whose guards
 /// pass is used. If none does, the error is `Unsupported`; nodes may have been added all the same.
-pub fn define(host: &mut dyn Host, foreign: &Foreign, inputs: &[Value]) -> Result<Option<Vec<NodeId>>> {
+pub fn define(
+    host: &mut dyn Host,
+    foreign: &Foreign,
+    inputs: &[Value],
+) -> Result<Option<Vec<NodeId>>> {
     let rules = host.rules().clone();
     let mut refusals = Vec::new();
     'forms: for definition in rules.definitions(foreign) {
@@ -210,16 +271,27 @@ pub fn define(host: &mut dyn Host, foreign: &Foreign, inputs: &[Value]) -> Resul
         }
         let known = |name: &Arc<str>| definition.attributes.iter().any(|(own, _)| own == name);
         if let Some((name, _)) = foreign.attributes.iter().find(|(name, _)| !known(name)) {
-            refusals.push(error!(Unsupported, "the attribute `{name}` is not supported"));
+            refusals.push(error!(
+                Unsupported,
+                "the attribute `{name}` is not supported"
+            ));
             continue;
         }
         if given.any(|extra| extra != Value::None) {
-            refusals.push(error!(Unsupported, "only {} inputs are supported", bound.len()));
+            refusals.push(error!(
+                Unsupported,
+                "only {} inputs are supported",
+                bound.len()
+            ));
             continue;
         }
         for (name, default) in &definition.attributes {
             let value = foreign.attribute(name).or(default.as_ref());
-            bound.push(value.cloned().ok_or_else(|| error!(Model, "the attribute `{name}` is missing"))?);
+            bound.push(
+                value
+                    .cloned()
+                    .ok_or_else(|| error!(Model, "the attribute `{name}` is missing"))?,
+            );
         }
         let mut frame = Frame::new(host, &definition.body, bound);
         match frame.run(&definition.body) {
@@ -236,9 +308,11 @@ pub fn define(host: &mut dyn Host, foreign: &Foreign, inputs: &[Value]) -> Resul
             Err(refusal) if matches!(refusal.cause, Stuck::Failed(_)) => {
                 return Err(refusal.explain(&frame, &definition.body));
             }
-            Err(refusal) => {
-                refusals.push(error!(Unsupported, "{}", refusal.explain(&frame, &definition.body)))
-            }
+            Err(refusal) => refusals.push(error!(
+                Unsupported,
+                "{}",
+                refusal.explain(&frame, &definition.body)
+            )),
         }
     }
     refusals.pop().map_or(Ok(None), Err)

@@ -18,8 +18,14 @@ pub struct Source {
 
 impl Source {
     pub fn new(name: &str, text: &str) -> Arc<Self> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        Arc::new(Self { name: name.into(), text })
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
+        Arc::new(Self {
+            name: name.into(),
+            text,
+        })
     }
 }
 
@@ -31,7 +37,10 @@ pub struct Span {
 
 impl Span {
     pub fn new(source: &Arc<Source>, offset: usize) -> Self {
-        Self { source: source.clone(), offset }
+        Self {
+            source: source.clone(),
+            offset,
+        }
     }
 
     pub fn line(&self) -> usize {
@@ -41,15 +50,23 @@ impl Span {
     /// The text of the line, before and from this place.
     fn halves(&self) -> (&str, &str) {
         let (before, after) = self.source.text.split_at(self.offset);
-        (before.rsplit('\n').next().unwrap_or_default(), after.lines().next().unwrap_or_default())
+        (
+            before.rsplit('\n').next().unwrap_or_default(),
+            after.lines().next().unwrap_or_default(),
+        )
     }
 
     /// The comment on the lines just above, as one line.
     pub fn comment(&self) -> String {
         let above = self.source.text[..self.offset].lines().rev();
-        let mut lines: Vec<_> = above.map_while(|line| line.trim().strip_prefix(';')).collect();
+        let mut lines: Vec<_> = above
+            .map_while(|line| line.trim().strip_prefix(';'))
+            .collect();
         lines.reverse();
-        crate::error::join(lines.iter().map(|line| line.trim_start_matches(';').trim()), " ")
+        crate::error::join(
+            lines.iter().map(|line| line.trim_start_matches(';').trim()),
+            " ",
+        )
     }
 }
 
@@ -91,18 +108,34 @@ impl Diagnostics {
 
     /// One error that lists them all in order of place, each with its line of source.
     pub fn finish(mut self, kind: ErrorKind) -> Result<()> {
-        self.found.sort_by(|(a, _), (b, _)| (&a.source.name, a.offset).cmp(&(&b.source.name, b.offset)));
+        self.found
+            .sort_by(|(a, _), (b, _)| (&a.source.name, a.offset).cmp(&(&b.source.name, b.offset)));
         let shown = self.found.iter().map(|(at, message)| {
             let (before, after) = at.halves();
             let column = before.chars().count();
             let printable = |c: char| if c.is_control() { ' ' } else { c };
-            let line = before.chars().skip(column.saturating_sub(EXCERPT)).chain(after.chars().take(EXCERPT));
-            let (line, indent): (String, _) =
-                (line.map(printable).collect(), " ".repeat(column.min(EXCERPT)));
-            format!("{at}:{}: {message}\n  | {}\n  | {indent}^", column + 1, line.trim_end())
+            let line = before
+                .chars()
+                .skip(column.saturating_sub(EXCERPT))
+                .chain(after.chars().take(EXCERPT));
+            let (line, indent): (String, _) = (
+                line.map(printable).collect(),
+                " ".repeat(column.min(EXCERPT)),
+            );
+            format!(
+                "{at}:{}: {message}\n  | {}\n  | {indent}^",
+                column + 1,
+                line.trim_end()
+            )
         });
-        let more = self.is_full().then(|| format!("stopped after {MAX_ERRORS} errors"));
+        let more = self
+            .is_full()
+            .then(|| format!("stopped after {MAX_ERRORS} errors"));
         let message = crate::error::join(shown.chain(more), "\n");
-        if self.found.is_empty() { Ok(()) } else { Err(Error::new(kind, message)) }
+        if self.found.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::new(kind, message))
+        }
     }
 }

@@ -25,14 +25,19 @@ pub fn splits(operator: Operator, dim: &Dim) -> Vec<[Dim; 2]> {
         Some((own, operands)) if own == operator => operands,
         Some((Operator::Add, _)) if operator == Operator::Mul => {
             let factor = Dim::common_factor(&[dim]);
-            let Some(rest) = dim.exact_div(&factor).filter(|_| !factor.is(1)) else { return Vec::new() };
+            let Some(rest) = dim.exact_div(&factor).filter(|_| !factor.is(1)) else {
+                return Vec::new();
+            };
             vec![factor, rest]
         }
         _ => return Vec::new(),
     };
     let split = |at: usize| {
         let rest = operator.apply(&[&operands[..at], &operands[at + 1..]].concat());
-        [[operands[at].clone(), rest.clone()], [rest, operands[at].clone()]]
+        [
+            [operands[at].clone(), rest.clone()],
+            [rest, operands[at].clone()],
+        ]
     };
     Vec::from_iter((0..operands.len()).flat_map(split).collect::<IndexSet<_>>())
 }
@@ -45,8 +50,12 @@ impl Rule {
     /// The dims that the rule turns `dim` into.
     pub fn rewrite_dim(&self, host: &mut dyn Host, dim: &Dim) -> Vec<Dim> {
         let matches = Matcher::new(host, &self.body).search(from_ref(&self.pattern), &[dim.into()]);
-        let results = matches.into_iter().map(|found| Frame::with(host, found.bindings).run(&self.body).ok());
-        results.filter_map(|result| result?.as_dim().filter(|dim| !dim.overflowed()).cloned()).collect()
+        let results = matches
+            .into_iter()
+            .map(|found| Frame::with(host, found.bindings).run(&self.body).ok());
+        results
+            .filter_map(|result| result?.as_dim().filter(|dim| !dim.overflowed()).cloned())
+            .collect()
     }
 }
 
@@ -67,7 +76,11 @@ impl Fact {
                 let mut frame = Frame::with(host, found.bindings);
                 if frame.clauses(&self.body).is_ok() {
                     let conditions = frame.conditions(&self.body.result).into_iter().flatten();
-                    relations.extend(conditions.filter(|one| one.0.len() == 1).flat_map(|one| one.0));
+                    relations.extend(
+                        conditions
+                            .filter(|one| one.0.len() == 1)
+                            .flat_map(|one| one.0),
+                    );
                 }
             }
         }
@@ -77,8 +90,16 @@ impl Fact {
 
 /// What the host's rules say about `dims`, and its facts about its constraints, that it cannot yet prove.
 pub fn news(host: &mut dyn Host, dims: &IndexSet<Dim>) -> Vec<(Arc<Entry>, Relation)> {
-    let conditions = host.facts().constraints().iter().map(|constraint| &constraint.condition.0);
-    let premises: Vec<Relation> = conditions.filter(|cases| cases.len() == 1).flatten().cloned().collect();
+    let conditions = host
+        .facts()
+        .constraints()
+        .iter()
+        .map(|constraint| &constraint.condition.0);
+    let premises: Vec<Relation> = conditions
+        .filter(|cases| cases.len() == 1)
+        .flatten()
+        .cloned()
+        .collect();
     let mut news = Vec::new();
     if dims.is_empty() && premises.is_empty() {
         return news;
@@ -88,16 +109,28 @@ pub fn news(host: &mut dyn Host, dims: &IndexSet<Dim>) -> Vec<(Arc<Entry>, Relat
         match &entry.form {
             Form::Rule(rule) if rule.is_on_dims() => {
                 for dim in dims {
-                    relations.extend(rule.rewrite_dim(host, dim).iter().map(|other| dim.equals(other)));
+                    relations.extend(
+                        rule.rewrite_dim(host, dim)
+                            .iter()
+                            .map(|other| dim.equals(other)),
+                    );
                 }
             }
             Form::Fact(fact) => {
-                relations.extend(premises.iter().flat_map(|premise| fact.conclusions(host, premise)));
+                relations.extend(
+                    premises
+                        .iter()
+                        .flat_map(|premise| fact.conclusions(host, premise)),
+                );
             }
             _ => continue,
         }
         relations.retain(|relation| !host.facts().proves(relation.clone()));
-        news.extend(relations.into_iter().map(|relation| (entry.clone(), relation)));
+        news.extend(
+            relations
+                .into_iter()
+                .map(|relation| (entry.clone(), relation)),
+        );
     }
     news
 }
@@ -106,7 +139,10 @@ pub fn news(host: &mut dyn Host, dims: &IndexSet<Dim>) -> Vec<(Arc<Entry>, Relat
 pub fn conclude(facts: &mut Facts, news: Vec<(Arc<Entry>, Relation)>) -> Result<Vec<Arc<str>>> {
     let mut used = Vec::new();
     for (entry, relation) in news {
-        if facts.conclude(&relation).map_err(|error| error.at(format_args!("`{}`", entry.name)))? {
+        if facts
+            .conclude(&relation)
+            .map_err(|error| error.at(format_args!("`{}`", entry.name)))?
+        {
             used.push(entry.name.clone());
         }
     }
@@ -118,7 +154,9 @@ pub fn collect_parts(dim: &Dim, compound: &mut IndexSet<Dim>) {
     if !compound.contains(dim)
         && let Some((_, operands)) = dim.parts()
     {
-        operands.iter().for_each(|operand| collect_parts(operand, compound));
+        operands
+            .iter()
+            .for_each(|operand| collect_parts(operand, compound));
         compound.insert(dim.clone());
     }
 }

@@ -51,13 +51,22 @@ impl Refusal<'_> {
     /// Says which clause refused, and on what values.
     pub fn explain(&self, frame: &Frame, body: &Body) -> Error {
         let text = self.clause.map_or("", |clause| &clause.text);
-        let words: Vec<&str> = text.split([' ', '(', ')']).map(|word| word.trim_end_matches("...")).collect();
-        let values = body.variables.iter().zip(&frame.bindings).filter_map(|((name, _), value)| {
-            let value = value.as_ref().filter(|_| words.contains(&&**name))?;
-            Some(format!("{name} is {}", frame.describe(value)))
-        });
+        let words: Vec<&str> = text
+            .split([' ', '(', ')'])
+            .map(|word| word.trim_end_matches("..."))
+            .collect();
+        let values = body
+            .variables
+            .iter()
+            .zip(&frame.bindings)
+            .filter_map(|((name, _), value)| {
+                let value = value.as_ref().filter(|_| words.contains(&&**name))?;
+                Some(format!("{name} is {}", frame.describe(value)))
+            });
         let values = Some(join(values, ", ")).filter(|values| !values.is_empty());
-        let values = values.map(|values| format!(" where {values}")).unwrap_or_default();
+        let values = values
+            .map(|values| format!(" where {values}"))
+            .unwrap_or_default();
         match &self.cause {
             Stuck::Failed(error) => error.clone(),
             Stuck::Refuted => error!(Model, "`{text}` is false{values}"),
@@ -78,29 +87,48 @@ pub struct Frame<'h> {
 
 impl<'h> Frame<'h> {
     /// A frame for `body` whose first variables are bound to `values`.
-    pub fn new(host: &'h mut dyn Host, body: &Body, values: impl IntoIterator<Item = Value>) -> Self {
+    pub fn new(
+        host: &'h mut dyn Host,
+        body: &Body,
+        values: impl IntoIterator<Item = Value>,
+    ) -> Self {
         let mut bindings: Bindings = values.into_iter().map(Some).collect();
         bindings.resize(body.variables.len(), None);
         Self::with(host, bindings)
     }
 
     pub fn with(host: &'h mut dyn Host, bindings: Bindings) -> Self {
-        Self { host, bindings, expected: None, fuel: FUEL }
+        Self {
+            host,
+            bindings,
+            expected: None,
+            fuel: FUEL,
+        }
     }
 
     pub fn run<'b>(&mut self, body: &'b Body) -> Result<Value, Refusal<'b>> {
         let expected = self.clauses(body)?;
         let result = match &body.result {
-            Expr::Foreign { name, inputs, attributes } => self.foreign(name, inputs, attributes, expected),
+            Expr::Foreign {
+                name,
+                inputs,
+                attributes,
+            } => self.foreign(name, inputs, attributes, expected),
             other => self.eval(other),
         };
-        result.map_err(|cause| Refusal { clause: None, cause })
+        result.map_err(|cause| Refusal {
+            clause: None,
+            cause,
+        })
     }
 
     /// Runs the clauses in order, and hands back the type that is expected of the result.
     pub fn clauses<'b>(&mut self, body: &'b Body) -> Result<Option<Type>, Refusal<'b>> {
         for clause in &body.clauses {
-            self.clause(clause).map_err(|cause| Refusal { clause: Some(clause), cause })?;
+            self.clause(clause).map_err(|cause| Refusal {
+                clause: Some(clause),
+                cause,
+            })?;
         }
         Ok(self.expected.take())
     }
@@ -122,13 +150,15 @@ impl<'h> Frame<'h> {
     }
 
     pub fn eval(&mut self, expr: &Expr) -> Outcome {
-        self.fuel =
-            self.fuel.checked_sub(1).ok_or_else(|| error!(Limit, "a form takes over {FUEL} steps"))?;
+        self.fuel = self
+            .fuel
+            .checked_sub(1)
+            .ok_or_else(|| error!(Limit, "a form takes over {FUEL} steps"))?;
         Ok(match expr {
             Expr::Literal(value) => value.clone(),
-            Expr::Variable(slot) | Expr::Splice(slot) => {
-                self.bindings[*slot].clone().ok_or(Stuck::Unknown("a variable is not bound"))?
-            }
+            Expr::Variable(slot) | Expr::Splice(slot) => self.bindings[*slot]
+                .clone()
+                .ok_or(Stuck::Unknown("a variable is not bound"))?,
             Expr::List(items) => Value::List(self.items(items)?.into()),
             Expr::Op(head, args) => {
                 let args = self.items(args)?;
@@ -138,7 +168,11 @@ impl<'h> Frame<'h> {
                 let args = self.items(args)?;
                 function.call(self.host, &args)?
             }
-            Expr::Foreign { name, inputs, attributes } => self.foreign(name, inputs, attributes, None)?,
+            Expr::Foreign {
+                name,
+                inputs,
+                attributes,
+            } => self.foreign(name, inputs, attributes, None)?,
             Expr::If(parts) => {
                 let branch = if self.truth(&parts[0])? { 1 } else { 2 };
                 self.eval(&parts[branch])?
@@ -166,7 +200,11 @@ impl<'h> Frame<'h> {
                         Each::Filter | Each::All => {}
                     }
                 }
-                if *each == Each::All { true.into() } else { checked_list(kept)? }
+                if *each == Each::All {
+                    true.into()
+                } else {
+                    checked_list(kept)?
+                }
             }
             Expr::Fold([total_slot, item_slot], parts) => {
                 let mut total = self.eval(&parts[0])?;
@@ -182,7 +220,12 @@ impl<'h> Frame<'h> {
 
     /// A comparison of dims or of lists of dims, or an `and`, `or` or `all` of those, as constraints.
     pub fn conditions(&mut self, expr: &Expr) -> Outcome<Vec<Condition>> {
-        let unfit = || error!(Rules, "a constraint compares sizes, or joins comparisons by `and` or `or`");
+        let unfit = || {
+            error!(
+                Rules,
+                "a constraint compares sizes, or joins comparisons by `and` or `or`"
+            )
+        };
         match expr {
             Expr::DecidedBy(any, operands) => {
                 let mut conditions = Vec::new();
@@ -193,8 +236,9 @@ impl<'h> Frame<'h> {
                     }
                     conditions.extend(more);
                 }
-                let merged =
-                    |all: Vec<Condition>| vec![Condition(all.into_iter().flat_map(|c| c.0).collect())];
+                let merged = |all: Vec<Condition>| {
+                    vec![Condition(all.into_iter().flat_map(|c| c.0).collect())]
+                };
                 Ok(if *any { merged(conditions) } else { conditions })
             }
             Expr::Each(Each::All, slot, parts) => {
@@ -209,14 +253,21 @@ impl<'h> Frame<'h> {
                 let sides = self.items(sides)?;
                 let pairs: Vec<(&Value, &Value)> = match (sides[0].as_list(), sides[1].as_list()) {
                     (Some(a), Some(b)) if a.len() != b.len() => {
-                        return Err(error!(Model, "{} and {} differ in length", sides[0], sides[1]).into());
+                        return Err(error!(
+                            Model,
+                            "{} and {} differ in length", sides[0], sides[1]
+                        )
+                        .into());
                     }
                     (Some(a), Some(b)) if function.name == "=" => a.iter().zip(b).collect(),
                     _ => vec![(&sides[0], &sides[1])],
                 };
-                let relation =
-                    |(a, b): (&Value, &Value)| Relation::written(a.as_dim()?, function.name, b.as_dim()?);
-                let relations = pairs.into_iter().map(|pair| relation(pair).map(Condition::from));
+                let relation = |(a, b): (&Value, &Value)| {
+                    Relation::written(a.as_dim()?, function.name, b.as_dim()?)
+                };
+                let relations = pairs
+                    .into_iter()
+                    .map(|pair| relation(pair).map(Condition::from));
                 Ok(relations.collect::<Option<_>>().ok_or_else(unfit)?)
             }
             _ => Err(unfit().into()),
@@ -227,10 +278,19 @@ impl<'h> Frame<'h> {
     pub fn describe(&self, value: &Value) -> String {
         match value {
             Value::Tensor(id) => match self.host.info(*id) {
-                crate::op::Info { constant: Some(array), .. } if array.len() <= 4 => format!("{array:?}"),
-                info => info.ty.as_ref().map_or("of unknown type".into(), Type::to_string),
+                crate::op::Info {
+                    constant: Some(array),
+                    ..
+                } if array.len() <= 4 => format!("{array:?}"),
+                info => info
+                    .ty
+                    .as_ref()
+                    .map_or("of unknown type".into(), Type::to_string),
             },
-            Value::List(items) => format!("[{}]", join(items.iter().map(|item| self.describe(item)), ", ")),
+            Value::List(items) => format!(
+                "[{}]",
+                join(items.iter().map(|item| self.describe(item)), ", ")
+            ),
             other => other.to_string(),
         }
     }
@@ -262,9 +322,13 @@ impl<'h> Frame<'h> {
     }
 
     fn chosen<'e>(&self, head: &'e Head) -> Outcome<&'e Op> {
-        let Head::Chosen(slot, ops) = head else { return Ok(&head.ops()[0]) };
+        let Head::Chosen(slot, ops) = head else {
+            return Ok(&head.ops()[0]);
+        };
         let index = self.bindings[*slot].as_ref().and_then(Value::as_int);
-        index.and_then(|index| ops.get(index as usize)).ok_or(Stuck::Unknown("an op variable is not bound"))
+        index
+            .and_then(|index| ops.get(index as usize))
+            .ok_or(Stuck::Unknown("an op variable is not bound"))
     }
 
     /// An elementwise op of plain numbers is a plain number: `(sqrt 2)`.
@@ -275,7 +339,10 @@ impl<'h> Frame<'h> {
             && primitive.params.iter().all(|param| param.1 == Sort::Tensor)
             && let Some(numbers) = args.iter().map(Value::as_float).collect::<Option<Vec<_>>>()
         {
-            let arrays: Vec<Value> = numbers.into_iter().map(|n| Tensor::scalar(n).into()).collect();
+            let arrays: Vec<Value> = numbers
+                .into_iter()
+                .map(|n| Tensor::scalar(n).into())
+                .collect();
             return Ok(primitive.run(&arrays)?.widen::<f64>()?[0].into());
         }
         Ok(apply(self.host, op, args)?.into())
@@ -291,22 +358,40 @@ impl<'h> Frame<'h> {
     ) -> Outcome {
         let mut inputs = self.items(inputs)?;
         while inputs.pop_if(|last| *last == Value::None).is_some() {}
-        if let Some(other) = inputs.iter().find(|input| !matches!(input, Value::Tensor(_) | Value::None)) {
-            return Err(error!(Rules, "an input of `{name}` is a tensor or `none`, not {other}").into());
+        if let Some(other) = inputs
+            .iter()
+            .find(|input| !matches!(input, Value::Tensor(_) | Value::None))
+        {
+            return Err(error!(
+                Rules,
+                "an input of `{name}` is a tensor or `none`, not {other}"
+            )
+            .into());
         }
-        let opset = self.host.setting("opset").filter(|_| name.starts_with("onnx."));
+        let opset = self
+            .host
+            .setting("opset")
+            .filter(|_| name.starts_with("onnx."));
         let version = opset.and_then(|opset| opset.as_int()).unwrap_or(0);
-        let mut foreign = Foreign { name: name.clone(), version, outputs: 1, ..Foreign::default() };
+        let mut foreign = Foreign {
+            name: name.clone(),
+            version,
+            outputs: 1,
+            ..Foreign::default()
+        };
         for (key, expr) in attributes {
             let value = self.eval(expr)?;
             let mut fixed = true;
             Args(std::slice::from_ref(&value)).for_each_leaf(|leaf| {
-                fixed &= leaf.as_tensor().is_none() && leaf.as_dim().is_none_or(|dim| dim.as_int().is_some());
+                fixed &= leaf.as_tensor().is_none()
+                    && leaf.as_dim().is_none_or(|dim| dim.as_int().is_some());
             });
             if !fixed {
                 return Err(Stuck::Unknown("an attribute is not a constant"));
             }
-            foreign.attributes.extend((value != Value::None).then(|| (key.clone(), value)));
+            foreign
+                .attributes
+                .extend((value != Value::None).then(|| (key.clone(), value)));
         }
         foreign.attributes.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(call_foreign(self.host, foreign, inputs, expected)?.into())
@@ -325,11 +410,18 @@ fn check_size(items: &[Value]) -> Result<()> {
     fn fits(items: &[Value], depth: usize, room: &mut usize) -> bool {
         room.checked_sub(items.len()).is_some_and(|left| {
             *room = left;
-            depth > 0 && items.iter().filter_map(Value::as_list).all(|inner| fits(inner, depth - 1, room))
+            depth > 0
+                && items
+                    .iter()
+                    .filter_map(Value::as_list)
+                    .all(|inner| fits(inner, depth - 1, room))
         })
     }
     match fits(items, 8, &mut { MAX_ITEMS }) {
         true => Ok(()),
-        false => Err(error!(Limit, "a list has over {MAX_ITEMS} items, or nests more than 8 deep")),
+        false => Err(error!(
+            Limit,
+            "a list has over {MAX_ITEMS} items, or nests more than 8 deep"
+        )),
     }
 }

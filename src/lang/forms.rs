@@ -30,9 +30,9 @@ pub fn is_example(clause: &Syntax) -> bool {
 
 impl<'a> Parts<'a> {
     fn clauses(&self, keyword: &str) -> impl Iterator<Item = (&'a Syntax, &'a [Syntax])> {
-        self.clauses
-            .iter()
-            .filter_map(move |clause| Some((clause, clause.call().filter(|call| call.0 == keyword)?.1)))
+        self.clauses.iter().filter_map(move |clause| {
+            Some((clause, clause.call().filter(|call| call.0 == keyword)?.1))
+        })
     }
 }
 
@@ -43,11 +43,20 @@ impl Scope<'_> {
             Some([variable, sort]) => (variable, sort.word().and_then(Sort::named).ok_or(sort)),
             _ => (param, Ok(Sort::Any)),
         };
-        if variable.word().is_some_and(|name| self.lookup(name).is_some()) {
-            self.report(variable, format!("duplicate name: `{variable}` is already a parameter"));
+        if variable
+            .word()
+            .is_some_and(|name| self.lookup(name).is_some())
+        {
+            self.report(
+                variable,
+                format!("duplicate name: `{variable}` is already a parameter"),
+            );
         }
         let sort = sort.map_err(|sort| {
-            self.report(sort, format!("unknown sort `{sort}`; try `tensor`, `int`, `dims` or `float`"))
+            self.report(
+                sort,
+                format!("unknown sort `{sort}`; try `tensor`, `int`, `dims` or `float`"),
+            )
         });
         self.bind_variable(variable, sort.unwrap_or(Sort::Any));
     }
@@ -61,29 +70,46 @@ impl Scope<'_> {
                     clauses.extend(guards.iter().map(|guard| self.guard(Effect::When, guard)))
                 }
                 ("require", conditions) if others.contains(&"require") => {
-                    clauses.extend(conditions.iter().map(|condition| self.guard(Effect::Require, condition)));
+                    clauses.extend(
+                        conditions
+                            .iter()
+                            .map(|condition| self.guard(Effect::Require, condition)),
+                    );
                 }
                 ("where", [variable, value]) => {
                     let (expr, sort) = self.typed(value, Sort::Any);
                     let effect = Effect::Where(self.bind_variable(variable, sort));
-                    clauses.push(Clause { effect, expr, text: value.to_string() });
+                    clauses.push(Clause {
+                        effect,
+                        expr,
+                        text: value.to_string(),
+                    });
                 }
                 ("where", _) => drop(self.report(clause, "expected `(where ?name value)`".into())),
                 (keyword, _) if is_example(clause) || others.contains(&keyword) => {}
                 (keyword, _) => {
                     let known = [&["when", "where", "example", "no-match"], others].concat();
                     let hint = did_you_mean(keyword, &known);
-                    self.report(clause, format!("expected a clause ({}){hint}", known.join(", ")));
+                    self.report(
+                        clause,
+                        format!("expected a clause ({}){hint}", known.join(", ")),
+                    );
                 }
             }
         }
         let result = self.expr(parts.right, wanted);
-        Body { variables: std::mem::take(&mut self.variables), clauses, result }
+        Body {
+            variables: std::mem::take(&mut self.variables),
+            clauses,
+            result,
+        }
     }
 
     pub(super) fn rule(&mut self, parts: &Parts) -> Rule {
         for (clause, items) in parts.clauses("for") {
-            let [variable, members @ ..] = items else { continue };
+            let [variable, members @ ..] = items else {
+                continue;
+            };
             let (slot, mut ops) = (self.bind_variable(variable, Sort::Int), Vec::new());
             self.visible.pop();
             self.members(members, &mut ops, 0);
@@ -92,7 +118,8 @@ impl Scope<'_> {
             }
             self.choices.push((slot, ops.into()));
         }
-        let [rounds, lowers, exports, furthest] = MARKS.map(|mark| parts.clauses(mark).next().is_some());
+        let [rounds, lowers, exports, furthest] =
+            MARKS.map(|mark| parts.clauses(mark).next().is_some());
         let errors = self.errors.len();
         let pattern = self.pattern(parts.left, Sort::Any, rounds);
         let roots = pattern.roots();
@@ -101,14 +128,24 @@ impl Scope<'_> {
             && (roots.contains(&Root::Other)
                 || (!on_dims && roots.iter().any(|root| matches!(root, Root::Dim(_)))))
         {
-            self.report(parts.left, "a pattern starts with an op, or with an operator on sizes".into());
+            self.report(
+                parts.left,
+                "a pattern starts with an op, or with an operator on sizes".into(),
+            );
         }
         let body = self.body(
             parts,
             if on_dims { Sort::Dim } else { Sort::Tensor },
             &[&["for"][..], &MARKS].concat(),
         );
-        Rule { pattern, body, rounds, lowers: lowers || exports, exports, furthest }
+        Rule {
+            pattern,
+            body,
+            rounds,
+            lowers: lowers || exports,
+            exports,
+            furthest,
+        }
     }
 
     /// The ops that `names` stand for, families spelled out.
@@ -129,30 +166,40 @@ impl Scope<'_> {
 
     pub(super) fn fact(&mut self, parts: &Parts) -> Fact {
         let (sign, sides) = match parts.left.call() {
-            Some((sign, [left, right])) => {
-                (["=", "!=", "<="].into_iter().find(|own| *own == sign), [left, right])
-            }
+            Some((sign, [left, right])) => (
+                ["=", "!=", "<="].into_iter().find(|own| *own == sign),
+                [left, right],
+            ),
             _ => (None, [parts.left; 2]),
         };
         if sign.is_none() {
-            self.report(parts.left, "a premise compares two sizes with `=`, `!=` or `<=`".into());
+            self.report(
+                parts.left,
+                "a premise compares two sizes with `=`, `!=` or `<=`".into(),
+            );
         }
         let sides = sides.map(|side| self.pattern(side, Sort::Dim, false));
-        Fact { sign: sign.unwrap_or("="), sides, body: self.body(parts, Sort::Bool, &[]) }
+        Fact {
+            sign: sign.unwrap_or("="),
+            sides,
+            body: self.body(parts, Sort::Bool, &[]),
+        }
     }
 
     pub(super) fn definition(&mut self, parts: &Parts) -> Definition {
         let params = parts.left.call().unwrap_or_default().1;
         let (mut inputs, mut attributes) = (Vec::new(), Vec::new());
         for param in params.iter().filter(|param| attribute(param).is_none()) {
-            let (presence, name, sort) =
-                match (param.word().map(|word| word.strip_suffix("...")), param.call()) {
-                    (Some(Some(name)), _) => (Presence::Rest, name.into(), Sort::Tensors),
-                    (_, Some((name, [mark]))) if mark.word() == Some("none") => {
-                        (Presence::Optional, name.into(), Sort::Any)
-                    }
-                    _ => (Presence::Required, param.to_string(), Sort::Tensor),
-                };
+            let (presence, name, sort) = match (
+                param.word().map(|word| word.strip_suffix("...")),
+                param.call(),
+            ) {
+                (Some(Some(name)), _) => (Presence::Rest, name.into(), Sort::Tensors),
+                (_, Some((name, [mark]))) if mark.word() == Some("none") => {
+                    (Presence::Optional, name.into(), Sort::Any)
+                }
+                _ => (Presence::Required, param.to_string(), Sort::Tensor),
+            };
             if !name.starts_with('?') {
                 self.report(
                     param,
@@ -163,16 +210,31 @@ impl Scope<'_> {
             self.bind(&name, sort);
             inputs.push(presence);
         }
-        for (param, (key, rest)) in params.iter().filter_map(|param| Some((param, attribute(param)?))) {
-            let slot =
-                self.bind_variable(rest.first().filter(|_| rest.len() <= 2).unwrap_or(param), Sort::Any);
+        for (param, (key, rest)) in params
+            .iter()
+            .filter_map(|param| Some((param, attribute(param)?)))
+        {
+            let slot = self.bind_variable(
+                rest.first().filter(|_| rest.len() <= 2).unwrap_or(param),
+                Sort::Any,
+            );
             self.attributes.push(slot);
-            attributes.push((key.into(), rest.get(1).map(|default| self.constant(default, Sort::Any))));
+            attributes.push((
+                key.into(),
+                rest.get(1).map(|default| self.constant(default, Sort::Any)),
+            ));
         }
         let since = parts.clauses("since").last().map_or(0, |(clause, items)| {
-            self.constant(items.first().unwrap_or(clause), Sort::Int).as_int().unwrap_or(0)
+            self.constant(items.first().unwrap_or(clause), Sort::Int)
+                .as_int()
+                .unwrap_or(0)
         });
-        Definition { since, inputs, attributes, body: self.body(parts, Sort::Any, &["require", "since"]) }
+        Definition {
+            since,
+            inputs,
+            attributes,
+            body: self.body(parts, Sort::Any, &["require", "since"]),
+        }
     }
 }
 
@@ -192,15 +254,29 @@ pub fn example(library: &Library, errors: &mut Diagnostics, clause: &Syntax) -> 
     };
     let Some(declarations) = declarations else {
         let goal = if fires { " => goal" } else { "" };
-        scope.report(clause, format!("expected `({head} ((x f32 N 3)...) start{goal})`"));
+        scope.report(
+            clause,
+            format!("expected `({head} ((x f32 N 3)...) start{goal})`"),
+        );
         return None;
     };
-    let (assumed, declared): (Vec<_>, Vec<_>) =
-        declarations.iter().partition(|d| matches!(d.call(), Some(("assume", _))));
-    let tensors: Vec<_> = declared.iter().filter_map(|declaration| scope.declaration(declaration)).collect();
-    let conditions = assumed.iter().flat_map(|assumption| assumption.call().unwrap_or_default().1);
-    let assumptions = conditions.map(|condition| scope.expr(condition, Sort::Bool)).collect();
-    let (start, goal) = (scope.expr(start, Sort::Any), goal.map(|goal| scope.expr(goal, Sort::Any)));
+    let (assumed, declared): (Vec<_>, Vec<_>) = declarations
+        .iter()
+        .partition(|d| matches!(d.call(), Some(("assume", _))));
+    let tensors: Vec<_> = declared
+        .iter()
+        .filter_map(|declaration| scope.declaration(declaration))
+        .collect();
+    let conditions = assumed
+        .iter()
+        .flat_map(|assumption| assumption.call().unwrap_or_default().1);
+    let assumptions = conditions
+        .map(|condition| scope.expr(condition, Sort::Bool))
+        .collect();
+    let (start, goal) = (
+        scope.expr(start, Sort::Any),
+        goal.map(|goal| scope.expr(goal, Sort::Any)),
+    );
     Some(Example {
         at: clause.at.clone(),
         tensors,
@@ -216,7 +292,9 @@ impl Scope<'_> {
     fn declaration(&mut self, syntax: &Syntax) -> Option<Declaration> {
         let (name, rest) = syntax.call().unwrap_or_default();
         let constant = rest.first().and_then(Syntax::word) == Some("const");
-        let (dtype, sizes) = rest[usize::from(constant)..].split_first().unwrap_or((syntax, &[]));
+        let (dtype, sizes) = rest[usize::from(constant)..]
+            .split_first()
+            .unwrap_or((syntax, &[]));
         let shape: Option<Vec<Dim>> = sizes.iter().map(|size| size.word()?.parse().ok()).collect();
         let fixed = |shape: &Vec<Dim>| !constant || shape.iter().all(|dim| dim.as_size().is_some());
         let declared = dtype.word().and_then(DType::named).zip(shape.filter(fixed));
@@ -227,6 +305,11 @@ impl Scope<'_> {
             );
         }
         self.bind(name, Sort::Tensor);
-        declared.map(|(dtype, shape)| Declaration { name: name.into(), constant, dtype, shape })
+        declared.map(|(dtype, shape)| Declaration {
+            name: name.into(),
+            constant,
+            dtype,
+            shape,
+        })
     }
 }

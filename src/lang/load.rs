@@ -37,10 +37,20 @@ impl Library {
             let mut reader = Reader::new(source.clone());
             forms.extend(std::iter::from_fn(|| reader.next(&mut errors)));
         }
-        let parts: Vec<Parts> = forms.iter().filter_map(|form| self.declare(form, &mut errors)).collect();
-        let composites = parts.iter().filter(|parts| parts.keyword == "op" && !parts.name.contains('.'));
+        let parts: Vec<Parts> = forms
+            .iter()
+            .filter_map(|form| self.declare(form, &mut errors))
+            .collect();
+        let composites = parts
+            .iter()
+            .filter(|parts| parts.keyword == "op" && !parts.name.contains('.'));
         let waiting = composites.map(|parts| (parts.name, Some(parts))).collect();
-        let mut loader = Loader { library: self, errors, builtin, waiting };
+        let mut loader = Loader {
+            library: self,
+            errors,
+            builtin,
+            waiting,
+        };
         while let Some((&name, _)) = loader.waiting.last() {
             loader.composite(name, 0);
         }
@@ -54,7 +64,9 @@ impl Library {
     /// Claims a form's name, and stores an abbreviation or a family. Returns any other form.
     fn declare<'a>(&mut self, form: &'a Syntax, errors: &mut Diagnostics) -> Option<Parts<'a>> {
         let (keyword, rest) = form.call().unwrap_or_default();
-        let name = rest.first().and_then(|first| first.word().or(first.call().map(|call| call.0)));
+        let name = rest
+            .first()
+            .and_then(|first| first.word().or(first.call().map(|call| call.0)));
         let arrow = |syntax: &Syntax| syntax.word() == Some("=>");
         let mut fail = |message: String| {
             errors.report(&form.at, message);
@@ -62,22 +74,55 @@ impl Library {
         };
         let (name, parts) = match (keyword, name, rest) {
             ("version", Some(VERSION), [_]) => return None,
-            ("version", ..) => return fail(format!("this eggshape reads rule files of version {VERSION}")),
+            ("version", ..) => {
+                return fail(format!(
+                    "this eggshape reads rule files of version {VERSION}"
+                ));
+            }
             ("rule" | "fact", Some(name), [word, left, to, right, clauses @ ..])
                 if word.word().is_some() && arrow(to) =>
             {
-                (name, Some(Parts { form, keyword, name, left, right, clauses }))
+                (
+                    name,
+                    Some(Parts {
+                        form,
+                        keyword,
+                        name,
+                        left,
+                        right,
+                        clauses,
+                    }),
+                )
             }
-            ("op", Some(name), [left, to, right, clauses @ ..]) if left.call().is_some() && arrow(to) => {
-                (name, Some(Parts { form, keyword, name, left, right, clauses }))
+            ("op", Some(name), [left, to, right, clauses @ ..])
+                if left.call().is_some() && arrow(to) =>
+            {
+                (
+                    name,
+                    Some(Parts {
+                        form,
+                        keyword,
+                        name,
+                        left,
+                        right,
+                        clauses,
+                    }),
+                )
             }
             ("define", Some(name), [_, _]) | ("family", Some(name), [_, _, ..]) => (name, None),
-            ("rule", ..) => return fail("expected `(rule name pattern => result clause...)`".into()),
-            ("fact", ..) => return fail("expected `(fact name premise => conclusion clause...)`".into()),
-            ("op", ..) => return fail("expected `(op (name ?parameter...) => body clause...)`".into()),
+            ("rule", ..) => {
+                return fail("expected `(rule name pattern => result clause...)`".into());
+            }
+            ("fact", ..) => {
+                return fail("expected `(fact name premise => conclusion clause...)`".into());
+            }
+            ("op", ..) => {
+                return fail("expected `(op (name ?parameter...) => body clause...)`".into());
+            }
             ("define", ..) => {
                 return fail(
-                    "expected `(define name value)` or `(define (name ?parameter...) template)`".into(),
+                    "expected `(define name value)` or `(define (name ?parameter...) template)`"
+                        .into(),
                 );
             }
             ("family", ..) => return fail("expected `(family name op...)`".into()),
@@ -98,15 +143,24 @@ impl Library {
         }
         // A foreign op may have a form for each version and each case.
         let unique = keyword != "op" || !name.contains('.');
-        if let Some(first) = unique.then(|| self.taken.insert(name.into(), form.at.clone())).flatten() {
-            errors.report(&rest[0].at, format!("duplicate name: `{name}` is already defined at {first}"));
+        if let Some(first) = unique
+            .then(|| self.taken.insert(name.into(), form.at.clone()))
+            .flatten()
+        {
+            errors.report(
+                &rest[0].at,
+                format!("duplicate name: `{name}` is already defined at {first}"),
+            );
         }
         let named = match keyword {
             "family" => Named::Family(rest[1..].into()),
             "define" => {
-                let params = rest[0]
-                    .call()
-                    .map(|(_, params)| params.iter().map(|param| param.to_string().into()).collect());
+                let params = rest[0].call().map(|(_, params)| {
+                    params
+                        .iter()
+                        .map(|param| param.to_string().into())
+                        .collect()
+                });
                 Named::Abbreviation((params, rest[1].clone()).into())
             }
             _ => return parts,
@@ -119,20 +173,27 @@ impl Library {
 impl<'a> Loader<'a> {
     /// Compiles the `op` form called `name`, after the ops that it uses.
     fn composite(&mut self, name: &str, depth: usize) {
-        let Some(parts) = self.waiting.get_mut(name).and_then(Option::take) else { return };
+        let Some(parts) = self.waiting.get_mut(name).and_then(Option::take) else {
+            return;
+        };
         let clauses = parts.clauses.iter().filter(|clause| !is_example(clause));
         let (mut unseen, mut seen): (Vec<Syntax>, _) =
             (clauses.chain([parts.right]).cloned().collect(), Vec::new());
         while let Some(syntax) = unseen.pop() {
             unseen.extend(syntax.list().unwrap_or_default().iter().skip(1).cloned());
-            let Some(used) = syntax.word().or(syntax.call().map(|call| call.0)) else { continue };
+            let Some(used) = syntax.word().or(syntax.call().map(|call| call.0)) else {
+                continue;
+            };
             match (self.waiting.get(used), self.library.names.get(used)) {
                 (Some(_), _) if syntax.word().is_some() => {}
-                (Some(None), _) => {
-                    self.errors.report(&syntax.at, format!("op `{used}` is defined in terms of itself"))
-                }
+                (Some(None), _) => self.errors.report(
+                    &syntax.at,
+                    format!("op `{used}` is defined in terms of itself"),
+                ),
                 (Some(_), _) if depth < MAX_DEPTH => self.composite(used, depth + 1),
-                (_, Some(Named::Abbreviation(abbreviation))) if !seen.contains(&used.to_owned()) => {
+                (_, Some(Named::Abbreviation(abbreviation)))
+                    if !seen.contains(&used.to_owned()) =>
+                {
                     seen.push(used.to_owned());
                     unseen.push(abbreviation.1.clone());
                 }
@@ -144,12 +205,16 @@ impl<'a> Loader<'a> {
         let params = parts.left.call().unwrap_or_default().1;
         params.iter().for_each(|param| scope.parameter(param));
         let body = scope.body(parts, Sort::Tensor, &["require"]);
-        let params =
-            body.variables[..params.len()].iter().map(|(name, sort)| (name[1..].into(), *sort)).collect();
+        let params = body.variables[..params.len()]
+            .iter()
+            .map(|(name, sort)| (name[1..].into(), *sort))
+            .collect();
         let nesting = 1 + body.ops().iter().map(Op::nesting).max().unwrap_or(0);
         if nesting > MAX_NESTING {
-            self.errors
-                .report(&parts.form.at, format!("ops are defined by ops more than {MAX_NESTING} deep"));
+            self.errors.report(
+                &parts.form.at,
+                format!("ops are defined by ops more than {MAX_NESTING} deep"),
+            );
         }
         let composite = Composite {
             name: name.into(),
@@ -158,12 +223,15 @@ impl<'a> Loader<'a> {
             builtin: self.builtin,
             nesting: nesting % (MAX_NESTING + 1),
         };
-        self.library.names.insert(name.into(), Named::Op(Op::Composite(composite.into())));
+        self.library
+            .names
+            .insert(name.into(), Named::Op(Op::Composite(composite.into())));
         self.waiting.swap_remove(name);
     }
 
     fn entry(&mut self, parts: &Parts) {
-        self.errors.within(format!("{} `{}`", parts.keyword, parts.name));
+        self.errors
+            .within(format!("{} `{}`", parts.keyword, parts.name));
         let mut scope = Scope::within(self.library, &mut self.errors);
         let form = match (parts.keyword, self.library.names.get(parts.name)) {
             ("rule", _) => Form::Rule(scope.rule(parts)),
@@ -184,11 +252,22 @@ impl<'a> Loader<'a> {
             })),
         };
         let examples = self.defer(parts, |library, errors, form| {
-            let clauses = form.list().unwrap_or_default().iter().skip(4).filter(|clause| is_example(clause));
-            clauses.filter_map(|clause| example(library, errors, clause)).collect()
+            let clauses = form
+                .list()
+                .unwrap_or_default()
+                .iter()
+                .skip(4)
+                .filter(|clause| is_example(clause));
+            clauses
+                .filter_map(|clause| example(library, errors, clause))
+                .collect()
         });
         if matches!(form, Form::Definition(_)) {
-            self.library.definitions.entry(parts.name.into()).or_default().push(self.library.entries.len());
+            self.library
+                .definitions
+                .entry(parts.name.into())
+                .or_default()
+                .push(self.library.entries.len());
         }
         let entry = Entry {
             name: parts.name.into(),

@@ -59,7 +59,14 @@ impl<'a> Matcher<'a> {
     /// A matcher for the patterns of the form that has this body.
     pub fn new(host: &'a mut dyn Host, body: &'a Body) -> Self {
         let bindings = vec![None; body.variables.len()];
-        Self { host, body, bindings, trail: Trail::new(), fuel: FUEL, refusals: None }
+        Self {
+            host,
+            body,
+            bindings,
+            trail: Trail::new(),
+            fuel: FUEL,
+            refusals: None,
+        }
     }
 
     /// The different ways in which each pattern matches its value.
@@ -68,7 +75,10 @@ impl<'a> Matcher<'a> {
         self.all(patterns, values, &mut |this| {
             if found.iter().all(|other| other.bindings != this.bindings) {
                 this.fuel = this.fuel.saturating_sub(found.len() as u32);
-                found.push(Match { bindings: this.bindings.clone(), trail: this.trail.clone() });
+                found.push(Match {
+                    bindings: this.bindings.clone(),
+                    trail: this.trail.clone(),
+                });
             }
         });
         found
@@ -80,24 +90,32 @@ impl<'a> Matcher<'a> {
     }
 
     fn one(&mut self, pattern: &Pattern, value: &Value, then: Then<'_, 'a>) {
-        let Some(fuel) = self.fuel.checked_sub(1) else { return };
+        let Some(fuel) = self.fuel.checked_sub(1) else {
+            return;
+        };
         self.fuel = fuel;
         match (pattern, value) {
             (Pattern::Variable(slot) | Pattern::Splice(slot), _) => self.bind(*slot, value, then),
             (Pattern::Literal(literal), _) if self.is_literal(literal, value) => then(self),
             (Pattern::List(patterns), Value::List(items)) => self.all(patterns, items, then),
-            (Pattern::Op(head, patterns), Value::Tensor(tensor)) => self.op(head, patterns, *tensor, then),
+            (Pattern::Op(head, patterns), Value::Tensor(tensor)) => {
+                self.op(head, patterns, *tensor, then)
+            }
             (Pattern::Chain(ops, links), Value::Tensor(tensor)) => {
                 self.unfold(ops, links, &Unfolding::default(), (*tensor, false), then);
             }
-            (Pattern::Foreign { .. }, Value::Tensor(tensor)) => self.foreign(pattern, *tensor, then),
+            (Pattern::Foreign { .. }, Value::Tensor(tensor)) => {
+                self.foreign(pattern, *tensor, then)
+            }
             (Pattern::Dim(operator, patterns), Value::Dim(dim)) => {
                 for operands in splits(*operator, dim) {
                     self.all(&patterns[..], &operands.map(Value::from), then);
                 }
             }
             (Pattern::Either(branches), _) => {
-                branches.iter().for_each(|branch| self.one(branch, value, then));
+                branches
+                    .iter()
+                    .for_each(|branch| self.one(branch, value, then));
             }
             (Pattern::Named(slot, inner), _) => {
                 self.bind(*slot, value, &mut |this| this.one(inner, value, then));
@@ -147,15 +165,28 @@ impl<'a> Matcher<'a> {
                 let written = || array(found.dtype(), &[], std::slice::from_ref(literal));
                 found.shape().is_empty() && written().is_ok_and(|written| written == **found)
             }),
-            _ => literal == value || literal.as_float().is_some_and(|own| value.as_float() == Some(own)),
+            _ => {
+                literal == value
+                    || literal
+                        .as_float()
+                        .is_some_and(|own| value.as_float() == Some(own))
+            }
         }
     }
 
     fn passes(&mut self, guard: &Clause) -> bool {
         let mut frame = Frame::with(self.host, self.bindings.clone());
-        let Err(cause) = frame.clause(guard) else { return true };
+        let Err(cause) = frame.clause(guard) else {
+            return true;
+        };
         if let Some(refusals) = &mut self.refusals {
-            refusals.push(Refusal { clause: Some(guard), cause }.explain(&frame, self.body));
+            refusals.push(
+                Refusal {
+                    clause: Some(guard),
+                    cause,
+                }
+                .explain(&frame, self.body),
+            );
         }
         false
     }
@@ -176,20 +207,28 @@ impl<'a> Matcher<'a> {
     }
 
     fn op(&mut self, head: &Head, patterns: &[Pattern], tensor: NodeId, then: Then<'_, 'a>) {
-        self.spellings(tensor, &|op| head.ops().contains(op), &mut |this, Spelling { op, args, .. }| {
-            let mut operands = |this: &mut Self| {
-                this.all(patterns, args, then);
-                if op.commutes() && args[0] != args[1] {
-                    this.all(patterns, &[args[1].clone(), args[0].clone()], then);
+        self.spellings(
+            tensor,
+            &|op| head.ops().contains(op),
+            &mut |this, Spelling { op, args, .. }| {
+                let mut operands = |this: &mut Self| {
+                    this.all(patterns, args, then);
+                    if op.commutes() && args[0] != args[1] {
+                        this.all(patterns, &[args[1].clone(), args[0].clone()], then);
+                    }
+                };
+                match head {
+                    Head::Fixed(_) => operands(this),
+                    Head::Chosen(slot, ops) => {
+                        this.bind(
+                            *slot,
+                            &ops.iter().position(|own| own == op).into(),
+                            &mut operands,
+                        );
+                    }
                 }
-            };
-            match head {
-                Head::Fixed(_) => operands(this),
-                Head::Chosen(slot, ops) => {
-                    this.bind(*slot, &ops.iter().position(|own| own == op).into(), &mut operands);
-                }
-            }
-        });
+            },
+        );
     }
 
     /// Splits `link` in each way that it has, on the way to as many leaves as there are patterns.
@@ -203,20 +242,32 @@ impl<'a> Matcher<'a> {
     ) {
         let divides = ops[1].is("div");
         // A quotient of integers is no product, so it matches only as it stands.
-        let truncates = divides && self.host.info(tensor).ty.as_ref().is_none_or(|ty| ty.dtype.is_integer());
+        let truncates = divides
+            && self
+                .host
+                .info(tensor)
+                .ty
+                .as_ref()
+                .is_none_or(|ty| ty.dtype.is_integer());
         let inverts = !truncates || (chain.steps == 0 && patterns.len() == 2);
         // With no pattern to spare for another leaf, only a reciprocal can still be taken apart.
         let has_room = chain.leaves.len() + chain.open.len() + 2 <= patterns.len();
-        let wanted =
-            |op: &Op| (has_room && *op == ops[0]) || ((has_room || divides) && inverts && *op == ops[1]);
+        let wanted = |op: &Op| {
+            (has_room && *op == ops[0]) || ((has_room || divides) && inverts && *op == ops[1])
+        };
         self.spellings(tensor, &wanted, &mut |this, Spelling { op, args, .. }| {
-            let mut chain = Unfolding { steps: chain.steps + 1, ..chain.clone() };
+            let mut chain = Unfolding {
+                steps: chain.steps + 1,
+                ..chain.clone()
+            };
             let (inverse, operands) = (*op == ops[1], crate::op::Args(args));
             chain.open.push((operands.tensor(1), inverted != inverse));
             if truncates || !(divides && inverse && this.is_literal(&1.into(), &args[0])) {
                 chain.open.push((operands.tensor(0), inverted));
             }
-            if chain.leaves.len() + chain.open.len() <= patterns.len() && chain.steps <= 2 * patterns.len() {
+            if chain.leaves.len() + chain.open.len() <= patterns.len()
+                && chain.steps <= 2 * patterns.len()
+            {
                 this.go_on(ops, patterns, chain, then);
             }
         });
@@ -229,7 +280,9 @@ impl<'a> Matcher<'a> {
         mut chain: Unfolding,
         then: Then<'_, 'a>,
     ) {
-        let Some(fuel) = self.fuel.checked_sub(1) else { return };
+        let Some(fuel) = self.fuel.checked_sub(1) else {
+            return;
+        };
         self.fuel = fuel;
         match chain.open.pop() {
             Some(link) => {
@@ -237,46 +290,75 @@ impl<'a> Matcher<'a> {
                 chain.leaves.push(link);
                 self.go_on(ops, patterns, chain, then);
             }
-            None if chain.leaves.len() == patterns.len() => self.assign(patterns, &chain.leaves, then),
+            None if chain.leaves.len() == patterns.len() => {
+                self.assign(patterns, &chain.leaves, then)
+            }
             None => {}
         }
     }
 
     /// Gives each pattern one of the leaves.
     fn assign(&mut self, patterns: &[(Pattern, bool)], leaves: &[Link], then: Then<'_, 'a>) {
-        let [(pattern, inverted), rest @ ..] = patterns else { return then(self) };
+        let [(pattern, inverted), rest @ ..] = patterns else {
+            return then(self);
+        };
         for (at, leaf) in leaves.iter().enumerate() {
             if leaf.1 == *inverted && !leaves[..at].contains(leaf) {
                 let mut left = SmallVec::<[Link; 6]>::from_slice(leaves);
                 left.remove(at);
-                self.one(pattern, &leaf.0.into(), &mut |this| this.assign(rest, &left, then));
+                self.one(pattern, &leaf.0.into(), &mut |this| {
+                    this.assign(rest, &left, then)
+                });
             }
         }
     }
 
     fn foreign(&mut self, pattern: &Pattern, tensor: NodeId, then: Then<'_, 'a>) {
-        let Pattern::Foreign { name, inputs, attributes } = pattern else { return };
-        let named = |op: &Op| op.as_foreign().is_some_and(|op| op.name == *name && op.captures.is_empty());
+        let Pattern::Foreign {
+            name,
+            inputs,
+            attributes,
+        } = pattern
+        else {
+            return;
+        };
+        let named = |op: &Op| {
+            op.as_foreign()
+                .is_some_and(|op| op.name == *name && op.captures.is_empty())
+        };
         self.spellings(tensor, &|op| op.is(RESULT), &mut |this, result| {
-            let (Some(call), Some(0)) = (result.args[0].as_tensor(), result.args[1].as_int()) else { return };
+            let (Some(call), Some(0)) = (result.args[0].as_tensor(), result.args[1].as_int())
+            else {
+                return;
+            };
             this.spellings(call, &named, &mut |this, Spelling { op, args, .. }| {
-                let Some(foreign) = op.as_foreign() else { return };
+                let Some(foreign) = op.as_foreign() else {
+                    return;
+                };
                 let mentioned = |key| attributes.iter().any(|(own, ..)| own == key);
-                let values =
-                    attributes.iter().map(|(key, _, default)| foreign.attribute(key).or(default.as_ref()));
+                let values = attributes
+                    .iter()
+                    .map(|(key, _, default)| foreign.attribute(key).or(default.as_ref()));
                 let values: Option<Vec<&Value>> = values.collect();
                 if let Some(values) =
                     values.filter(|_| foreign.attributes.iter().all(|own| mentioned(&own.0)))
                 {
-                    let patterns: Vec<_> = attributes.iter().map(|attribute| &attribute.1).collect();
-                    this.all(inputs, args, &mut |this| this.pairs(&patterns, &values, then));
+                    let patterns: Vec<_> =
+                        attributes.iter().map(|attribute| &attribute.1).collect();
+                    this.all(inputs, args, &mut |this| {
+                        this.pairs(&patterns, &values, then)
+                    });
                 }
             });
         });
     }
 
     fn pairs(&mut self, patterns: &[&Pattern], values: &[&Value], then: Then<'_, 'a>) {
-        let [pattern, rest @ ..] = patterns else { return then(self) };
-        self.one(pattern, values[0], &mut |this| this.pairs(rest, &values[1..], then));
+        let [pattern, rest @ ..] = patterns else {
+            return then(self);
+        };
+        self.one(pattern, values[0], &mut |this| {
+            this.pairs(rest, &values[1..], then)
+        });
     }
 }

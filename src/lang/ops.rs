@@ -47,7 +47,10 @@ pub struct Foreign {
 
 impl Foreign {
     pub fn attribute(&self, name: &str) -> Option<&Value> {
-        self.attributes.iter().find(|(own, _)| **own == *name).map(|(_, value)| value)
+        self.attributes
+            .iter()
+            .find(|(own, _)| **own == *name)
+            .map(|(_, value)| value)
     }
 }
 
@@ -55,7 +58,12 @@ impl Foreign {
 pub fn sort_attributes(attributes: &mut [(Arc<str>, Value)]) -> Result<()> {
     attributes.sort_by(|a, b| a.0.cmp(&b.0));
     for pair in attributes.windows(2) {
-        ensure!(pair[0].0 != pair[1].0, Model, "the attribute `{}` is given twice", pair[0].0);
+        ensure!(
+            pair[0].0 != pair[1].0,
+            Model,
+            "the attribute `{}` is given twice",
+            pair[0].0
+        );
     }
     Ok(())
 }
@@ -88,11 +96,19 @@ impl Op {
     }
 
     pub(super) fn nesting(&self) -> usize {
-        if let Self::Composite(op) = self { op.nesting } else { 0 }
+        if let Self::Composite(op) = self {
+            op.nesting
+        } else {
+            0
+        }
     }
 
     pub fn kind(&self) -> Option<Kind> {
-        if let Self::Primitive(op) = self { Some(op.kind) } else { None }
+        if let Self::Primitive(op) = self {
+            Some(op.kind)
+        } else {
+            None
+        }
     }
 
     /// Whether its two operands can be swapped.
@@ -101,14 +117,22 @@ impl Op {
     }
 
     pub fn as_foreign(&self) -> Option<&Arc<Foreign>> {
-        if let Self::Foreign(op) = self { Some(op) } else { None }
+        if let Self::Foreign(op) = self {
+            Some(op)
+        } else {
+            None
+        }
     }
 
     /// The names and sorts of the parameters; a foreign op lists none.
     pub fn params(&self) -> smallvec::SmallVec<[(&str, Sort); 6]> {
         match self {
             Self::Primitive(op) => op.params.iter().copied().collect(),
-            Self::Composite(op) => op.params.iter().map(|(name, sort)| (&**name, *sort)).collect(),
+            Self::Composite(op) => op
+                .params
+                .iter()
+                .map(|(name, sort)| (&**name, *sort))
+                .collect(),
             Self::Foreign(_) => smallvec::SmallVec::new(),
         }
     }

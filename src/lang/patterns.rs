@@ -45,9 +45,9 @@ impl Scope<'_> {
         let value = match (&syntax.shape, syntax.call()) {
             (Shape::Word(word), _) => literal(word),
             (Shape::Text(text), _) => Some(Value::Text(text.clone())),
-            (_, Some(("list", items))) => {
-                Some(Value::list(items.iter().map(|item| self.constant(item, Sort::Any))))
-            }
+            (_, Some(("list", items))) => Some(Value::list(
+                items.iter().map(|item| self.constant(item, Sort::Any)),
+            )),
             _ => None,
         };
         match &value {
@@ -55,9 +55,10 @@ impl Scope<'_> {
             None if syntax.word().is_some_and(|word| word.ends_with("...")) => {
                 self.report(syntax, format!("`{syntax}` can stand only in a `list`"));
             }
-            None => drop(
-                self.report(syntax, format!("expected a constant, not `{syntax}`; variables start with `?`")),
-            ),
+            None => drop(self.report(
+                syntax,
+                format!("expected a constant, not `{syntax}`; variables start with `?`"),
+            )),
         }
         value.unwrap_or_default()
     }
@@ -81,12 +82,18 @@ impl Scope<'_> {
         let pattern = match (name, arguments, Operator::named(name)) {
             ("list", ..) => {
                 return (
-                    Pattern::List(self.sequence(arguments, wanted.item().unwrap_or(Sort::Any), chains)),
+                    Pattern::List(self.sequence(
+                        arguments,
+                        wanted.item().unwrap_or(Sort::Any),
+                        chains,
+                    )),
                     Sort::List,
                 );
             }
             ("either", [_, ..], _) => self.either(arguments, wanted, chains),
-            ("as", [variable, pattern], _) if variable.word().is_some_and(|word| word.starts_with('?')) => {
+            ("as", [variable, pattern], _)
+                if variable.word().is_some_and(|word| word.starts_with('?')) =>
+            {
                 let slot = self.pattern_variable(variable, &variable.to_string(), wanted);
                 Pattern::Named(slot, self.pattern(pattern, wanted, chains).into())
             }
@@ -103,12 +110,18 @@ impl Scope<'_> {
                 if arguments.len() < 2 || !operator.commutes() {
                     self.check_arity(call, vec!["a", "b"]);
                 }
-                let operands: Vec<_> =
-                    arguments.iter().map(|operand| self.pattern(operand, Sort::Dim, false)).collect();
-                let nested = operands.into_iter().reduce(|a, b| Pattern::Dim(operator, [a, b].into()));
+                let operands: Vec<_> = arguments
+                    .iter()
+                    .map(|operand| self.pattern(operand, Sort::Dim, false))
+                    .collect();
+                let nested = operands
+                    .into_iter()
+                    .reduce(|a, b| Pattern::Dim(operator, [a, b].into()));
                 return (nested.unwrap_or(PLACEHOLDER), Sort::Dim);
             }
-            _ if name.contains('.') => return (self.foreign(name, arguments, chains), Sort::Tensor),
+            _ if name.contains('.') => {
+                return (self.foreign(name, arguments, chains), Sort::Tensor);
+            }
             _ => return (self.op(call, name, arguments, chains), Sort::Tensor),
         };
         (pattern, Sort::Any)
@@ -123,7 +136,11 @@ impl Scope<'_> {
             false => self.head(call, name).ok_or(Expr::Literal(Value::None)),
         };
         let sort = |at: usize| head.as_ref().map_or(Sort::Any, |(_, sorts)| sorts[at]);
-        let args = arguments.iter().enumerate().map(|(at, a)| self.pattern(a, sort(at), chains)).collect();
+        let args = arguments
+            .iter()
+            .enumerate()
+            .map(|(at, a)| self.pattern(a, sort(at), chains))
+            .collect();
         match head {
             Ok((head, _)) if chains => chained(head, args),
             Ok((head, _)) => Pattern::Op(head, args),
@@ -138,7 +155,9 @@ impl Scope<'_> {
         let compile = |branch: &Syntax| {
             let pattern = self.pattern(branch, wanted, chains);
             let bound = std::mem::replace(&mut self.visible, before.clone());
-            common.get_or_insert_with(|| bound.clone()).retain(|slot| bound.contains(slot));
+            common
+                .get_or_insert_with(|| bound.clone())
+                .retain(|slot| bound.contains(slot));
             pattern
         };
         let branches = branches.iter().map(compile).collect();
@@ -147,24 +166,38 @@ impl Scope<'_> {
     }
 
     fn foreign(&mut self, name: &str, arguments: &[Syntax], chains: bool) -> Pattern {
-        let inputs: Vec<_> = arguments.iter().filter(|a| attribute(a).is_none()).cloned().collect();
+        let inputs: Vec<_> = arguments
+            .iter()
+            .filter(|a| attribute(a).is_none())
+            .cloned()
+            .collect();
         let inputs = self.sequence(&inputs, Sort::Tensor, chains);
         let mut attributes = Vec::new();
         for (syntax, (key, parts)) in arguments.iter().filter_map(|a| Some((a, attribute(a)?))) {
             let ([pattern] | [pattern, _]) = parts else {
-                self.report(syntax, format!("expected `(:{key} pattern)` or `(:{key} pattern default)`"));
+                self.report(
+                    syntax,
+                    format!("expected `(:{key} pattern)` or `(:{key} pattern default)`"),
+                );
                 continue;
             };
-            let default = parts.get(1).map(|default| self.constant(default, Sort::Any));
+            let default = parts
+                .get(1)
+                .map(|default| self.constant(default, Sort::Any));
             attributes.push((key.into(), self.pattern(pattern, Sort::Any, false), default));
         }
-        Pattern::Foreign { name: name.into(), inputs, attributes }
+        Pattern::Foreign {
+            name: name.into(),
+            inputs,
+            attributes,
+        }
     }
 }
 
 /// A product or a sum as a chain that takes in the chains among its operands.
 fn chained(head: Head, args: Vec<Pattern>) -> Pattern {
-    let named = |pair: &[&str; 2]| matches!(&head, Head::Fixed(op) if pair.iter().any(|name| op.is(name)));
+    let named =
+        |pair: &[&str; 2]| matches!(&head, Head::Fixed(op) if pair.iter().any(|name| op.is(name)));
     let Some(pair) = [["mul", "div"], ["add", "sub"]].into_iter().find(named) else {
         return Pattern::Op(head, args);
     };
@@ -178,7 +211,10 @@ fn chained(head: Head, args: Vec<Pattern>) -> Pattern {
     for (arg, inverted) in args.into_iter().zip([false, inverts]) {
         match arg {
             Pattern::Chain(inner, more) if absorbs && inner == ops => {
-                links.extend(more.into_iter().map(|(link, again)| (link, again != inverted)));
+                links.extend(
+                    more.into_iter()
+                        .map(|(link, again)| (link, again != inverted)),
+                );
             }
             // The matcher drops the 1 of a reciprocal too.
             Pattern::Literal(one)

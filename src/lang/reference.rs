@@ -19,17 +19,25 @@ impl Rules {
     pub fn reference(&self) -> String {
         let mut page = INTRODUCTION.to_owned();
         let primitives = PRIMITIVES.values().filter(|op| op.kind != Kind::Declared);
-        table(&mut page, "Primitives", primitives.map(|&op| (usage(&Op::Primitive(op)), op.doc.into())));
+        table(
+            &mut page,
+            "Primitives",
+            primitives.map(|&op| (usage(&Op::Primitive(op)), op.doc.into())),
+        );
         let composites = self.entries().filter_map(|(entry, _)| match &entry.form {
             Form::Op(op) => Some((&entry.at, Op::Composite(op.clone()))),
             _ => None,
         });
-        let composites =
-            composites.map(|(at, op)| (usage(&op), format!("{} ({})", at.comment(), at.source.name)));
+        let composites = composites
+            .map(|(at, op)| (usage(&op), format!("{} ({})", at.comment(), at.source.name)));
         table(&mut page, "Composites", composites);
         let functions = FUNCTIONS.values();
         let usage = |name, parameters| format!("{name} {parameters}").trim_end().to_owned();
-        table(&mut page, "Functions", functions.map(|one| (usage(one.name, one.usage), one.doc.into())));
+        table(
+            &mut page,
+            "Functions",
+            functions.map(|one| (usage(one.name, one.usage), one.doc.into())),
+        );
         page
     }
 }
@@ -45,6 +53,10 @@ fn usage(op: &Op) -> String {
 fn table(page: &mut String, title: &str, rows: impl Iterator<Item = (String, String)>) {
     let _ = writeln!(page, "\n## {title}\n\n| Call | Meaning |\n|---|---|");
     for (usage, meaning) in rows {
-        let _ = writeln!(page, "| `({usage})` | {} |", meaning.trim().replace('|', "\\|"));
+        let _ = writeln!(
+            page,
+            "| `({usage})` | {} |",
+            meaning.trim().replace('|', "\\|")
+        );
     }
 }

@@ -130,12 +130,16 @@ impl Rules {
     pub fn builtin() -> Self {
         static RULES: LazyLock<Rules> = LazyLock::new(|| {
             let mut library = Library::default();
-            library
-                .names
-                .extend(PRIMITIVES.values().map(|op| (op.name.into(), Named::Op(Op::Primitive(op)))));
+            library.names.extend(
+                PRIMITIVES
+                    .values()
+                    .map(|op| (op.name.into(), Named::Op(Op::Primitive(op)))),
+            );
             let files = BUILTIN.iter().map(|(name, text)| Source::new(name, text));
             let sources: Vec<_> = files.chain([elementwise_families()]).collect();
-            library.load(&sources, true).unwrap_or_else(|error| panic!("the built-in rules load:\n{error}"));
+            library
+                .load(&sources, true)
+                .unwrap_or_else(|error| panic!("the built-in rules load:\n{error}"));
             Rules(library.into())
         });
         RULES.clone()
@@ -153,8 +157,16 @@ impl Rules {
             files.extend(rule_files(path.as_ref())?);
         }
         let sources = files.iter().map(|file| {
-            let size = file.metadata().map_err(|cause| Error::io(file, cause))?.len();
-            ensure!(size <= MAX_FILE, Limit, "{}: a rule file has at most {MAX_FILE} bytes", file.display());
+            let size = file
+                .metadata()
+                .map_err(|cause| Error::io(file, cause))?
+                .len();
+            ensure!(
+                size <= MAX_FILE,
+                Limit,
+                "{}: a rule file has at most {MAX_FILE} bytes",
+                file.display()
+            );
             Ok(Source::new(&file.display().to_string(), &read_text(file)?))
         });
         self.with_sources(&sources.collect::<Result<Vec<_>>>()?)
@@ -173,14 +185,20 @@ impl Rules {
             let file = Path::new(&entry.at.source.name);
             let short = [file.file_stem(), file.file_name()]
                 .map(|part| part.unwrap_or_default().to_string_lossy().into_owned());
-            [entry.name.to_string(), entry.at.source.name.clone()].into_iter().chain(short)
+            [entry.name.to_string(), entry.at.source.name.clone()]
+                .into_iter()
+                .chain(short)
         };
         let entries = &self.0.entries;
-        let chosen: Vec<_> =
-            (0..entries.len()).filter(|&index| names(&entries[index]).any(|own| own == name)).collect();
+        let chosen: Vec<_> = (0..entries.len())
+            .filter(|&index| names(&entries[index]).any(|own| own == name))
+            .collect();
         if chosen.is_empty() {
             let hint = did_you_mean(name, entries.iter().flat_map(|entry| names(entry)));
-            return Err(error!(Rules, "no rule or rule file is called `{name}`{hint}"));
+            return Err(error!(
+                Rules,
+                "no rule or rule file is called `{name}`{hint}"
+            ));
         }
         Arc::make_mut(&mut self.0).skipped.extend(chosen);
         Ok(self)
@@ -206,28 +224,44 @@ impl Rules {
 
     /// Every form, with whether it is in use.
     pub(crate) fn entries(&self) -> impl Iterator<Item = (&Arc<Entry>, bool)> {
-        self.0.entries.iter().enumerate().map(|(index, entry)| (entry, !self.0.skipped.contains(&index)))
+        self.0
+            .entries
+            .iter()
+            .enumerate()
+            .map(|(index, entry)| (entry, !self.0.skipped.contains(&index)))
     }
 
     /// The forms that are in use.
     pub(crate) fn active(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.entries().filter_map(|(entry, active)| active.then_some(entry))
+        self.entries()
+            .filter_map(|(entry, active)| active.then_some(entry))
     }
 
     /// The op that users mean by `name`.
     pub(crate) fn op(&self, name: &str) -> Result<Op> {
-        self.0.op(name).cloned().map_err(|message| error!(Model, "{message}"))
+        self.0
+            .op(name)
+            .cloned()
+            .map_err(|message| error!(Model, "{message}"))
     }
 
     /// The names of all ops, and of the foreign ones that have a definition.
     pub(crate) fn op_names(&self) -> impl Iterator<Item = &str> {
-        let ops = self.0.names.iter().filter(|(_, named)| matches!(named, Named::Op(_)));
-        ops.map(|(name, _)| name).chain(self.0.definitions.keys()).map(|name| &**name)
+        let ops = self
+            .0
+            .names
+            .iter()
+            .filter(|(_, named)| matches!(named, Named::Op(_)));
+        ops.map(|(name, _)| name)
+            .chain(self.0.definitions.keys())
+            .map(|name| &**name)
     }
 
     /// The built-in op that our own code names, whatever users have called theirs.
     pub(crate) fn builtin_op(name: &str) -> Op {
-        Self::builtin().op(name).expect("our code names built-in ops only")
+        Self::builtin()
+            .op(name)
+            .expect("our code names built-in ops only")
     }
 
     /// Whether some `op` form defines the foreign op `name`, at any version.
@@ -241,14 +275,24 @@ impl Rules {
         let mut found: Vec<_> = indices
             .filter(|index| !self.0.skipped.contains(*index))
             .filter_map(|&index| match &*self.0.entries[index] {
-                Entry { form: Form::Definition(definition), builtin, .. } => Some((*builtin, &**definition)),
+                Entry {
+                    form: Form::Definition(definition),
+                    builtin,
+                    ..
+                } => Some((*builtin, &**definition)),
                 _ => None,
             })
             .filter(|(_, definition)| foreign.version == 0 || definition.since <= foreign.version)
             .collect();
-        let latest = found.iter().map(|(builtin, definition)| (!builtin, definition.since)).max();
+        let latest = found
+            .iter()
+            .map(|(builtin, definition)| (!builtin, definition.since))
+            .max();
         found.retain(|(builtin, definition)| Some((!builtin, definition.since)) == latest);
-        found.into_iter().map(|(_, definition)| definition).collect()
+        found
+            .into_iter()
+            .map(|(_, definition)| definition)
+            .collect()
     }
 
     pub(super) fn library(&self) -> &Library {
@@ -262,8 +306,12 @@ impl Library {
             Some(Named::Op(op)) => Ok(op),
             _ => {
                 let functions = super::FUNCTIONS.keys().copied();
-                let known =
-                    self.names.keys().map(|name| &**name).chain(functions).filter(|known| *known != name);
+                let known = self
+                    .names
+                    .keys()
+                    .map(|name| &**name)
+                    .chain(functions)
+                    .filter(|known| *known != name);
                 Err(format!("unknown op `{name}`{}", did_you_mean(name, known)))
             }
         }
@@ -273,9 +321,14 @@ impl Library {
 /// The families `unary` and `binary`, which follow from the definitions of the primitives.
 fn elementwise_families() -> Arc<Source> {
     let family = |name: &str, arity: usize| {
-        let fits =
-            |op: &&Primitive| op.params.len() == arity && op.params.iter().all(|p| p.1 == Sort::Tensor);
-        let members = PRIMITIVES.values().copied().filter(|op| op.kind == Kind::Elementwise).filter(fits);
+        let fits = |op: &&Primitive| {
+            op.params.len() == arity && op.params.iter().all(|p| p.1 == Sort::Tensor)
+        };
+        let members = PRIMITIVES
+            .values()
+            .copied()
+            .filter(|op| op.kind == Kind::Elementwise)
+            .filter(fits);
         format!("(family {name} {})", join(members.map(|op| op.name), " "))
     };
     Source::new("primitives", &(family("unary", 1) + &family("binary", 2)))
@@ -285,10 +338,20 @@ fn rule_files(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let listed = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let listed = path
+        .read_dir()
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = listed.map_err(|cause| Error::io(path, cause))?;
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "rules"));
+    files.retain(|file| {
+        file.extension()
+            .is_some_and(|extension| extension == "rules")
+    });
     files.sort();
-    ensure!(!files.is_empty(), Rules, "{}: the folder has no `.rules` file", path.display());
+    ensure!(
+        !files.is_empty(),
+        Rules,
+        "{}: the folder has no `.rules` file",
+        path.display()
+    );
     Ok(files)
 }

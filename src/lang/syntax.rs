@@ -31,11 +31,19 @@ pub enum Shape {
 
 impl Syntax {
     pub fn word(&self) -> Option<&str> {
-        if let Shape::Word(word) = &self.shape { Some(word) } else { None }
+        if let Shape::Word(word) = &self.shape {
+            Some(word)
+        } else {
+            None
+        }
     }
 
     pub fn list(&self) -> Option<&[Syntax]> {
-        if let Shape::List(items) = &self.shape { Some(items) } else { None }
+        if let Shape::List(items) = &self.shape {
+            Some(items)
+        } else {
+            None
+        }
     }
 
     /// The head and the arguments of `(head argument...)`.
@@ -105,7 +113,10 @@ impl Reader {
             let (length, plain) = match first {
                 ';' => (rest.find('\n').unwrap_or(rest.len()), ""),
                 _ if first.is_whitespace() => (first.len_utf8(), ""),
-                '"' => (quoted_length(rest).ok_or((start, "this text has no closing `\"`".into()))?, "\"\""),
+                '"' => (
+                    quoted_length(rest).ok_or((start, "this text has no closing `\"`".into()))?,
+                    "\"\"",
+                ),
                 '(' if depth == MAX_DEPTH => {
                     return Err((start, format!("nested more than {MAX_DEPTH} deep")));
                 }
@@ -113,7 +124,10 @@ impl Reader {
                 '(' | ')' => (1, &rest[..1]),
                 _ => {
                     let length = rest.find(|c: char| c.is_whitespace() || "();\"".contains(c));
-                    (length.unwrap_or(rest.len()), &rest[..length.unwrap_or(rest.len())])
+                    (
+                        length.unwrap_or(rest.len()),
+                        &rest[..length.unwrap_or(rest.len())],
+                    )
                 }
             };
             self.offset += length;
@@ -122,7 +136,8 @@ impl Reader {
             }
             depth = depth + usize::from(first == '(') - usize::from(first == ')');
             form.plain.extend([plain, " "]);
-            form.tokens.extend((first != ')').then_some((start, self.offset)));
+            form.tokens
+                .extend((first != ')').then_some((start, self.offset)));
             if depth == 0 {
                 return Ok(form);
             }
@@ -139,16 +154,27 @@ impl Reader {
         tokens: &mut impl Iterator<Item = (usize, usize)>,
         errors: &mut Diagnostics,
     ) -> Syntax {
-        let (start, end) = tokens.next().expect("each node of the tree starts with a token");
-        let (at, raw) = (Span::new(&self.source, start), &self.source.text[start..end]);
+        let (start, end) = tokens
+            .next()
+            .expect("each node of the tree starts with a token");
+        let (at, raw) = (
+            Span::new(&self.source, start),
+            &self.source.text[start..end],
+        );
         let shape = match tree {
-            Sexp::List(items) => {
-                Shape::List(items.iter().map(|item| self.locate(item, tokens, errors)).collect())
-            }
+            Sexp::List(items) => Shape::List(
+                items
+                    .iter()
+                    .map(|item| self.locate(item, tokens, errors))
+                    .collect(),
+            ),
             Sexp::String(word) if !raw.starts_with('"') => Shape::Word(word.as_str().into()),
             _ => Shape::Text(serde_json::from_str::<String>(raw).map_or_else(
                 |_| {
-                    errors.report(&at, "this text has a bad escape or a control character".into());
+                    errors.report(
+                        &at,
+                        "this text has a bad escape or a control character".into(),
+                    );
                     "".into()
                 },
                 Into::into,

@@ -131,7 +131,9 @@ impl Pattern {
         match self {
             Self::List(items) | Self::Either(items) => deepest(items),
             Self::Op(_, args) => 1 + deepest(args),
-            Self::Chain(_, links) => links.len() + links.iter().map(|link| link.0.depth()).max().unwrap_or(0),
+            Self::Chain(_, links) => {
+                links.len() + links.iter().map(|link| link.0.depth()).max().unwrap_or(0)
+            }
             Self::Foreign { inputs, .. } => 2 + deepest(inputs),
             Self::Named(_, inner) | Self::Guarded(inner, _) => inner.depth(),
             _ => 0,
@@ -145,10 +147,13 @@ impl Expr {
         visit(self);
         let inner: &[Expr] = match self {
             Self::Literal(_) | Self::Variable(_) | Self::Splice(_) => &[],
-            Self::List(items) | Self::Op(_, items) | Self::Function(_, items) | Self::DecidedBy(_, items) => {
-                items
-            }
-            Self::Foreign { inputs, attributes, .. } => {
+            Self::List(items)
+            | Self::Op(_, items)
+            | Self::Function(_, items)
+            | Self::DecidedBy(_, items) => items,
+            Self::Foreign {
+                inputs, attributes, ..
+            } => {
                 attributes.iter().for_each(|(_, value)| value.walk(visit));
                 inputs
             }
@@ -164,7 +169,12 @@ impl Body {
     /// The ops that it may apply.
     pub fn ops(&self) -> Vec<Op> {
         let mut ops = Vec::new();
-        for expr in self.clauses.iter().map(|clause| &clause.expr).chain([&self.result]) {
+        for expr in self
+            .clauses
+            .iter()
+            .map(|clause| &clause.expr)
+            .chain([&self.result])
+        {
             expr.walk(&mut |expr| {
                 if let Expr::Op(head, _) = expr {
                     ops.extend_from_slice(head.ops());

@@ -24,10 +24,17 @@ pub fn read(attribute: &Attribute, maps: &Maps) -> Result<Value> {
         Attribute::INTS => Some(attribute.ints[..].into()),
         // An empty list would come back as one of integers.
         Attribute::FLOATS if !attribute.floats.is_empty() => Some(attribute.floats[..].into()),
-        Attribute::STRINGS if !attribute.strings.is_empty() => {
-            attribute.strings.iter().map(text).collect::<Option<Vec<_>>>().map(Value::from)
-        }
-        Attribute::TENSOR => attribute.t.as_deref().map(|tensor| read_tensor(tensor, maps)).transpose()?,
+        Attribute::STRINGS if !attribute.strings.is_empty() => attribute
+            .strings
+            .iter()
+            .map(text)
+            .collect::<Option<Vec<_>>>()
+            .map(Value::from),
+        Attribute::TENSOR => attribute
+            .t
+            .as_deref()
+            .map(|tensor| read_tensor(tensor, maps))
+            .transpose()?,
         _ => None,
     };
     Ok(plain.unwrap_or_else(|| blob(attribute)))
@@ -44,23 +51,41 @@ fn kind(attribute: &Attribute) -> i32 {
         (!attribute.floats.is_empty(), Attribute::FLOATS),
         (!attribute.ints.is_empty(), Attribute::INTS),
     ];
-    filled.iter().find(|field| field.0).map_or(0, |field| field.1)
+    filled
+        .iter()
+        .find(|field| field.0)
+        .map_or(0, |field| field.1)
 }
 
 pub fn read_tensor(tensor: &proto::Tensor, maps: &Maps) -> Result<Value> {
     if let Some(array) = data::read(tensor, maps)? {
         return Ok(array.into());
     }
-    let mut header = proto::Tensor { name: String::new(), ..tensor.clone() };
+    let mut header = proto::Tensor {
+        name: String::new(),
+        ..tensor.clone()
+    };
     let raw = header.raw_data.take().unwrap_or_default();
-    let (found, needed, name) = (raw.len(), data::raw_size(tensor)?, data::type_name(tensor.data_type));
+    let (found, needed, name) = (
+        raw.len(),
+        data::raw_size(tensor)?,
+        data::type_name(tensor.data_type),
+    );
     ensure!(
         found == 0 || found >= needed,
         Model,
         "its {name} elements take {needed} bytes, but its data has {found}"
     );
-    let attribute = Attribute { kind: Attribute::TENSOR, t: Some(header.into()), ..Attribute::default() };
-    Ok([blob(&attribute), maps.tensor(DType::U8, &[found], raw)?.into()].into())
+    let attribute = Attribute {
+        kind: Attribute::TENSOR,
+        t: Some(header.into()),
+        ..Attribute::default()
+    };
+    Ok([
+        blob(&attribute),
+        maps.tensor(DType::U8, &[found], raw)?.into(),
+    ]
+    .into())
 }
 
 pub fn blob(attribute: &Attribute) -> Value {
@@ -86,36 +111,68 @@ pub fn subgraph(value: &Value) -> Option<proto::Graph> {
 
 /// The message for a value, unless ONNX has none. With `floats`, integers are written as floats.
 pub fn write(name: &str, value: &Value, floats: bool) -> Option<Attribute> {
-    let integer =
-        |value: &Value| if let Value::Bool(truth) = value { Some((*truth).into()) } else { value.as_int() };
+    let integer = |value: &Value| {
+        if let Value::Bool(truth) = value {
+            Some((*truth).into())
+        } else {
+            value.as_int()
+        }
+    };
     let float = |value: &Value| Some(value.as_float()? as f32);
     let text = |value: &Value| Some(Bytes::copy_from_slice(value.as_text()?.as_bytes()));
-    let of_kind = |kind| Attribute { kind, ..Attribute::default() };
+    let of_kind = |kind| Attribute {
+        kind,
+        ..Attribute::default()
+    };
     let attribute = match value {
-        Value::Bool(_) | Value::Dim(_) if !floats => {
-            Attribute { i: Some(integer(value)?), ..of_kind(Attribute::INT) }
-        }
-        Value::Float(_) | Value::Dim(_) => Attribute { f: Some(float(value)?), ..of_kind(Attribute::FLOAT) },
-        Value::DType(dtype) => Attribute { i: Some(data::code(*dtype).into()), ..of_kind(Attribute::INT) },
-        Value::Text(_) => Attribute { s: text(value), ..of_kind(Attribute::STRING) },
-        Value::Array(array) => Attribute { t: Some(data::write(array).into()), ..of_kind(Attribute::TENSOR) },
+        Value::Bool(_) | Value::Dim(_) if !floats => Attribute {
+            i: Some(integer(value)?),
+            ..of_kind(Attribute::INT)
+        },
+        Value::Float(_) | Value::Dim(_) => Attribute {
+            f: Some(float(value)?),
+            ..of_kind(Attribute::FLOAT)
+        },
+        Value::DType(dtype) => Attribute {
+            i: Some(data::code(*dtype).into()),
+            ..of_kind(Attribute::INT)
+        },
+        Value::Text(_) => Attribute {
+            s: text(value),
+            ..of_kind(Attribute::STRING)
+        },
+        Value::Array(array) => Attribute {
+            t: Some(data::write(array).into()),
+            ..of_kind(Attribute::TENSOR)
+        },
         _ => opaque(value).or_else(|| {
             let items = || value.as_list().into_iter().flatten();
-            let ints = value.as_list()?.iter().map(integer).collect::<Option<_>>().filter(|_| !floats);
-            ints.map(|ints| Attribute { ints, ..of_kind(Attribute::INTS) })
-                .or_else(|| {
-                    Some(Attribute {
-                        floats: items().map(float).collect::<Option<_>>()?,
-                        ..of_kind(Attribute::FLOATS)
-                    })
+            let ints = value
+                .as_list()?
+                .iter()
+                .map(integer)
+                .collect::<Option<_>>()
+                .filter(|_| !floats);
+            ints.map(|ints| Attribute {
+                ints,
+                ..of_kind(Attribute::INTS)
+            })
+            .or_else(|| {
+                Some(Attribute {
+                    floats: items().map(float).collect::<Option<_>>()?,
+                    ..of_kind(Attribute::FLOATS)
                 })
-                .or_else(|| {
-                    Some(Attribute {
-                        strings: items().map(text).collect::<Option<_>>()?,
-                        ..of_kind(Attribute::STRINGS)
-                    })
+            })
+            .or_else(|| {
+                Some(Attribute {
+                    strings: items().map(text).collect::<Option<_>>()?,
+                    ..of_kind(Attribute::STRINGS)
                 })
+            })
         })?,
     };
-    Some(Attribute { name: name.into(), ..attribute })
+    Some(Attribute {
+        name: name.into(),
+        ..attribute
+    })
 }

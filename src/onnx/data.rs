@@ -43,7 +43,10 @@ const ELEMENT_TYPES: [(&str, usize, Option<DType>); 29] = [
 ];
 
 fn element_type(code: i64) -> (&'static str, usize, Option<DType>) {
-    *usize::try_from(code).ok().and_then(|code| ELEMENT_TYPES.get(code)).unwrap_or(&ELEMENT_TYPES[0])
+    *usize::try_from(code)
+        .ok()
+        .and_then(|code| ELEMENT_TYPES.get(code))
+        .unwrap_or(&ELEMENT_TYPES[0])
 }
 
 pub fn dtype(code: impl Into<i64>) -> Option<DType> {
@@ -55,7 +58,10 @@ pub fn type_name(code: impl Into<i64>) -> &'static str {
 }
 
 pub fn code(dtype: DType) -> i32 {
-    ELEMENT_TYPES.iter().position(|row| row.2 == Some(dtype)).expect("ONNX has all our dtypes") as i32
+    ELEMENT_TYPES
+        .iter()
+        .position(|row| row.2 == Some(dtype))
+        .expect("ONNX has all our dtypes") as i32
 }
 
 /// The files that a model's data may lie in, by their addresses.
@@ -85,8 +91,8 @@ fn shape(dims: &[i64]) -> Result<Vec<usize>> {
 
 /// How many bytes the raw data of a tensor has, by its type and shape.
 pub fn raw_size(tensor: &proto::Tensor) -> Result<usize> {
-    let bits =
-        element_count(&shape(&tensor.dims)?)? as u128 * element_type(tensor.data_type.into()).1 as u128;
+    let bits = element_count(&shape(&tensor.dims)?)? as u128
+        * element_type(tensor.data_type.into()).1 as u128;
     Ok(bits.div_ceil(8) as usize)
 }
 
@@ -94,20 +100,30 @@ pub fn raw_size(tensor: &proto::Tensor) -> Result<usize> {
 pub fn read(tensor: &proto::Tensor, maps: &Maps) -> Result<Option<Tensor>> {
     ensure!(tensor.data_type != 0, Model, "it has no element type");
     let (shape, needed) = (shape(&tensor.dims)?, raw_size(tensor)?);
-    let Some(dtype) = dtype(tensor.data_type) else { return Ok(None) };
+    let Some(dtype) = dtype(tensor.data_type) else {
+        return Ok(None);
+    };
     let bytes = match &tensor.raw_data {
         Some(raw) if !raw.is_empty() => raw.clone(),
         _ => typed_data(tensor, dtype).into(),
     };
     let (found, shown) = (bytes.len(), show_shape(&shape));
-    ensure!(found == needed, Model, "{dtype}{shown} takes {needed} bytes, but its data has {found}");
+    ensure!(
+        found == needed,
+        Model,
+        "{dtype}{shown} takes {needed} bytes, but its data has {found}"
+    );
     maps.tensor(dtype, &shape, bytes).map(Some)
 }
 
 /// The bytes of the field that holds `dtype`. Narrow types lie in the low bytes of wider ones.
 fn typed_data(tensor: &proto::Tensor, dtype: DType) -> Vec<u8> {
     fn low_bytes<T: bytemuck::Pod>(values: &[T], width: usize) -> Vec<u8> {
-        values.iter().flat_map(|value| &bytemuck::bytes_of(value)[..width]).copied().collect()
+        values
+            .iter()
+            .flat_map(|value| &bytemuck::bytes_of(value)[..width])
+            .copied()
+            .collect()
     }
     match dtype {
         DType::F32 | DType::C64 => bytemuck::cast_slice(&tensor.float_data).to_vec(),
@@ -121,24 +137,52 @@ fn typed_data(tensor: &proto::Tensor, dtype: DType) -> Vec<u8> {
 /// A sparse tensor with its zeros filled in.
 pub fn densify(sparse: &proto::SparseTensor) -> Result<Tensor> {
     let part = |part: &Option<proto::Tensor>| {
-        let tensor = part.as_ref().map(|part| read(part, &Maps::default())).transpose()?.flatten();
-        tensor.ok_or_else(|| error!(Unsupported, "a sparse tensor lacks values or indices of a known type"))
+        let tensor = part
+            .as_ref()
+            .map(|part| read(part, &Maps::default()))
+            .transpose()?
+            .flatten();
+        tensor.ok_or_else(|| {
+            error!(
+                Unsupported,
+                "a sparse tensor lacks values or indices of a known type"
+            )
+        })
     };
-    let (values, indices, shape) = (part(&sparse.values)?, part(&sparse.indices)?, shape(&sparse.dims)?);
+    let (values, indices, shape) = (
+        part(&sparse.values)?,
+        part(&sparse.indices)?,
+        shape(&sparse.dims)?,
+    );
     let (count, width) = (element_count(&shape)?, values.dtype().size());
     // An index is one offset, or one position for each axis.
-    let steps = if indices.shape().len() == 2 { strides(&shape) } else { vec![1] };
+    let steps = if indices.shape().len() == 2 {
+        strides(&shape)
+    } else {
+        vec![1]
+    };
     let complete = !steps.is_empty() && indices.len() == values.len() * steps.len();
-    ensure!(complete, Model, "a sparse tensor does not have an index for each value");
+    ensure!(
+        complete,
+        Model,
+        "a sparse tensor does not have an index for each value"
+    );
     let mut bytes = allocate(count * width)?;
     bytes.resize(count * width, 0);
-    for (index, value) in indices.integers()?.chunks(steps.len()).zip(values.bytes().chunks(width)) {
-        let offset = index.iter().zip(&steps).try_fold(0usize, |offset, (&at, step)| {
-            offset.checked_add(usize::try_from(at).ok()?.checked_mul(*step)?)
-        });
+    for (index, value) in indices
+        .integers()?
+        .chunks(steps.len())
+        .zip(values.bytes().chunks(width))
+    {
+        let offset = index
+            .iter()
+            .zip(&steps)
+            .try_fold(0usize, |offset, (&at, step)| {
+                offset.checked_add(usize::try_from(at).ok()?.checked_mul(*step)?)
+            });
         let offset = offset.filter(|&offset| offset < count);
-        let offset =
-            offset.ok_or_else(|| error!(Model, "the index {} is out of range", show_shape(index)))?;
+        let offset = offset
+            .ok_or_else(|| error!(Model, "the index {} is out of range", show_shape(index)))?;
         bytes[offset * width..][..width].copy_from_slice(value);
     }
     Tensor::from_bytes(values.dtype(), &shape, bytes)

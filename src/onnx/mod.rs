@@ -34,5 +34,10 @@ const STANDARD: &str = "onnx";
 pub fn import(path: &Path, options: &Import, outputs: &[String]) -> Result<Graph> {
     let mut maps = data::Maps::default();
     let bytes = maps.add(MappedFile::open(path)?);
-    import::model(file::decode(bytes, Some(path), &mut maps)?, maps, options, outputs)
+    import::model(
+        file::decode(bytes, Some(path), &mut maps)?,
+        maps,
+        options,
+        outputs,
+    )
 }

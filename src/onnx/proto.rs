@@ -49,7 +49,10 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(key: &'static str, value: impl ToString) -> Self {
-        Self { key: Some(key.into()), value: Some(value.to_string().into()) }
+        Self {
+            key: Some(key.into()),
+            value: Some(value.to_string().into()),
+        }
     }
 }
 
@@ -263,7 +266,9 @@ impl Dimension {
 
     /// The name, unless it is one that exporters give to every size that they do not know.
     pub fn name(&self) -> Option<&str> {
-        self.param.as_deref().filter(|name| !matches!(name.trim(), "" | "?" | "*" | "-1" | "None"))
+        self.param
+            .as_deref()
+            .filter(|name| !matches!(name.trim(), "" | "?" | "*" | "-1" | "None"))
     }
 }
 
@@ -290,7 +295,12 @@ pub struct Function {
 
 impl Node {
     pub fn new(op_type: &str, input: Vec<String>, output: Vec<String>) -> Self {
-        Self { op_type: op_type.into(), input, output, ..Self::default() }
+        Self {
+            op_type: op_type.into(),
+            input,
+            output,
+            ..Self::default()
+        }
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
@@ -300,12 +310,18 @@ impl Node {
     }
 
     pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
-        self.attribute.iter_mut().flat_map(|one| one.g.as_deref_mut().into_iter().chain(&mut one.graphs))
+        self.attribute
+            .iter_mut()
+            .flat_map(|one| one.g.as_deref_mut().into_iter().chain(&mut one.graphs))
     }
 
     /// The node for a message: by its name, or else by that of its first output.
     pub fn describe(&self) -> String {
-        match [&self.name].into_iter().chain(&self.output).find(|name| !name.is_empty()) {
+        match [&self.name]
+            .into_iter()
+            .chain(&self.output)
+            .find(|name| !name.is_empty())
+        {
             Some(name) => format!("node `{name}` ({})", self.op_type),
             None => format!("a `{}` node", self.op_type),
         }

@@ -8,14 +8,29 @@ use crate::error::{Result, bail, did_you_mean, ensure};
 
 /// The names that a graph has before any of its nodes runs.
 fn given(graph: &Graph) -> impl Iterator<Item = &str> {
-    let sparse = graph.sparse_initializer.iter().flat_map(|sparse| &sparse.values);
-    let initializers = graph.initializer.iter().chain(sparse).map(|tensor| &*tensor.name);
-    graph.input.iter().map(|input| &*input.name).chain(initializers)
+    let sparse = graph
+        .sparse_initializer
+        .iter()
+        .flat_map(|sparse| &sparse.values);
+    let initializers = graph
+        .initializer
+        .iter()
+        .chain(sparse)
+        .map(|tensor| &*tensor.name);
+    graph
+        .input
+        .iter()
+        .map(|input| &*input.name)
+        .chain(initializers)
 }
 
 /// The names that a graph itself defines.
 pub fn defined(graph: &Graph) -> impl Iterator<Item = &str> {
-    let computed = graph.node.iter().flat_map(|node| &node.output).map(String::as_str);
+    let computed = graph
+        .node
+        .iter()
+        .flat_map(|node| &node.output)
+        .map(String::as_str);
     given(graph).chain(computed).filter(|name| !name.is_empty())
 }
 
@@ -23,7 +38,13 @@ pub fn defined(graph: &Graph) -> impl Iterator<Item = &str> {
 pub fn free(graph: &Graph) -> IndexSet<&str> {
     let own: FxHashSet<&str> = defined(graph).collect();
     let outputs = graph.output.iter().map(|output| &*output.name);
-    graph.node.iter().flat_map(reads).chain(outputs).filter(|name| !own.contains(name)).collect()
+    graph
+        .node
+        .iter()
+        .flat_map(reads)
+        .chain(outputs)
+        .filter(|name| !own.contains(name))
+        .collect()
 }
 
 /// The names that the subgraphs of a node read from outside it.
@@ -32,7 +53,12 @@ pub fn captures(node: &Node) -> IndexSet<&str> {
 }
 
 fn reads(node: &Node) -> Vec<&str> {
-    node.input.iter().map(String::as_str).filter(|name| !name.is_empty()).chain(captures(node)).collect()
+    node.input
+        .iter()
+        .map(String::as_str)
+        .filter(|name| !name.is_empty())
+        .chain(captures(node))
+        .collect()
 }
 
 /// The nodes of a graph, each after those that it reads, and otherwise in the file's order.
@@ -42,19 +68,34 @@ pub fn sorted<'g>(
     outer: &dyn Fn(&str) -> bool,
     only_needed: bool,
 ) -> Result<Vec<&'g Node>> {
-    let mut makers: FxHashMap<&str, Option<usize>> = given(graph).map(|name| (name, None)).collect();
+    let mut makers: FxHashMap<&str, Option<usize>> =
+        given(graph).map(|name| (name, None)).collect();
     for (index, node) in graph.node.iter().enumerate() {
         for name in node.output.iter().filter(|name| !name.is_empty()) {
             let first = makers.insert(name, Some(index)).is_none();
-            ensure!(first, Model, "{}: `{name}` is defined a second time", node.describe());
+            ensure!(
+                first,
+                Model,
+                "{}: `{name}` is defined a second time",
+                node.describe()
+            );
         }
     }
     let maker = |name: &str, reader: &dyn Fn() -> String| match makers.get(name) {
         Some(maker) => Ok(*maker),
         None if outer(name) => Ok(None),
-        None => bail!(Model, "{}: nothing defines `{name}`{}", reader(), did_you_mean(name, defined(graph))),
+        None => bail!(
+            Model,
+            "{}: nothing defines `{name}`{}",
+            reader(),
+            did_you_mean(name, defined(graph))
+        ),
     };
-    let mut roots: Vec<usize> = if only_needed { Vec::new() } else { (0..graph.node.len()).collect() };
+    let mut roots: Vec<usize> = if only_needed {
+        Vec::new()
+    } else {
+        (0..graph.node.len()).collect()
+    };
     for output in &graph.output {
         let found: Result<_> = maker(&output.name, &|| "the outputs".into());
         roots.extend(found?);
@@ -67,19 +108,29 @@ pub fn sorted<'g>(
         Done,
     }
     let (mut states, mut order) = (vec![State::New; graph.node.len()], Vec::new());
-    let mut stack: Vec<(usize, State)> = roots.into_iter().rev().map(|root| (root, State::Open)).collect();
+    let mut stack: Vec<(usize, State)> = roots
+        .into_iter()
+        .rev()
+        .map(|root| (root, State::Open))
+        .collect();
     while let Some((index, next)) = stack.pop() {
         let node = &graph.node[index];
         match (states[index], next) {
             (State::Done, _) => continue,
             (State::Open, State::Open) => {
-                bail!(Model, "{} is in a cycle: it needs its own result", node.describe())
+                bail!(
+                    Model,
+                    "{} is in a cycle: it needs its own result",
+                    node.describe()
+                )
             }
             (_, State::Done) => order.push(node),
             _ => {
                 stack.push((index, State::Done));
                 for name in reads(node).into_iter().rev() {
-                    stack.extend(maker(name, &|| node.describe())?.map(|maker| (maker, State::Open)));
+                    stack.extend(
+                        maker(name, &|| node.describe())?.map(|maker| (maker, State::Open)),
+                    );
                 }
             }
         }
@@ -89,26 +140,57 @@ pub fn sorted<'g>(
 }
 
 /// Renames the tensors of a subgraph: its own by `local`, and those from outside by `outer`.
-pub fn rename(graph: &mut Graph, outer: &dyn Fn(&str) -> String, local: &mut dyn FnMut(&str) -> String) {
+pub fn rename(
+    graph: &mut Graph,
+    outer: &dyn Fn(&str) -> String,
+    local: &mut dyn FnMut(&str) -> String,
+) {
     let mut own: FxHashMap<String, String> = FxHashMap::default();
     for name in defined(graph) {
         own.entry(name.into()).or_insert_with(|| local(name));
     }
     let renamed = |name: &str| own.get(name).cloned().unwrap_or_else(|| outer(name));
     graph.value_info.retain(|info| own.contains_key(&info.name));
-    let infos = graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info);
-    let sparse = graph.sparse_initializer.iter_mut().flat_map(|sparse| &mut sparse.values);
-    let tensors = graph.initializer.iter_mut().chain(sparse).map(|tensor| &mut tensor.name);
-    infos.map(|info| &mut info.name).chain(tensors).for_each(|name| *name = renamed(name));
-    graph.node.iter_mut().for_each(|node| rename_node(node, &renamed, local));
+    let infos = graph
+        .input
+        .iter_mut()
+        .chain(&mut graph.output)
+        .chain(&mut graph.value_info);
+    let sparse = graph
+        .sparse_initializer
+        .iter_mut()
+        .flat_map(|sparse| &mut sparse.values);
+    let tensors = graph
+        .initializer
+        .iter_mut()
+        .chain(sparse)
+        .map(|tensor| &mut tensor.name);
+    infos
+        .map(|info| &mut info.name)
+        .chain(tensors)
+        .for_each(|name| *name = renamed(name));
+    graph
+        .node
+        .iter_mut()
+        .for_each(|node| rename_node(node, &renamed, local));
 }
 
 /// Renames the inputs and outputs of a node by `outer`, and what its subgraphs define by `local`.
-pub fn rename_node(node: &mut Node, outer: &dyn Fn(&str) -> String, local: &mut dyn FnMut(&str) -> String) {
-    for name in node.input.iter_mut().chain(&mut node.output).filter(|name| !name.is_empty()) {
+pub fn rename_node(
+    node: &mut Node,
+    outer: &dyn Fn(&str) -> String,
+    local: &mut dyn FnMut(&str) -> String,
+) {
+    for name in node
+        .input
+        .iter_mut()
+        .chain(&mut node.output)
+        .filter(|name| !name.is_empty())
+    {
         *name = outer(name);
     }
-    node.subgraphs_mut().for_each(|graph| rename(graph, outer, local));
+    node.subgraphs_mut()
+        .for_each(|graph| rename(graph, outer, local));
 }
 
 /// Hands out names that are all different.
@@ -124,7 +206,11 @@ impl Names {
     /// Takes every name in a graph and in its subgraphs.
     pub fn claim_all(&mut self, graph: &Graph) {
         defined(graph).for_each(|name| _ = self.claim(name));
-        graph.node.iter().flat_map(Node::subgraphs).for_each(|inner| self.claim_all(inner));
+        graph
+            .node
+            .iter()
+            .flat_map(Node::subgraphs)
+            .for_each(|inner| self.claim_all(inner));
     }
 
     /// `wish` if it is free, and otherwise `wish` with a number.

@@ -49,14 +49,21 @@ pub static OPS: &[Primitive] = &[
 fn suppress_type(call: &mut Infer) -> Result<Type> {
     let (boxes, scores) = (call.ty(0)?, call.ty(1)?);
     let problem = || format!("{boxes} and {scores} are not boxes and their scores");
-    let fits = [&boxes, &scores].iter().all(|ty| ty.rank() == 3 && ty.dtype.is_float());
+    let fits = [&boxes, &scores]
+        .iter()
+        .all(|ty| ty.rank() == 3 && ty.dtype.is_float());
     ensure!(fits, Model, "{}", problem());
     call.require_equal(&boxes.shape[0], &scores.shape[0], problem)?;
     call.require_equal(&boxes.shape[1], &scores.shape[2], problem)?;
     call.require_equal(&boxes.shape[2], &4.into(), problem)?;
     for at in 2..5 {
         let limit = call.ty(at)?;
-        ensure!(limit.rank() == 0, Model, "`{}` is {limit}, not 0-D", call.op.params[at].0);
+        ensure!(
+            limit.rank() == 0,
+            Model,
+            "`{}` is {limit}, not 0-D",
+            call.op.params[at].0
+        );
     }
     Ok(Type::new(DType::I64, vec![call.data_size(5)?, 3.into()]))
 }
@@ -64,21 +71,38 @@ fn suppress_type(call: &mut Infer) -> Result<Type> {
 /// In `f32`, as detectors compute it: a ratio that equals the threshold there must not pass it.
 fn intersection_over_union(a: &[f32], b: &[f32]) -> f32 {
     let sides = |corners: &[f32], axis: usize| {
-        (corners[axis].min(corners[axis + 2]), corners[axis].max(corners[axis + 2]))
+        (
+            corners[axis].min(corners[axis + 2]),
+            corners[axis].max(corners[axis + 2]),
+        )
     };
     let (mut shared, mut areas) = (1.0, [1.0; 2]);
     for (a, b) in [0, 1].map(|axis| (sides(a, axis), sides(b, axis))) {
         shared *= (a.1.min(b.1) - a.0.max(b.0)).max(0.0);
         areas = [areas[0] * (a.1 - a.0), areas[1] * (b.1 - b.0)];
     }
-    if shared > 0.0 { shared / (areas[0] + areas[1] - shared) } else { 0.0 }
+    if shared > 0.0 {
+        shared / (areas[0] + areas[1] - shared)
+    } else {
+        0.0
+    }
 }
 
 fn suppress(call: &Eval) -> Result<Tensor> {
-    let (boxes, scores) = (call.array(0).cast(DType::F32)?, call.array(1).widen::<f64>()?);
-    let (boxes, classes, count) = (boxes.values::<f32>(), call.array(1).shape()[1], call.array(1).shape()[2]);
+    let (boxes, scores) = (
+        call.array(0).cast(DType::F32)?,
+        call.array(1).widen::<f64>()?,
+    );
+    let (boxes, classes, count) = (
+        boxes.values::<f32>(),
+        call.array(1).shape()[1],
+        call.array(1).shape()[2],
+    );
     let most = call.array(2).integers()?[0].max(0) as usize;
-    let (overlap, floor) = (call.array(3).widen::<f64>()?[0] as f32, call.array(4).widen::<f64>()?[0]);
+    let (overlap, floor) = (
+        call.array(3).widen::<f64>()?[0] as f32,
+        call.array(4).widen::<f64>()?[0],
+    );
     let mut rows = Vec::new();
     for (lane, scores) in scores.chunks(count.max(1)).enumerate() {
         let (image, class) = (lane / classes, lane % classes);
@@ -88,12 +112,16 @@ fn suppress(call: &Eval) -> Result<Tensor> {
         candidates.sort_by(|&a, &b| (scores[b] + 0.0).total_cmp(&(scores[a] + 0.0)));
         let mut kept: Vec<usize> = Vec::new();
         for index in candidates {
-            let hides = |&other: &usize| intersection_over_union(corners(index), corners(other)) > overlap;
+            let hides =
+                |&other: &usize| intersection_over_union(corners(index), corners(other)) > overlap;
             if kept.len() < most && !kept.iter().any(hides) {
                 kept.push(index);
             }
         }
-        rows.extend(kept.into_iter().flat_map(|index| [image, class, index].map(|entry| entry as i64)));
+        rows.extend(
+            kept.into_iter()
+                .flat_map(|index| [image, class, index].map(|entry| entry as i64)),
+        );
     }
     Tensor::new(&[rows.len() / 3, 3], rows)
 }
@@ -102,46 +130,98 @@ fn pool_type(call: &mut Infer) -> Result<Type> {
     let (x, boxes, images, bins) = (call.ty(0)?, call.ty(1)?, call.ty(2)?, call.shape(3)?);
     let problem = || format!("{boxes} and {images} are not boxes in the images {x}");
     let ranks = [x.rank(), boxes.rank(), images.rank(), bins.len()] == [4, 2, 1, 2];
-    ensure!(ranks && x.dtype.is_float() && images.dtype.is_integer(), Model, "{}", problem());
+    ensure!(
+        ranks && x.dtype.is_float() && images.dtype.is_integer(),
+        Model,
+        "{}",
+        problem()
+    );
     ensure!(call.int(4) >= 0, Model, "the number of samples is negative");
     call.require_equal(&boxes.shape[0], &images.shape[0], problem)?;
     call.require_equal(&boxes.shape[1], &4.into(), problem)?;
-    Ok(Type::new(x.dtype, [boxes.shape[0].clone(), x.shape[1].clone()].into_iter().chain(bins).collect()))
+    Ok(Type::new(
+        x.dtype,
+        [boxes.shape[0].clone(), x.shape[1].clone()]
+            .into_iter()
+            .chain(bins)
+            .collect(),
+    ))
 }
 
 /// For each bin along an axis, the index and the weight of both neighbours of each sample.
-fn bin_taps(ends: [f64; 2], size: usize, bins: usize, samples: usize) -> Result<Vec<Vec<(usize, f64)>>> {
+fn bin_taps(
+    ends: [f64; 2],
+    size: usize,
+    bins: usize,
+    samples: usize,
+) -> Result<Vec<Vec<(usize, f64)>>> {
     // The count jumps at whole widths, so it is rounded as the model's own arithmetic would.
     let width = (ends[1] - ends[0]) / bins as f64;
-    let samples = if samples > 0 { samples as f64 } else { (width as f32).ceil().into() };
-    ensure!(samples * bins as f64 <= MAX_SAMPLES, Limit, "a box needs over {MAX_SAMPLES} samples on an axis");
+    let samples = if samples > 0 {
+        samples as f64
+    } else {
+        (width as f32).ceil().into()
+    };
+    ensure!(
+        samples * bins as f64 <= MAX_SAMPLES,
+        Limit,
+        "a box needs over {MAX_SAMPLES} samples on an axis"
+    );
     let neighbours = |index: f64| {
         let inside = f64::from((-1.0..=size as f64).contains(&index));
         let index = index.clamp(0.0, (size - 1) as f64);
         let (low, share) = (index as usize, index.fract());
-        [(low, (1.0 - share) * inside), ((low + 1).min(size - 1), share * inside)]
+        [
+            (low, (1.0 - share) * inside),
+            ((low + 1).min(size - 1), share * inside),
+        ]
     };
     let bin = |bin: usize| {
-        let index = |sample: usize| ends[0] + (bin as f64 + (sample as f64 + 0.5) / samples) * width;
-        (0..samples as usize).flat_map(|sample| neighbours(index(sample))).collect()
+        let index =
+            |sample: usize| ends[0] + (bin as f64 + (sample as f64 + 0.5) / samples) * width;
+        (0..samples as usize)
+            .flat_map(|sample| neighbours(index(sample)))
+            .collect()
     };
     collect(bins, (0..bins).map(bin))
 }
 
 fn pool(call: &Eval) -> Result<Tensor> {
-    let &[batch, channels, height, width] = call.array(0).shape() else { unreachable!("`infer` checked") };
+    let &[batch, channels, height, width] = call.array(0).shape() else {
+        unreachable!("`infer` checked")
+    };
     let (x, boxes) = (call.array(0).widen::<f64>()?, call.array(1).widen::<f64>()?);
-    ensure!(call.count() == 0 || height * width > 0, Run, "the images are empty");
+    ensure!(
+        call.count() == 0 || height * width > 0,
+        Run,
+        "the images are empty"
+    );
     let mut result = allocate(call.count())?;
-    for (corners, image) in boxes.chunks(4).zip(call.array(2).integers()?).filter(|_| call.count() > 0) {
-        let rows = bin_taps([corners[0], corners[2]], height, call.shape[2], call.size(4))?;
+    for (corners, image) in boxes
+        .chunks(4)
+        .zip(call.array(2).integers()?)
+        .filter(|_| call.count() > 0)
+    {
+        let rows = bin_taps(
+            [corners[0], corners[2]],
+            height,
+            call.shape[2],
+            call.size(4),
+        )?;
         let columns = bin_taps([corners[1], corners[3]], width, call.shape[3], call.size(4))?;
-        for plane in x.chunks(height * width).skip(position(image, batch)? * channels).take(channels) {
-            for (rows, columns) in
-                rows.iter().flat_map(|rows| columns.iter().map(move |columns| (rows, columns)))
+        for plane in x
+            .chunks(height * width)
+            .skip(position(image, batch)? * channels)
+            .take(channels)
+        {
+            for (rows, columns) in rows
+                .iter()
+                .flat_map(|rows| columns.iter().map(move |columns| (rows, columns)))
             {
                 let terms = rows.iter().flat_map(|&(row, down)| {
-                    columns.iter().map(move |&(column, across)| plane[row * width + column] * down * across)
+                    columns
+                        .iter()
+                        .map(move |&(column, across)| plane[row * width + column] * down * across)
                 });
                 result.push(match call.flag(5) {
                     true => terms.reduce(f64::max).unwrap_or(0.0),

@@ -15,7 +15,11 @@ pub trait Context {
 
     /// Makes sure of a constraint. A model's own ops assume it; a rewrite must prove it.
     fn require(&mut self, condition: Condition) -> Result<()> {
-        ensure!(self.facts().proves(condition.clone()), Model, "`{condition}` is not proved");
+        ensure!(
+            self.facts().proves(condition.clone()),
+            Model,
+            "`{condition}` is not proved"
+        );
         Ok(())
     }
 }
@@ -35,7 +39,11 @@ impl<'a> Deref for Infer<'a> {
 }
 
 impl<'a> Infer<'a> {
-    pub(super) fn new(op: &'static Primitive, args: Args<'a>, context: &'a mut dyn Context) -> Self {
+    pub(super) fn new(
+        op: &'static Primitive,
+        args: Args<'a>,
+        context: &'a mut dyn Context,
+    ) -> Self {
         Self { op, args, context }
     }
 
@@ -54,7 +62,10 @@ impl<'a> Infer<'a> {
 
     /// The types of a list of operands.
     pub fn types(&self, at: usize) -> Result<Vec<Type>> {
-        self.list(at).iter().map(|operand| self.type_of(operand)).collect()
+        self.list(at)
+            .iter()
+            .map(|operand| self.type_of(operand))
+            .collect()
     }
 
     fn type_of(&self, operand: &Value) -> Result<Type> {
@@ -74,16 +85,26 @@ impl<'a> Infer<'a> {
     /// The dtype that all of `types` share.
     pub fn common_dtype<'t>(&self, types: impl IntoIterator<Item = &'t Type>) -> Result<DType> {
         let mut dtypes = types.into_iter().map(|ty| ty.dtype);
-        let first = dtypes.next().ok_or_else(|| error!(Model, "there are no operands"))?;
+        let first = dtypes
+            .next()
+            .ok_or_else(|| error!(Model, "there are no operands"))?;
         match dtypes.find(|&other| other != first) {
-            Some(other) => Err(error!(Model, "the operands' dtypes differ: {first} and {other}")),
+            Some(other) => Err(error!(
+                Model,
+                "the operands' dtypes differ: {first} and {other}"
+            )),
             None => Ok(first),
         }
     }
 
     /// An argument that is an axis of `ty`.
     pub fn axis(&self, at: usize, ty: &Type) -> Result<usize> {
-        ensure!(self.size(at) < ty.rank(), Model, "{ty} has no axis {}", self.size(at));
+        ensure!(
+            self.size(at) < ty.rank(),
+            Model,
+            "{ty} has no axis {}",
+            self.size(at)
+        );
         Ok(self.size(at))
     }
 
@@ -92,7 +113,11 @@ impl<'a> Infer<'a> {
         let axes = self.sizes(at);
         for (position, axis) in axes.iter().enumerate() {
             ensure!(*axis < ty.rank(), Model, "{ty} has no axis {axis}");
-            ensure!(!axes[..position].contains(axis), Model, "axis {axis} is listed twice");
+            ensure!(
+                !axes[..position].contains(axis),
+                Model,
+                "axis {axis} is listed twice"
+            );
         }
         Ok(axes)
     }
@@ -111,8 +136,14 @@ impl<'a> Infer<'a> {
     /// An argument that names a size of the result which depends on the data.
     pub fn data_size(&self, at: usize) -> Result<Dim> {
         let name = self.text(at);
-        let valid = name.strip_prefix('_').is_some_and(|serial| serial.parse::<u32>().is_ok());
-        ensure!(valid, Model, "a size that depends on data has a name like `_0`, not `{name}`");
+        let valid = name
+            .strip_prefix('_')
+            .is_some_and(|serial| serial.parse::<u32>().is_ok());
+        ensure!(
+            valid,
+            Model,
+            "a size that depends on data has a name like `_0`, not `{name}`"
+        );
         Ok(Dim::symbol(name))
     }
 
@@ -124,14 +155,25 @@ impl<'a> Infer<'a> {
     ) -> Result<()> {
         let condition = condition.into();
         let constant = condition.dims().all(|dim| dim.as_int().is_some());
-        self.context.require(condition).map_err(|cause| match constant {
-            true => error!(Model, "{}", problem()),
-            false => cause.at(problem()),
-        })
+        self.context
+            .require(condition)
+            .map_err(|cause| match constant {
+                true => error!(Model, "{}", problem()),
+                false => cause.at(problem()),
+            })
     }
 
-    pub fn require_equal(&mut self, a: &Dim, b: &Dim, problem: impl FnOnce() -> String) -> Result<()> {
-        if a == b { Ok(()) } else { self.require(a.equals(b), problem) }
+    pub fn require_equal(
+        &mut self,
+        a: &Dim,
+        b: &Dim,
+        problem: impl FnOnce() -> String,
+    ) -> Result<()> {
+        if a == b {
+            Ok(())
+        } else {
+            self.require(a.equals(b), problem)
+        }
     }
 
     /// The shape that two shapes broadcast to, as in NumPy.
@@ -200,7 +242,11 @@ impl Context for Concrete {
 
     fn require(&mut self, condition: Condition) -> Result<()> {
         let about_data = condition.dims().any(Dim::depends_on_data);
-        ensure!(about_data || condition.holds_at(&Default::default()), Run, "`{condition}` is false");
+        ensure!(
+            about_data || condition.holds_at(&Default::default()),
+            Run,
+            "`{condition}` is false"
+        );
         Ok(())
     }
 }
@@ -210,9 +256,22 @@ impl Primitive {
     pub fn run(&'static self, args: &[Value]) -> Result<Tensor> {
         let args = Args(args);
         let ty = (self.infer)(&mut Infer::new(self, args, &mut Concrete(Facts::default())))?;
-        ensure!(!ty.shape.iter().any(Dim::overflowed), Limit, "a size of the result overflows");
-        let shape: Vec<usize> = ty.shape.iter().map(|dim| dim.as_size().unwrap_or(0)).collect();
+        ensure!(
+            !ty.shape.iter().any(Dim::overflowed),
+            Limit,
+            "a size of the result overflows"
+        );
+        let shape: Vec<usize> = ty
+            .shape
+            .iter()
+            .map(|dim| dim.as_size().unwrap_or(0))
+            .collect();
         element_count(&shape)?;
-        (self.eval)(&Eval { op: self, args, dtype: ty.dtype, shape })
+        (self.eval)(&Eval {
+            op: self,
+            args,
+            dtype: ty.dtype,
+            shape,
+        })
     }
 }

@@ -213,7 +213,10 @@ pub static OPS: &[Primitive] = &[
 ];
 
 const fn unary(name: &'static str, doc: &'static str, scalar: Scalar) -> Primitive {
-    Primitive { params: &[("x", Sort::Tensor)], ..binary(name, doc, scalar) }
+    Primitive {
+        params: &[("x", Sort::Tensor)],
+        ..binary(name, doc, scalar)
+    }
 }
 
 const fn binary(name: &'static str, doc: &'static str, scalar: Scalar) -> Primitive {
@@ -227,31 +230,66 @@ const fn binary(name: &'static str, doc: &'static str, scalar: Scalar) -> Primit
 }
 
 const fn commutative(op: Primitive) -> Primitive {
-    Primitive { commutes: true, ..op }
+    Primitive {
+        commutes: true,
+        ..op
+    }
 }
 
 const fn predicate(op: Primitive) -> Primitive {
-    Primitive { infer: |call| Ok(Type { dtype: DType::Bool, ..same_dtype(call)? }), ..op }
+    Primitive {
+        infer: |call| {
+            Ok(Type {
+                dtype: DType::Bool,
+                ..same_dtype(call)?
+            })
+        },
+        ..op
+    }
 }
 
 const fn to_real(op: Primitive) -> Primitive {
-    Primitive { infer: |call| same_dtype(call).map(|ty| Type { dtype: ty.dtype.real(), ..ty }), ..op }
+    Primitive {
+        infer: |call| {
+            same_dtype(call).map(|ty| Type {
+                dtype: ty.dtype.real(),
+                ..ty
+            })
+        },
+        ..op
+    }
 }
 
 const fn real(function: fn(f64, f64) -> f64) -> Scalar {
-    Scalar { real: Some(function), ..NONE }
+    Scalar {
+        real: Some(function),
+        ..NONE
+    }
 }
 
-const fn analytic(function: fn(f64, f64) -> f64, complex: fn(Complex, Complex) -> Complex) -> Scalar {
-    Scalar { complex: Some(complex), ..real(function) }
+const fn analytic(
+    function: fn(f64, f64) -> f64,
+    complex: fn(Complex, Complex) -> Complex,
+) -> Scalar {
+    Scalar {
+        complex: Some(complex),
+        ..real(function)
+    }
 }
 
 const fn bits(function: fn(i128, i128) -> Option<i128>) -> Scalar {
-    Scalar { integer: Some(function), boolean: true, ..NONE }
+    Scalar {
+        integer: Some(function),
+        boolean: true,
+        ..NONE
+    }
 }
 
 fn truth(facts: &Facts, relation: Relation) -> Option<Dim> {
-    facts.verdict(relation).known().map(|holds| i64::from(holds).into())
+    facts
+        .verdict(relation)
+        .known()
+        .map(|holds| i64::from(holds).into())
 }
 
 fn truncated_quotient(facts: &Facts, a: &Dim, b: &Dim) -> Option<Dim> {
@@ -262,8 +300,11 @@ fn truncated_quotient(facts: &Facts, a: &Dim, b: &Dim) -> Option<Dim> {
 
 fn integer_power(base: i128, exponent: i128) -> Option<i128> {
     let bits = (0..64).rev().map(|bit| exponent.abs() >> bit & 1 == 1);
-    let power =
-        bits.fold(1i128, |power, set| power.wrapping_mul(power).wrapping_mul(if set { base } else { 1 }));
+    let power = bits.fold(1i128, |power, set| {
+        power
+            .wrapping_mul(power)
+            .wrapping_mul(if set { base } else { 1 })
+    });
     match base {
         0 if exponent < 0 => None,
         ..=-2 | 2.. if exponent < 0 => Some(0),
@@ -273,7 +314,13 @@ fn integer_power(base: i128, exponent: i128) -> Option<i128> {
 
 fn same_dtype(call: &mut Infer) -> Result<Type> {
     let mut ty = call.ty(0)?;
-    ensure!(call.op.scalar.takes(ty.dtype), Model, "`{}` does not take {}", call.op.name, ty.dtype);
+    ensure!(
+        call.op.scalar.takes(ty.dtype),
+        Model,
+        "`{}` does not take {}",
+        call.op.name,
+        ty.dtype
+    );
     if call.args.0.len() == 2 {
         let other = call.ty(1)?;
         call.common_dtype([&ty, &other])?;
@@ -285,16 +332,31 @@ fn same_dtype(call: &mut Infer) -> Result<Type> {
 /// The contents of an operand, broadcast to `shape`.
 fn spread(call: &Infer, at: usize, shape: &[usize]) -> Option<Vec<Dim>> {
     let (own, contents) = call.contents(at)?;
-    Some(broadcast_offsets(&own, shape).map(|offset| contents[offset].clone()).collect())
+    Some(
+        broadcast_offsets(&own, shape)
+            .map(|offset| contents[offset].clone())
+            .collect(),
+    )
 }
 
 fn contents(call: &Infer, shape: &[usize]) -> Option<Vec<Dim>> {
-    let (a, b) = (spread(call, 0, shape)?, spread(call, call.args.0.len() - 1, shape)?);
-    a.iter().zip(&b).map(|(a, b)| (call.op.scalar.dim)(call.facts(), a, b)).collect()
+    let (a, b) = (
+        spread(call, 0, shape)?,
+        spread(call, call.args.0.len() - 1, shape)?,
+    );
+    a.iter()
+        .zip(&b)
+        .map(|(a, b)| (call.op.scalar.dim)(call.facts(), a, b))
+        .collect()
 }
 
 fn eval(call: &Eval) -> Result<Tensor> {
-    let Scalar { integer, real, complex, .. } = call.op.scalar;
+    let Scalar {
+        integer,
+        real,
+        complex,
+        ..
+    } = call.op.scalar;
     match call.array(0).dtype().domain() {
         Domain::Integer => combine(call, |a, b| integer?(a, b)),
         Domain::Real => combine(call, |a, b| Some(real?(a, b))),
@@ -306,14 +368,19 @@ fn combine<W: Wide>(call: &Eval, function: impl Fn(W, W) -> Option<W>) -> Result
     let (a, b) = (call.array(0), call.array(call.args.0.len() - 1));
     let (left, right) = (a.widen::<W>()?, b.widen::<W>()?);
     let mut values = allocate(call.count())?;
-    for (i, j) in broadcast_offsets(a.shape(), &call.shape).zip(broadcast_offsets(b.shape(), &call.shape)) {
-        values.push(function(left[i], right[j]).ok_or_else(|| error!(Run, "integer division by zero"))?);
+    for (i, j) in
+        broadcast_offsets(a.shape(), &call.shape).zip(broadcast_offsets(b.shape(), &call.shape))
+    {
+        values.push(
+            function(left[i], right[j]).ok_or_else(|| error!(Run, "integer division by zero"))?,
+        );
     }
     call.result(&values)
 }
 
 fn choose(call: &Eval) -> Result<Tensor> {
-    let [condition, a, b] = [0, 1, 2].map(|at| broadcast_offsets(call.array(at).shape(), &call.shape));
+    let [condition, a, b] =
+        [0, 1, 2].map(|at| broadcast_offsets(call.array(at).shape(), &call.shape));
     let truths = call.array(0).bytes();
     in_domain!(call.dtype, W => {
         let (yes, no) = (call.array(1).widen::<W>()?, call.array(2).widen::<W>()?);

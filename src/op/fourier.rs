@@ -9,8 +9,13 @@ use super::{Args, Complex, Eval, Infer, Primitive, Type};
 use crate::error::{Result, bail, ensure, error};
 use crate::tensor::{Tensor, collect};
 
-const PARAMS: &[(&str, Sort)] =
-    &[("x", Operand), ("axes", Axes), ("normalization", Text), ("forward", Bool), ("size", Dim)];
+const PARAMS: &[(&str, Sort)] = &[
+    ("x", Operand),
+    ("axes", Axes),
+    ("normalization", Text),
+    ("forward", Bool),
+    ("size", Dim),
+];
 
 pub static OPS: &[Primitive] = &[
     transform(
@@ -26,10 +31,15 @@ pub static OPS: &[Primitive] = &[
         PARAMS.split_at(4).0,
         |call| {
             let (x, last) = checked(call, false)?;
-            let dtype =
-                x.dtype.complex().ok_or_else(|| error!(Model, "`fft-r2c` does not take {}", x.dtype))?;
+            let dtype = x
+                .dtype
+                .complex()
+                .ok_or_else(|| error!(Model, "`fft-r2c` does not take {}", x.dtype))?;
             let bins = x.shape[last].floor_div(&2.into()) + 1;
-            Ok(Type { dtype, ..x.with(last, bins) })
+            Ok(Type {
+                dtype,
+                ..x.with(last, bins)
+            })
         },
         |call| by_definition(call, call.array(0).shape()),
     ),
@@ -41,10 +51,14 @@ pub static OPS: &[Primitive] = &[
         |call| {
             let ((x, last), size) = (checked(call, true)?, call.dim(4));
             call.require(size.at_least(0), || format!("the size {size} is negative"))?;
-            call.require((size.floor_div(&2.into()) + 1).at_most(&x.shape[last]), || {
-                format!("axis {last} of {x} has too few bins for a signal of {size}")
-            })?;
-            Ok(Type { dtype: x.dtype.real(), ..x.with(last, size.clone()) })
+            call.require(
+                (size.floor_div(&2.into()) + 1).at_most(&x.shape[last]),
+                || format!("axis {last} of {x} has too few bins for a signal of {size}"),
+            )?;
+            Ok(Type {
+                dtype: x.dtype.real(),
+                ..x.with(last, size.clone())
+            })
         },
         |call| by_definition(call, &call.shape),
     ),
@@ -66,7 +80,11 @@ const fn transform(
 
 /// What the result of a transform is multiplied by, when its signal has this shape.
 pub fn fourier_scale(args: Args, signal: &[usize]) -> f64 {
-    let count: f64 = args.sizes(1).into_iter().map(|axis| signal[axis].max(1) as f64).product();
+    let count: f64 = args
+        .sizes(1)
+        .into_iter()
+        .map(|axis| signal[axis].max(1) as f64)
+        .product();
     match (args.text(2), args.flag(3)) {
         ("ortho", _) => count.sqrt().recip(),
         ("backward", false) | ("forward", true) => count.recip(),
@@ -77,30 +95,48 @@ pub fn fourier_scale(args: Args, signal: &[usize]) -> f64 {
 /// The type of the operand, and the last of the axes.
 fn checked(call: &Infer, complex: bool) -> Result<(Type, usize)> {
     let (x, normalization) = (call.ty(0)?, call.text(2));
-    ensure!(x.dtype.is_complex() == complex, Model, "`{}` does not take {}", call.op.name, x.dtype);
+    ensure!(
+        x.dtype.is_complex() == complex,
+        Model,
+        "`{}` does not take {}",
+        call.op.name,
+        x.dtype
+    );
     let known = ["backward", "ortho", "forward"].contains(&normalization);
     ensure!(
         known,
         Model,
         "the normalization is {normalization:?}, not \"backward\", \"ortho\" or \"forward\""
     );
-    let Some(last) = call.axes(1, &x)?.pop() else { bail!(Model, "there is no axis to transform") };
+    let Some(last) = call.axes(1, &x)?.pop() else {
+        bail!(Model, "there is no axis to transform")
+    };
     Ok((x, last))
 }
 
 /// Sums the series along one axis after another.
 fn by_definition(call: &Eval, signal: &[usize]) -> Result<Tensor> {
-    let (mut values, mut shape) = (call.array(0).widen::<Complex>()?, call.array(0).shape().to_vec());
+    let (mut values, mut shape) = (
+        call.array(0).widen::<Complex>()?,
+        call.array(0).shape().to_vec(),
+    );
     if values.is_empty() || call.count() == 0 {
         return Tensor::filled(call.dtype, &call.shape, 0.0);
     }
     let axes = call.sizes(1);
     for &axis in &axes {
         let to_real = !call.dtype.is_complex() && Some(&axis) == axes.last();
-        let (from, to, inner) = (shape[axis], call.shape[axis], shape[axis + 1..].iter().product::<usize>());
+        let (from, to, inner) = (
+            shape[axis],
+            call.shape[axis],
+            shape[axis + 1..].iter().product::<usize>(),
+        );
         let length = if to_real { to } else { from };
         let turn = std::f64::consts::TAU / length as f64 * if call.flag(3) { -1.0 } else { 1.0 };
-        let roots = collect(length, (0..length).map(|step| Complex::cis(turn * step as f64)))?;
+        let roots = collect(
+            length,
+            (0..length).map(|step| Complex::cis(turn * step as f64)),
+        )?;
         let bin = |at: usize| {
             let (slab, bin, lane) = (at / inner / to, at / inner % to, at % inner);
             let stored = |step: usize| values[(slab * from + step) * inner + lane];
@@ -109,7 +145,9 @@ fn by_definition(call: &Eval, signal: &[usize]) -> Result<Tensor> {
                 true if 2 * step > length => stored(length - step).conj(),
                 _ => stored(step),
             };
-            (0..length).map(|step| entry(step) * roots[step * bin % length]).sum()
+            (0..length)
+                .map(|step| entry(step) * roots[step * bin % length])
+                .sum()
         };
         shape[axis] = to;
         let count = shape.iter().product();

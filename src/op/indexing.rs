@@ -44,8 +44,16 @@ pub static OPS: &[Primitive] = &[
 fn indexed(call: &mut Infer, axis: usize) -> Result<Type> {
     let (x, indices) = (call.ty(0)?, call.ty(1)?);
     let axis = call.axis(axis, &x)?;
-    ensure!(indices.dtype.is_integer(), Model, "the indices are {indices}, not integers");
-    ensure!(indices.rank() == x.rank(), Model, "the indices {indices} and {x} differ in rank");
+    ensure!(
+        indices.dtype.is_integer(),
+        Model,
+        "the indices are {indices}, not integers"
+    );
+    ensure!(
+        indices.rank() == x.rank(),
+        Model,
+        "the indices {indices} and {x} differ in rank"
+    );
     for other in (0..x.rank()).filter(|&other| other != axis) {
         call.require(indices.shape[other].at_most(&x.shape[other]), || {
             format!("the indices {indices} are longer than {x} on axis {other}")
@@ -57,10 +65,17 @@ fn indexed(call: &mut Infer, axis: usize) -> Result<Type> {
 /// The offset in `x` that each index stands for.
 fn targets(call: &Eval, axis: usize) -> Result<Vec<usize>> {
     let (x, indices, axis) = (call.array(0), call.array(1), call.size(axis));
-    let mut steps: Vec<isize> = strides(x.shape()).into_iter().map(|stride| stride as isize).collect();
+    let mut steps: Vec<isize> = strides(x.shape())
+        .into_iter()
+        .map(|stride| stride as isize)
+        .collect();
     let stride = std::mem::take(&mut steps[axis]) as usize;
     let mut targets = allocate(indices.len())?;
-    for (index, start) in indices.integers()?.into_iter().zip(offsets(indices.shape(), 0, &steps)) {
+    for (index, start) in indices
+        .integers()?
+        .into_iter()
+        .zip(offsets(indices.shape(), 0, &steps))
+    {
         targets.push(start + position(index, x.shape()[axis])? * stride);
     }
     Ok(targets)
@@ -82,7 +97,12 @@ fn scatter_type(call: &mut Infer) -> Result<Type> {
     let (x, indices, updates) = (call.ty(0)?, indexed(call, 3)?, call.ty(2)?);
     let dtype = call.common_dtype([&x, &updates])?;
     let takes = combiner(call.text(4))?.is_none_or(|scalar| scalar.takes(dtype));
-    ensure!(takes, Unsupported, "updates of {dtype} cannot be combined by `{}`", call.text(4));
+    ensure!(
+        takes,
+        Unsupported,
+        "updates of {dtype} cannot be combined by `{}`",
+        call.text(4)
+    );
     let problem = || format!("the indices {indices} and the updates {updates} differ in shape");
     ensure!(indices.rank() == updates.rank(), Model, "{}", problem());
     for (index, update) in indices.shape.iter().zip(&updates.shape) {
@@ -92,10 +112,19 @@ fn scatter_type(call: &mut Infer) -> Result<Type> {
 }
 
 fn scatter(call: &Eval) -> Result<Tensor> {
-    let Some(Scalar { integer, real, complex, .. }) = combiner(call.text(4))? else {
+    let Some(Scalar {
+        integer,
+        real,
+        complex,
+        ..
+    }) = combiner(call.text(4))?
+    else {
         let (x, width) = (call.array(0).bytes(), call.dtype.size());
         let mut bytes = collect(x.len(), x.iter().copied())?;
-        for (target, update) in targets(call, 3)?.into_iter().zip(call.array(2).bytes().chunks_exact(width)) {
+        for (target, update) in targets(call, 3)?
+            .into_iter()
+            .zip(call.array(2).bytes().chunks_exact(width))
+        {
             bytes[target * width..][..width].copy_from_slice(update);
         }
         return Tensor::from_bytes(call.dtype, &call.shape, bytes);

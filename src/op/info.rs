@@ -35,7 +35,10 @@ impl Type {
     }
 
     pub(crate) fn of(array: &Tensor) -> Self {
-        Self::new(array.dtype(), array.shape().iter().map(|&size| size.into()).collect())
+        Self::new(
+            array.dtype(),
+            array.shape().iter().map(|&size| size.into()).collect(),
+        )
     }
 
     pub(crate) fn rank(&self) -> usize {
@@ -58,7 +61,10 @@ impl Type {
     }
 
     pub(crate) fn shape_at(&self, sizes: &Sizes) -> Option<Vec<usize>> {
-        self.shape.iter().map(|dim| dim.at(sizes)?.try_into().ok()).collect()
+        self.shape
+            .iter()
+            .map(|dim| dim.at(sizes)?.try_into().ok())
+            .collect()
     }
 
     pub(crate) fn same_as(&self, other: &Self, facts: &Facts) -> bool {
@@ -96,11 +102,23 @@ pub struct Info {
 impl Info {
     pub fn of(array: Arc<Tensor>) -> Self {
         let tracked = array.len() <= MAX_CONTENTS && array.dtype().range().is_some();
-        let contents = tracked.then(|| array.widen::<i128>().ok()).flatten().and_then(|values| {
-            values.into_iter().map(|value| i64::try_from(value).ok().map(Dim::from)).collect()
-        });
+        let contents = tracked
+            .then(|| array.widen::<i128>().ok())
+            .flatten()
+            .and_then(|values| {
+                values
+                    .into_iter()
+                    .map(|value| i64::try_from(value).ok().map(Dim::from))
+                    .collect()
+            });
         let (ty, fill) = (Some(Type::of(&array)), array.uniform().map(Arc::new));
-        Self { ty, constant: Some(array), contents, fill, foldable: true }
+        Self {
+            ty,
+            constant: Some(array),
+            contents,
+            fill,
+            foldable: true,
+        }
     }
 
     /// Whether every element is known before a run, as a number or as a dim.
@@ -124,34 +142,67 @@ impl Primitive {
     pub fn info(&'static self, context: &mut dyn Context, args: &[Value]) -> Result<Info> {
         match (self.kind, args) {
             (Kind::Source, [Value::Array(array)]) => return Ok(Info::of(array.clone())),
-            (Kind::Declared, [.., Value::None, _] | [.., Value::None]) => return Ok(Info::default()),
+            (Kind::Declared, [.., Value::None, _] | [.., Value::None]) => {
+                return Ok(Info::default());
+            }
             _ => {}
         }
         let mut call = Infer::new(self, Args(args), context);
         let mut ty = (self.infer)(&mut call)?;
-        ensure!(ty.rank() <= MAX_RANK, Limit, "the result has more than {MAX_RANK} axes");
-        ty.shape.iter_mut().for_each(|dim| *dim = call.facts().simplify(dim));
+        ensure!(
+            ty.rank() <= MAX_RANK,
+            Limit,
+            "the result has more than {MAX_RANK} axes"
+        );
+        ty.shape
+            .iter_mut()
+            .for_each(|dim| *dim = call.facts().simplify(dim));
         let too_large = ty.shape.iter().any(Dim::overflowed);
-        ensure!(!too_large, Limit, "a size of the result overflows, or its expression is too long");
+        ensure!(
+            !too_large,
+            Limit,
+            "a size of the result overflows, or its expression is too long"
+        );
         let fill = self.fill(&call);
-        let Some(shape) = ty.static_shape().filter(|_| self.kind != Kind::Declared && !self.draws) else {
-            return Ok(Info { ty: Some(ty), fill, ..Info::default() });
+        let Some(shape) = ty
+            .static_shape()
+            .filter(|_| self.kind != Kind::Declared && !self.draws)
+        else {
+            return Ok(Info {
+                ty: Some(ty),
+                fill,
+                ..Info::default()
+            });
         };
         let count = element_count(&shape)?;
         if let Some(constant) = (count <= MAX_FOLDED).then(|| self.fold(&call)).flatten() {
             return Ok(Info::of(constant.into()));
         }
         let tracked = count <= MAX_CONTENTS && ty.dtype.range().is_some();
-        let contents = tracked.then(|| self.track(&call, &shape, ty.dtype)).flatten();
+        let contents = tracked
+            .then(|| self.track(&call, &shape, ty.dtype))
+            .flatten();
         let integers = contents.as_ref().and_then(|contents| {
-            contents.iter().map(|dim| dim.as_int().map(i128::from)).collect::<Option<Vec<_>>>()
+            contents
+                .iter()
+                .map(|dim| dim.as_int().map(i128::from))
+                .collect::<Option<Vec<_>>>()
         });
         if let Some(integers) = integers {
-            return Ok(Info::of(Tensor::narrow(ty.dtype, &shape, &integers)?.into()));
+            return Ok(Info::of(
+                Tensor::narrow(ty.dtype, &shape, &integers)?.into(),
+            ));
         }
-        let foldable = constant_bytes(&call)
-            .is_some_and(|bytes| count * ty.dtype.size() <= FREE_BYTES.max(bytes.saturating_mul(MAX_GROWTH)));
-        Ok(Info { ty: Some(ty), constant: None, contents, fill, foldable })
+        let foldable = constant_bytes(&call).is_some_and(|bytes| {
+            count * ty.dtype.size() <= FREE_BYTES.max(bytes.saturating_mul(MAX_GROWTH))
+        });
+        Ok(Info {
+            ty: Some(ty),
+            constant: None,
+            contents,
+            fill,
+            foldable,
+        })
     }
 
     /// The result, if the operands are small constants. One that fails is left to fail in a run.
@@ -160,12 +211,20 @@ impl Primitive {
             Value::Tensor(id) => {
                 let moved = matches!(self.kind, Kind::View | Kind::Move);
                 let constant = call.info(*id).constant.clone();
-                constant.filter(|array| moved || array.len() <= MAX_FOLDED).map(Value::Array).ok_or(())
+                constant
+                    .filter(|array| moved || array.len() <= MAX_FOLDED)
+                    .map(Value::Array)
+                    .ok_or(())
             }
             Value::Dim(dim) if dim.as_int().is_none() => Err(()),
             other => Ok(other.clone()),
         };
-        let args: Result<Vec<_>, ()> = call.args.0.iter().map(|arg| arg.try_map(&mut concrete)).collect();
+        let args: Result<Vec<_>, ()> = call
+            .args
+            .0
+            .iter()
+            .map(|arg| arg.try_map(&mut concrete))
+            .collect();
         self.run(&args.ok()?).ok()
     }
 
@@ -177,9 +236,10 @@ impl Primitive {
         };
         match self.kind {
             Kind::View => call.info(call.args.0[0].as_tensor()?).fill.clone(),
-            Kind::Elementwise if matches!(call.args.0[0], Value::Tensor(_)) => {
-                self.run(&call.args.0.iter().map(fill).collect::<Option<Vec<_>>>()?).ok().map(Arc::new)
-            }
+            Kind::Elementwise if matches!(call.args.0[0], Value::Tensor(_)) => self
+                .run(&call.args.0.iter().map(fill).collect::<Option<Vec<_>>>()?)
+                .ok()
+                .map(Arc::new),
             _ => None,
         }
     }
@@ -196,7 +256,10 @@ impl Primitive {
             (Some(low), Some(high)) => least <= low.into() && i128::from(high) <= most,
             _ => false,
         };
-        contents.iter().map(|dim| Some(call.facts().simplify(dim)).filter(fits)).collect()
+        contents
+            .iter()
+            .map(|dim| Some(call.facts().simplify(dim)).filter(fits))
+            .collect()
     }
 
     /// Runs the op on the positions of its data, to see where each dim ends up.
@@ -209,7 +272,9 @@ impl Primitive {
                     let (info, start) = (call.info(*id), table.len() as i64);
                     table.extend_from_slice(info.contents.as_ref()?);
                     let positions = (start..table.len() as i64).collect();
-                    Tensor::new(&info.ty.as_ref()?.static_shape()?, positions).ok().map(Value::from)
+                    Tensor::new(&info.ty.as_ref()?.static_shape()?, positions)
+                        .ok()
+                        .map(Value::from)
                 }
                 Value::Dim(dim) if dim.as_int().is_none() => None,
                 other => Some(other.clone()),
@@ -217,7 +282,12 @@ impl Primitive {
             args.push(arg.try_map(&mut |leaf| concrete(leaf).ok_or(())).ok()?);
         }
         let positions = self.run(&args).ok()?.integers().ok()?;
-        Some(positions.into_iter().map(|position| table[position as usize].clone()).collect())
+        Some(
+            positions
+                .into_iter()
+                .map(|position| table[position as usize].clone())
+                .collect(),
+        )
     }
 }
 
@@ -227,8 +297,14 @@ fn constant_bytes(call: &Infer) -> Option<usize> {
     call.args.for_each_leaf(|leaf| match leaf {
         Value::Tensor(id) => {
             let info = call.info(*id);
-            let bytes = info.ty.as_ref().filter(|_| info.foldable).and_then(Type::static_bytes);
-            total = total.zip(bytes).map(|(total, bytes)| total.saturating_add(bytes));
+            let bytes = info
+                .ty
+                .as_ref()
+                .filter(|_| info.foldable)
+                .and_then(Type::static_bytes);
+            total = total
+                .zip(bytes)
+                .map(|(total, bytes)| total.saturating_add(bytes));
         }
         Value::Dim(dim) if dim.as_int().is_none() => total = None,
         _ => {}

@@ -120,8 +120,16 @@ pub static OPS: &[Primitive] = &[
 
 /// `index` as a position on an axis of `size`, counting a negative one from the end.
 pub fn position(index: i64, size: usize) -> Result<usize> {
-    let wrapped = if index < 0 { index + size as i64 } else { index };
-    ensure!((0..size as i64).contains(&wrapped), Run, "index {index} is out of range for a size of {size}");
+    let wrapped = if index < 0 {
+        index + size as i64
+    } else {
+        index
+    };
+    ensure!(
+        (0..size as i64).contains(&wrapped),
+        Run,
+        "index {index} is out of range for a size of {size}"
+    );
     Ok(wrapped as usize)
 }
 
@@ -130,9 +138,14 @@ fn slice_type(call: &mut Infer) -> Result<Type> {
     let (axis, start, count, step) = (call.axis(1, &x)?, call.dim(2), call.dim(3), call.int(4));
     ensure!(step != 0, Model, "the step is 0");
     let size = &x.shape[axis];
-    let problem = || format!("{count} entries from {start} by {step} do not fit axis {axis} of {x}");
+    let problem =
+        || format!("{count} entries from {start} by {step} do not fit axis {axis} of {x}");
     let last = start + (count - 1) * step;
-    let (low, high) = if step > 0 { (start, &last) } else { (&last, start) };
+    let (low, high) = if step > 0 {
+        (start, &last)
+    } else {
+        (&last, start)
+    };
     call.require(count.at_least(0), problem)?;
     for within in [low.at_least(0), (high + 1).at_most(size)] {
         call.require(Condition(vec![within, count.equals(&0.into())]), problem)?;
@@ -142,9 +155,20 @@ fn slice_type(call: &mut Infer) -> Result<Type> {
 
 fn slice(call: &Eval) -> Result<Tensor> {
     let (x, axis) = (call.array(0), call.size(1));
-    let mut steps: Vec<isize> = strides(x.shape()).into_iter().map(|stride| stride as isize).collect();
-    let start = if call.count() == 0 { 0 } else { call.size(2) * steps[axis] as usize };
-    steps[axis] *= if call.shape[axis] > 1 { call.int(4) as isize } else { 0 };
+    let mut steps: Vec<isize> = strides(x.shape())
+        .into_iter()
+        .map(|stride| stride as isize)
+        .collect();
+    let start = if call.count() == 0 {
+        0
+    } else {
+        call.size(2) * steps[axis] as usize
+    };
+    steps[axis] *= if call.shape[axis] > 1 {
+        call.int(4) as isize
+    } else {
+        0
+    };
     x.select(&call.shape, offsets(&call.shape, start, &steps))
 }
 
@@ -154,17 +178,31 @@ fn concat_type(call: &mut Infer) -> Result<Type> {
     let (first, axis) = (&parts[0], call.axis(1, &parts[0])?);
     for part in &parts[1..] {
         let problem = || format!("{first} and {part} differ on an axis other than {axis}");
-        ensure!(part.rank() == first.rank(), Model, "{first} and {part} differ in rank");
+        ensure!(
+            part.rank() == first.rank(),
+            Model,
+            "{first} and {part} differ in rank"
+        );
         for other in (0..first.rank()).filter(|&other| other != axis) {
             call.require_equal(&first.shape[other], &part.shape[other], problem)?;
         }
     }
-    Ok(first.clone().with(axis, parts.iter().map(|part| &part.shape[axis]).sum::<crate::Dim>()))
+    Ok(first.clone().with(
+        axis,
+        parts
+            .iter()
+            .map(|part| &part.shape[axis])
+            .sum::<crate::Dim>(),
+    ))
 }
 
 fn concat(call: &Eval) -> Result<Tensor> {
     let parts = call.each(0, Args::array);
-    let rows: usize = if call.count() == 0 { 0 } else { call.shape[..call.size(1)].iter().product() };
+    let rows: usize = if call.count() == 0 {
+        0
+    } else {
+        call.shape[..call.size(1)].iter().product()
+    };
     let mut bytes = allocate(call.count() * call.dtype.size())?;
     for row in 0..rows {
         for part in &parts {
@@ -178,20 +216,40 @@ fn concat(call: &Eval) -> Result<Tensor> {
 fn gather(call: &Eval) -> Result<Tensor> {
     let (x, axis) = (call.array(0), call.size(2));
     let (size, inner) = (x.shape()[axis], strides(x.shape())[axis]);
-    let indices = call.array(1).integers()?.into_iter().map(|index| position(index, size));
+    let indices = call
+        .array(1)
+        .integers()?
+        .into_iter()
+        .map(|index| position(index, size));
     let indices = indices.collect::<Result<Vec<_>>>()?;
-    let outer: usize = if call.count() == 0 { 0 } else { x.shape()[..axis].iter().product() };
+    let outer: usize = if call.count() == 0 {
+        0
+    } else {
+        x.shape()[..axis].iter().product()
+    };
     let rows = (0..outer).flat_map(|outer| indices.iter().map(move |index| outer * size + index));
-    x.select(&call.shape, rows.flat_map(|row| row * inner..(row + 1) * inner))
+    x.select(
+        &call.shape,
+        rows.flat_map(|row| row * inner..(row + 1) * inner),
+    )
 }
 
 fn pad(call: &Eval) -> Result<Tensor> {
     let (x, width, strides) = (call.array(0), call.dtype.size(), strides(&call.shape));
     let mut bytes = allocate(call.count() * width)?;
     (0..call.count()).for_each(|_| bytes.extend_from_slice(call.array(1).bytes()));
-    let start = call.sizes(2).iter().zip(&strides).map(|(before, stride)| before * stride).sum();
+    let start = call
+        .sizes(2)
+        .iter()
+        .zip(&strides)
+        .map(|(before, stride)| before * stride)
+        .sum();
     let steps: Vec<isize> = strides.iter().map(|&stride| stride as isize).collect();
-    for (element, offset) in x.bytes().chunks_exact(width).zip(offsets(x.shape(), start, &steps)) {
+    for (element, offset) in x
+        .bytes()
+        .chunks_exact(width)
+        .zip(offsets(x.shape(), start, &steps))
+    {
         bytes[offset * width..][..width].copy_from_slice(element);
     }
     Tensor::from_bytes(call.dtype, &call.shape, bytes)

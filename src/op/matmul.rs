@@ -6,7 +6,9 @@ use crate::error::{Result, ensure};
 use crate::tensor::{DType, Tensor, Wide, broadcast_offsets, collect, in_domain};
 
 pub static OPS: &[Primitive] = &[Primitive {
-    flops: |operands, result| 2.0 * result.iter().product::<f64>() * operands[0].last().unwrap_or(&1.0),
+    flops: |operands, result| {
+        2.0 * result.iter().product::<f64>() * operands[0].last().unwrap_or(&1.0)
+    },
     ..Primitive::new(
         "matmul",
         "The product of `[..., m, k]` and `[..., k, n]`, with the leading axes broadcast. Integers wrap.",
@@ -36,12 +38,22 @@ fn infer(call: &mut Infer) -> Result<Type> {
 
 fn eval<W: Wide>(call: &Eval) -> Result<Tensor> {
     let (a, b) = (call.array(0), call.array(1));
-    let (batch, &[rows, columns]) = call.shape.split_last_chunk().expect("the result is a matrix");
+    let (batch, &[rows, columns]) = call
+        .shape
+        .split_last_chunk()
+        .expect("the result is a matrix");
     let depth = a.shape()[a.shape().len() - 1];
-    let [from_a, from_b] = [a, b].map(|x| broadcast_offsets(&x.shape()[..x.shape().len() - 2], batch));
+    let [from_a, from_b] =
+        [a, b].map(|x| broadcast_offsets(&x.shape()[..x.shape().len() - 2], batch));
     let (a, b) = (a.widen::<W>()?, b.widen::<W>()?);
-    let mut result = collect(call.count(), std::iter::repeat_n(W::default(), call.count()))?;
-    for (matrix, (from_a, from_b)) in result.chunks_mut((rows * columns).max(1)).zip(from_a.zip(from_b)) {
+    let mut result = collect(
+        call.count(),
+        std::iter::repeat_n(W::default(), call.count()),
+    )?;
+    for (matrix, (from_a, from_b)) in result
+        .chunks_mut((rows * columns).max(1))
+        .zip(from_a.zip(from_b))
+    {
         for (row, sums) in matrix.chunks_mut(columns).enumerate() {
             for k in 0..depth {
                 let factor = a[(from_a * rows + row) * depth + k];

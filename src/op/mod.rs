@@ -95,11 +95,19 @@ pub struct Scalar {
 type Complex = num_complex::Complex64;
 
 impl Scalar {
-    const NONE: Self = Self { integer: None, real: None, complex: None, boolean: false, dim: |_, _, _| None };
+    const NONE: Self = Self {
+        integer: None,
+        real: None,
+        complex: None,
+        boolean: false,
+        dim: |_, _, _| None,
+    };
 
     pub fn takes(&self, dtype: crate::DType) -> bool {
         match dtype.domain() {
-            crate::tensor::Domain::Integer => self.integer.is_some() && (dtype.is_integer() || self.boolean),
+            crate::tensor::Domain::Integer => {
+                self.integer.is_some() && (dtype.is_integer() || self.boolean)
+            }
             crate::tensor::Domain::Real => self.real.is_some(),
             crate::tensor::Domain::Complex => self.complex.is_some(),
         }
@@ -132,7 +140,11 @@ impl Primitive {
 
     /// The same op, as one of a kind that does no arithmetic.
     pub const fn only(self, kind: Kind) -> Self {
-        Self { kind, flops: |_, _| 0.0, ..self }
+        Self {
+            kind,
+            flops: |_, _| 0.0,
+            ..self
+        }
     }
 }
 
@@ -153,5 +165,10 @@ pub static PRIMITIVES: LazyLock<IndexMap<&'static str, &'static Primitive>> = La
         recurrent::OPS,
         special::OPS,
     ];
-    tables.iter().copied().flatten().map(|op| (op.name, op)).collect()
+    tables
+        .iter()
+        .copied()
+        .flatten()
+        .map(|op| (op.name, op))
+        .collect()
 });

@@ -15,14 +15,24 @@ pub static OPS: &[Primitive] = &[
             "top-indices",
             "The `i64` indices of the `count` largest, or smallest, elements along an axis, best first. \
              Of equals the first wins, and NaN is the largest.",
-            &[("x", Operand), ("axis", Axis), ("count", Dim), ("largest", Bool)],
+            &[
+                ("x", Operand),
+                ("axis", Axis),
+                ("count", Dim),
+                ("largest", Bool),
+            ],
             |call| {
                 let x = ordered(call)?;
                 let (axis, count) = (call.axis(1, &x)?, call.dim(2));
                 for within in [count.at_least(0), count.at_most(&x.shape[axis])] {
-                    call.require(within, || format!("axis {axis} of {x} does not have {count} elements"))?;
+                    call.require(within, || {
+                        format!("axis {axis} of {x} does not have {count} elements")
+                    })?;
                 }
-                Ok(Type { dtype: DType::I64, ..x.with(axis, count.clone()) })
+                Ok(Type {
+                    dtype: DType::I64,
+                    ..x.with(axis, count.clone())
+                })
             },
             top_indices,
         )
@@ -38,18 +48,33 @@ pub static OPS: &[Primitive] = &[
         },
         rank_rows,
     ),
-    running("cumulative-sum", "The sum of each element and those before it on an axis.", ADD),
-    running("cumulative-prod", "The product of each element and those before it on an axis.", MUL),
+    running(
+        "cumulative-sum",
+        "The sum of each element and those before it on an axis.",
+        ADD,
+    ),
+    running(
+        "cumulative-prod",
+        "The product of each element and those before it on an axis.",
+        MUL,
+    ),
     running(
         "cumulative-log-sum-exp",
         "The logarithm of the `cumulative-sum` of exponentials, without their overflow.",
-        Scalar { real: Some(log_add_exp), ..Scalar::NONE },
+        Scalar {
+            real: Some(log_add_exp),
+            ..Scalar::NONE
+        },
     ),
 ];
 
 fn ordered(call: &Infer) -> Result<Type> {
     let x = call.ty(0)?;
-    ensure!(!x.dtype.is_complex(), Model, "complex numbers have no order");
+    ensure!(
+        !x.dtype.is_complex(),
+        Model,
+        "complex numbers have no order"
+    );
     Ok(x)
 }
 
@@ -75,7 +100,9 @@ fn top_indices(call: &Eval) -> Result<Tensor> {
     for lane in 0..call.count() / count.max(1) {
         let (outer, within) = (lane / inner, lane % inner);
         ranked.clear();
-        ranked.extend((0..size).map(|index| (sign * keys[(outer * size + index) * inner + within], index)));
+        ranked.extend(
+            (0..size).map(|index| (sign * keys[(outer * size + index) * inner + within], index)),
+        );
         ranked.select_nth_unstable(count - 1);
         ranked[..count].sort_unstable();
         for (place, &(_, index)) in ranked[..count].iter().enumerate() {
@@ -100,19 +127,33 @@ fn rank_rows(call: &Eval) -> Result<Tensor> {
 const fn running(name: &'static str, doc: &'static str, scalar: Scalar) -> Primitive {
     let infer = |call: &mut Infer| {
         let x = call.ty(0)?;
-        ensure!(call.op.scalar.takes(x.dtype), Model, "`{}` does not take {}", call.op.name, x.dtype);
+        ensure!(
+            call.op.scalar.takes(x.dtype),
+            Model,
+            "`{}` does not take {}",
+            call.op.name,
+            x.dtype
+        );
         call.axis(1, &x)?;
         Ok(x)
     };
     let eval = |call: &Eval| {
-        let Scalar { integer, real, complex, .. } = call.op.scalar;
+        let Scalar {
+            integer,
+            real,
+            complex,
+            ..
+        } = call.op.scalar;
         match call.dtype.domain() {
             Domain::Integer => accumulate(call, |a, b| integer?(a, b)),
             Domain::Real => accumulate(call, |a, b| Some(real?(a, b))),
             Domain::Complex => accumulate(call, |a, b| Some(complex?(a, b))),
         }
     };
-    Primitive { scalar, ..Primitive::new(name, doc, &[("x", Operand), ("axis", Axis)], infer, eval) }
+    Primitive {
+        scalar,
+        ..Primitive::new(name, doc, &[("x", Operand), ("axis", Axis)], infer, eval)
+    }
 }
 
 fn accumulate<W: Wide>(call: &Eval, combine: impl Fn(W, W) -> Option<W>) -> Result<Tensor> {

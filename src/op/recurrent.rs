@@ -16,7 +16,13 @@ use crate::tensor::{DType, Element, Tensor, allocate, collect};
 /// Evaluates in `f64` or else in `f32`: a net with unusual cells spends its time in these loops.
 macro_rules! in_floats {
     ($function:ident) => {
-        |call| if call.dtype == DType::F64 { $function::<f64>(call) } else { $function::<f32>(call) }
+        |call| {
+            if call.dtype == DType::F64 {
+                $function::<f64>(call)
+            } else {
+                $function::<f32>(call)
+            }
+        }
     };
 }
 
@@ -24,8 +30,23 @@ pub static OPS: &[Primitive] = &[
     cell(Primitive::new(
         "rnn-states",
         "The states `[time + 1, batch, hidden]` of `h = f(input + h weights)`.",
-        &[("inputs", Operand), ("weights", Operand), ("state", Operand), ("activations", List)],
-        |call| cell_type(call, Cell { gates: 1, parts: 1, extra: 0, activations: 1 }),
+        &[
+            ("inputs", Operand),
+            ("weights", Operand),
+            ("state", Operand),
+            ("activations", List),
+        ],
+        |call| {
+            cell_type(
+                call,
+                Cell {
+                    gates: 1,
+                    parts: 1,
+                    extra: 0,
+                    activations: 1,
+                },
+            )
+        },
         in_floats!(rnn),
     )),
     cell(Primitive::new(
@@ -40,7 +61,17 @@ pub static OPS: &[Primitive] = &[
             ("bias", Operand),
             ("late", Bool),
         ],
-        |call| cell_type(call, Cell { gates: 3, parts: 1, extra: 1, activations: 2 }),
+        |call| {
+            cell_type(
+                call,
+                Cell {
+                    gates: 3,
+                    parts: 1,
+                    extra: 1,
+                    activations: 2,
+                },
+            )
+        },
         in_floats!(gru),
     )),
     cell(Primitive::new(
@@ -55,7 +86,17 @@ pub static OPS: &[Primitive] = &[
             ("peepholes", Operand),
             ("coupled", Bool),
         ],
-        |call| cell_type(call, Cell { gates: 4, parts: 2, extra: 3, activations: 3 }),
+        |call| {
+            cell_type(
+                call,
+                Cell {
+                    gates: 4,
+                    parts: 2,
+                    extra: 3,
+                    activations: 3,
+                },
+            )
+        },
         in_floats!(lstm),
     )),
     Primitive {
@@ -80,7 +121,10 @@ pub static OPS: &[Primitive] = &[
 ];
 
 const fn cell(op: Primitive) -> Primitive {
-    Primitive { flops: |operands, _| 2.0 * operands[0].iter().product::<f64>() * operands[1][0], ..op }
+    Primitive {
+        flops: |operands, _| 2.0 * operands[0].iter().product::<f64>() * operands[1][0],
+        ..op
+    }
 }
 
 /// The widths of a cell's operands, in multiples of its hidden size, and how many activations it has.
@@ -96,40 +140,70 @@ fn expect(call: &mut Infer, at: usize, shape: &[Dim]) -> Result<()> {
     let (found, wanted) = (call.ty(at)?, Type::new(call.ty(0)?.dtype, shape.to_vec()));
     let name = call.op.params[at].0;
     let problem = || format!("`{name}` is {found}, where {wanted} is needed");
-    ensure!(found.dtype == wanted.dtype && found.rank() == wanted.rank(), Model, "{}", problem());
-    found.shape.iter().zip(shape).try_for_each(|(found, wanted)| call.require_equal(found, wanted, problem))
+    ensure!(
+        found.dtype == wanted.dtype && found.rank() == wanted.rank(),
+        Model,
+        "{}",
+        problem()
+    );
+    found
+        .shape
+        .iter()
+        .zip(shape)
+        .try_for_each(|(found, wanted)| call.require_equal(found, wanted, problem))
 }
 
 fn cell_type(call: &mut Infer, cell: Cell) -> Result<Type> {
     let (inputs, weights) = (call.ty(0)?, call.ty(1)?);
-    let ([time, batch, _], [hidden, _], true) =
-        (&inputs.shape[..], &weights.shape[..], inputs.dtype.is_float())
-    else {
-        bail!(Model, "{inputs} and {weights} are not the inputs and weights of a recurrent cell");
+    let ([time, batch, _], [hidden, _], true) = (
+        &inputs.shape[..],
+        &weights.shape[..],
+        inputs.dtype.is_float(),
+    ) else {
+        bail!(
+            Model,
+            "{inputs} and {weights} are not the inputs and weights of a recurrent cell"
+        );
     };
     let count = activations(call.list(3))?.len();
-    ensure!(count == cell.activations, Model, "{count} activations are given for {}", cell.activations);
+    ensure!(
+        count == cell.activations,
+        Model,
+        "{count} activations are given for {}",
+        cell.activations
+    );
     expect(call, 0, &[time.clone(), batch.clone(), hidden * cell.gates])?;
     expect(call, 1, &[hidden.clone(), hidden * cell.gates])?;
     expect(call, 2, &[batch.clone(), hidden * cell.parts])?;
     if cell.extra > 0 {
         expect(call, 4, &[hidden * cell.extra])?;
     }
-    Ok(Type::new(inputs.dtype, vec![time + 1, batch.clone(), hidden * cell.parts]))
+    Ok(Type::new(
+        inputs.dtype,
+        vec![time + 1, batch.clone(), hidden * cell.parts],
+    ))
 }
 
 fn delta_type(call: &mut Infer) -> Result<Type> {
     let (queries, values) = (call.ty(0)?, call.ty(2)?);
-    let ([heads, time, n, k], [_, _, v], true) =
-        (&queries.shape[..], &values.shape[..], queries.dtype.is_float())
-    else {
-        bail!(Model, "{queries} and {values} are not the queries and values of linear attention");
+    let ([heads, time, n, k], [_, _, v], true) = (
+        &queries.shape[..],
+        &values.shape[..],
+        queries.dtype.is_float(),
+    ) else {
+        bail!(
+            Model,
+            "{queries} and {values} are not the queries and values of linear attention"
+        );
     };
     for (at, width) in [(1, k), (2, v), (3, k), (4, &1.into())] {
         expect(call, at, &[heads.clone(), time.clone(), width.clone()])?;
     }
     expect(call, 5, &[heads.clone(), k.clone(), v.clone()])?;
-    Ok(Type::new(queries.dtype, vec![heads.clone(), time * n + k, v.clone()]))
+    Ok(Type::new(
+        queries.dtype,
+        vec![heads.clone(), time * n + k, v.clone()],
+    ))
 }
 
 struct Activation {
@@ -147,7 +221,9 @@ impl Activation {
 
 fn activations(list: &[Value]) -> Result<Vec<Activation>> {
     let read = |item: &Value| {
-        let [name, alpha, beta, clip] = item.as_list()? else { return None };
+        let [name, alpha, beta, clip] = item.as_list()? else {
+            return None;
+        };
         let function: fn(f64, f64, f64) -> f64 = match name.as_text()?.to_lowercase().as_str() {
             "relu" => |x, _, _| if x < 0.0 { 0.0 } else { x },
             "tanh" => |x, _, _| x.tanh(),
@@ -163,18 +239,28 @@ fn activations(list: &[Value]) -> Result<Vec<Activation>> {
             _ => return None,
         };
         let clip = clip.as_float().filter(|&clip| clip >= 0.0)?;
-        Some(Activation { function, alpha: alpha.as_float()?, beta: beta.as_float()?, clip })
+        Some(Activation {
+            function,
+            alpha: alpha.as_float()?,
+            beta: beta.as_float()?,
+            clip,
+        })
     };
     let unknown = |item| error!(Unsupported, "the activation {item} is not supported");
-    list.iter().map(|item| read(item).ok_or_else(|| unknown(item))).collect()
+    list.iter()
+        .map(|item| read(item).ok_or_else(|| unknown(item)))
+        .collect()
 }
 
 /// Whether a cell's gates are sigmoids and its other activations hyperbolic tangents, with no clip.
 pub fn has_usual_activations(list: &[Value]) -> bool {
     list.iter().enumerate().all(|(at, item)| {
-        let Some([name, _, _, clip]) = item.as_list() else { return false };
+        let Some([name, _, _, clip]) = item.as_list() else {
+            return false;
+        };
         let usual = if at == 0 { "sigmoid" } else { "tanh" };
-        name.as_text().is_some_and(|name| name.eq_ignore_ascii_case(usual))
+        name.as_text()
+            .is_some_and(|name| name.eq_ignore_ascii_case(usual))
             && clip.as_float() == Some(f64::INFINITY)
     })
 }
@@ -198,7 +284,9 @@ impl Real for f64 {
 /// Adds to `sums` the product of `row` and the matrix whose rows lie `stride` apart in `matrix`.
 fn add_product<T: Real>(sums: &mut [T], row: &[T], matrix: &[T], stride: usize) {
     for (&factor, terms) in row.iter().zip(matrix.chunks(stride.max(1))) {
-        sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = *sum + factor * term);
+        sums.iter_mut()
+            .zip(terms)
+            .for_each(|(sum, &term)| *sum = *sum + factor * term);
     }
 }
 
@@ -208,7 +296,11 @@ fn unroll<T: Real>(call: &Eval, mut step: impl FnMut(&mut [T], &[T], &mut [T])) 
     let (mut gates, weights, width) = (Vec::new(), weights.values::<T>(), call.shape[2]);
     let mut states = allocate(call.count())?;
     states.extend_from_slice(&call.array(2).cast(T::DTYPE)?.values::<T>());
-    for (row, input) in inputs.values::<T>().chunks(inputs.shape()[2].max(1)).enumerate() {
+    for (row, input) in inputs
+        .values::<T>()
+        .chunks(inputs.shape()[2].max(1))
+        .enumerate()
+    {
         input.clone_into(&mut gates);
         let end = states.len();
         states.extend_from_within(row * width..(row + 1) * width);
@@ -221,12 +313,17 @@ fn rnn<T: Real>(call: &Eval) -> Result<Tensor> {
     let f = &activations(call.list(3))?[0];
     unroll::<T>(call, |gates, weights, h| {
         add_product(gates, h, weights, h.len());
-        h.iter_mut().zip(gates).for_each(|(h, gate)| *h = T::rounded(f.of(*gate)));
+        h.iter_mut()
+            .zip(gates)
+            .for_each(|(h, gate)| *h = T::rounded(f.of(*gate)));
     })
 }
 
 fn gru<T: Real>(call: &Eval) -> Result<Tensor> {
-    let (activations, bias) = (activations(call.list(3))?, call.array(4).cast(T::DTYPE)?.to_vec::<T>()?);
+    let (activations, bias) = (
+        activations(call.list(3))?,
+        call.array(4).cast(T::DTYPE)?.to_vec::<T>()?,
+    );
     let (f, g, late, n) = (&activations[0], &activations[1], call.flag(5), bias.len());
     let mut carried = bias.clone();
     unroll::<T>(call, |gates, weights, h| {
@@ -237,10 +334,22 @@ fn gru<T: Real>(call: &Eval) -> Result<Tensor> {
             *reset = T::rounded(f.of(*reset) * if late { 1.0 } else { h.into() });
         }
         carried.copy_from_slice(&bias);
-        add_product(&mut carried, if late { h } else { reset }, &weights[2 * n..], 3 * n);
+        add_product(
+            &mut carried,
+            if late { h } else { reset },
+            &weights[2 * n..],
+            3 * n,
+        );
         for i in 0..n {
-            let (keep, new) =
-                (f.of(update[i]), g.of(new[i] + if late { reset[i] * carried[i] } else { carried[i] }));
+            let (keep, new) = (
+                f.of(update[i]),
+                g.of(new[i]
+                    + if late {
+                        reset[i] * carried[i]
+                    } else {
+                        carried[i]
+                    }),
+            );
             h[i] = T::rounded((1.0 - keep) * new + keep * h[i].into());
         }
     })
@@ -248,27 +357,46 @@ fn gru<T: Real>(call: &Eval) -> Result<Tensor> {
 
 fn lstm<T: Real>(call: &Eval) -> Result<Tensor> {
     let (activations, peepholes) = (activations(call.list(3))?, call.array(4).widen::<f64>()?);
-    let (f, g, squash, n) = (&activations[0], &activations[1], &activations[2], peepholes.len() / 3);
+    let (f, g, squash, n) = (
+        &activations[0],
+        &activations[1],
+        &activations[2],
+        peepholes.len() / 3,
+    );
     unroll::<T>(call, |gates, weights, state| {
         let (h, cells) = state.split_at_mut(n);
         add_product(gates, h, weights, 4 * n);
         for i in 0..n {
-            let gate = |at: usize, cell: f64| f.of(gates[at * n + i].into() + peepholes[at * n + i] * cell);
+            let gate = |at: usize, cell: f64| {
+                f.of(gates[at * n + i].into() + peepholes[at * n + i] * cell)
+            };
             let (old, input) = (cells[i].into(), gate(0, cells[i].into()));
-            let forget = if call.flag(5) { 1.0 - input } else { gate(2, old) };
+            let forget = if call.flag(5) {
+                1.0 - input
+            } else {
+                gate(2, old)
+            };
             let cell = forget * old + input * g.of(gates[3 * n + i]);
-            (cells[i], h[i]) = (T::rounded(cell), T::rounded(gate(1, cell) * squash.of(cell)));
+            (cells[i], h[i]) = (
+                T::rounded(cell),
+                T::rounded(gate(1, cell) * squash.of(cell)),
+            );
         }
     })
 }
 
 fn delta_rule<T: Real>(call: &Eval) -> Result<Tensor> {
-    let &[heads, time, n, k] = call.array(0).shape() else { unreachable!("`infer` checked") };
+    let &[heads, time, n, k] = call.array(0).shape() else {
+        unreachable!("`infer` checked")
+    };
     let read = |at: usize| call.array(at).cast(T::DTYPE)?.to_vec::<T>();
     let (queries, keys, values, decay, erase) = (read(0)?, read(1)?, read(2)?, read(3)?, read(4)?);
     let (states, v) = (read(5)?, call.shape[2]);
     let mut result = collect(call.count(), std::iter::repeat_n(T::zeroed(), call.count()))?;
-    for (head, result) in result.chunks_mut((call.count() / heads.max(1)).max(1)).enumerate() {
+    for (head, result) in result
+        .chunks_mut((call.count() / heads.max(1)).max(1))
+        .enumerate()
+    {
         let (answers, state) = result.split_at_mut(time * n * v);
         state.copy_from_slice(&states[head * k * v..][..k * v]);
         for step in 0..time {
@@ -279,10 +407,16 @@ fn delta_rule<T: Real>(call: &Eval) -> Result<Tensor> {
             }
             let mut update = values[at * v..][..v].to_vec();
             if erase[at].into() != 0.0 {
-                let against: Vec<T> = key.iter().map(|&key| key * erase[at] * T::rounded(-1.0)).collect();
+                let against: Vec<T> = key
+                    .iter()
+                    .map(|&key| key * erase[at] * T::rounded(-1.0))
+                    .collect();
                 add_product(&mut update, &against, state, v);
             }
-            state.chunks_mut(v).zip(key).for_each(|(row, key)| add_product(row, &[*key], &update, v));
+            state
+                .chunks_mut(v)
+                .zip(key)
+                .for_each(|(row, key)| add_product(row, &[*key], &update, v));
             for query in 0..n {
                 let answer = &mut answers[(step * n + query) * v..][..v];
                 add_product(answer, &queries[(at * n + query) * k..][..k], state, v);

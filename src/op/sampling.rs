@@ -14,9 +14,20 @@ pub static OPS: &[Primitive] = &[
         ..Primitive::new(
             "blend",
             "Replaces an axis by weighted sums: entry `i` adds up the entries `taps[i]`, times `weights[i]`.",
-            &[("x", Operand), ("taps", Operand), ("weights", Operand), ("axis", Axis)],
+            &[
+                ("x", Operand),
+                ("taps", Operand),
+                ("weights", Operand),
+                ("axis", Axis),
+            ],
             blend_type,
-            |call| if call.dtype == DType::F64 { blend::<f64>(call) } else { blend::<f32>(call) },
+            |call| {
+                if call.dtype == DType::F64 {
+                    blend::<f64>(call)
+                } else {
+                    blend::<f32>(call)
+                }
+            },
         )
     },
     Primitive {
@@ -26,7 +37,12 @@ pub static OPS: &[Primitive] = &[
             "`[batch, channels, count]`: images `x` at `points` `[batch, count, spatial axes]`, given as indices. \
              `kernel` is `\"nearest\"`, `\"linear\"` or `\"cubic\"`. Past the edge lie `\"zeros\"`, the `\"border\"`, \
              or a mirror image about the edge (`\"mirror\"`) or about the last element (`\"reflect\"`).",
-            &[("x", Operand), ("points", Operand), ("kernel", Text), ("outside", Text)],
+            &[
+                ("x", Operand),
+                ("points", Operand),
+                ("kernel", Text),
+                ("outside", Text),
+            ],
             sample_type,
             sample,
         )
@@ -35,9 +51,20 @@ pub static OPS: &[Primitive] = &[
 
 fn blend_type(call: &mut Infer) -> Result<Type> {
     let (x, taps, weights) = (call.ty(0)?, call.ty(1)?, call.ty(2)?);
-    ensure!(call.common_dtype([&x, &weights])?.is_float(), Model, "`blend` does not take {}", x.dtype);
-    let problem = || format!("the taps {taps} and the weights {weights} are not matrices of one shape");
-    ensure!(taps.dtype.is_integer() && taps.rank() == 2 && weights.rank() == 2, Model, "{}", problem());
+    ensure!(
+        call.common_dtype([&x, &weights])?.is_float(),
+        Model,
+        "`blend` does not take {}",
+        x.dtype
+    );
+    let problem =
+        || format!("the taps {taps} and the weights {weights} are not matrices of one shape");
+    ensure!(
+        taps.dtype.is_integer() && taps.rank() == 2 && weights.rank() == 2,
+        Model,
+        "{}",
+        problem()
+    );
     for (tap, weight) in taps.shape.iter().zip(&weights.shape) {
         call.require_equal(tap, weight, problem)?;
     }
@@ -47,19 +74,40 @@ fn blend_type(call: &mut Infer) -> Result<Type> {
 
 /// Works in `T`, not in a wide type: upsampling layers spend their time here.
 fn blend<T: Element + bytemuck::Pod + AddAssign + Mul<Output = T>>(call: &Eval) -> Result<Tensor> {
-    let (x, weights, axis) = (call.array(0).cast(T::DTYPE)?, call.array(2).cast(T::DTYPE)?, call.size(3));
-    let (size, inner, width) = (x.shape()[axis], strides(x.shape())[axis], weights.shape()[1]);
-    let taps = call.array(1).integers()?.into_iter().map(|tap| position(tap, size));
-    let (taps, x, weights) = (taps.collect::<Result<Vec<_>>>()?, x.values::<T>(), weights.values::<T>());
+    let (x, weights, axis) = (
+        call.array(0).cast(T::DTYPE)?,
+        call.array(2).cast(T::DTYPE)?,
+        call.size(3),
+    );
+    let (size, inner, width) = (
+        x.shape()[axis],
+        strides(x.shape())[axis],
+        weights.shape()[1],
+    );
+    let taps = call
+        .array(1)
+        .integers()?
+        .into_iter()
+        .map(|tap| position(tap, size));
+    let (taps, x, weights) = (
+        taps.collect::<Result<Vec<_>>>()?,
+        x.values::<T>(),
+        weights.values::<T>(),
+    );
     let mut result = collect(call.count(), std::iter::repeat_n(T::zeroed(), call.count()))?;
-    let blocks = result.chunks_mut((call.shape[axis] * inner).max(1)).zip(x.chunks((size * inner).max(1)));
+    let blocks = result
+        .chunks_mut((call.shape[axis] * inner).max(1))
+        .zip(x.chunks((size * inner).max(1)));
     for (result, x) in blocks {
         let terms = taps.chunks(width.max(1)).zip(weights.chunks(width.max(1)));
         for (sums, (taps, weights)) in result.chunks_mut(inner).zip(terms) {
             for (&tap, &weight) in taps.iter().zip(weights) {
                 match sums {
                     [sum] => *sum += x[tap] * weight,
-                    _ => sums.iter_mut().zip(&x[tap * inner..]).for_each(|(sum, &x)| *sum += x * weight),
+                    _ => sums
+                        .iter_mut()
+                        .zip(&x[tap * inner..])
+                        .for_each(|(sum, &x)| *sum += x * weight),
                 }
             }
         }
@@ -76,7 +124,14 @@ fn sample_type(call: &mut Infer) -> Result<Type> {
     ensure!(fits, Model, "{}", problem());
     call.require_equal(&points.shape[0], &x.shape[0], problem)?;
     call.require_equal(&points.shape[2], &(x.rank() - 2).into(), problem)?;
-    Ok(Type::new(x.dtype, vec![x.shape[0].clone(), x.shape[1].clone(), points.shape[1].clone()]))
+    Ok(Type::new(
+        x.dtype,
+        vec![
+            x.shape[0].clone(),
+            x.shape[1].clone(),
+            points.shape[1].clone(),
+        ],
+    ))
 }
 
 /// The weight of a neighbour at a distance.
@@ -143,20 +198,35 @@ fn sample(call: &Eval) -> Result<Tensor> {
         taps.push((0, 1.0));
         for (&index, &size) in point.iter().zip(sizes) {
             // Far from a border every neighbour is the same, and an infinity has none.
-            let limit = if outside == Outside::Border { (size + reach) as f64 } else { f64::INFINITY };
+            let limit = if outside == Outside::Border {
+                (size + reach) as f64
+            } else {
+                f64::INFINITY
+            };
             let index = index.clamp(-limit, limit);
-            let first =
-                if reach == 1 { index.round_ties_even() } else { index.floor() + 1.0 - (reach / 2) as f64 };
+            let first = if reach == 1 {
+                index.round_ties_even()
+            } else {
+                index.floor() + 1.0 - (reach / 2) as f64
+            };
             std::mem::swap(&mut taps, &mut fewer);
             taps.clear();
             for neighbour in (0..reach).map(|step| first + step as f64) {
-                let Some(element) = outside.element(neighbour, size) else { continue };
+                let Some(element) = outside.element(neighbour, size) else {
+                    continue;
+                };
                 let weight = weigh((index - neighbour).abs());
-                taps.extend(fewer.iter().map(|&(offset, so_far)| (offset * size + element, so_far * weight)));
+                taps.extend(
+                    fewer
+                        .iter()
+                        .map(|&(offset, so_far)| (offset * size + element, so_far * weight)),
+                );
             }
         }
         for channel in (0..channels).map(|channel| at / count * channels + channel) {
-            let terms = taps.iter().map(|&(offset, weight)| x[channel * plane + offset] * weight);
+            let terms = taps
+                .iter()
+                .map(|&(offset, weight)| x[channel * plane + offset] * weight);
             result[channel * count + at % count] = terms.fold(0.0, |sum, term| sum + term);
         }
     }

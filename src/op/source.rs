@@ -22,7 +22,12 @@ pub static OPS: &[Primitive] = &[
     Primitive::new(
         RESULT,
         "One result of a foreign op. Its dtype and shape may be `none`.",
-        &[("call", Sort::Tensor), ("index", Int), ("dtype", Any), ("shape", Any)],
+        &[
+            ("call", Sort::Tensor),
+            ("index", Int),
+            ("dtype", Any),
+            ("shape", Any),
+        ],
         declared,
         from_outside,
     )
@@ -40,11 +45,19 @@ pub static OPS: &[Primitive] = &[
         ..Primitive::new(
             SIZES,
             "A tensor whose elements are the values of dims.",
-            &[("dtype", Sort::DType), ("shape", Sort::Ints), ("values", Dims)],
+            &[
+                ("dtype", Sort::DType),
+                ("shape", Sort::Ints),
+                ("values", Dims),
+            ],
             |call| {
                 let ty = Type::new(call.dtype(0), call.shape(1)?);
                 let count = call.list(2).len();
-                ensure!(ty.count() == count.into(), Model, "{ty} does not hold {count} values");
+                ensure!(
+                    ty.count() == count.into(),
+                    Model,
+                    "{ty} does not hold {count} values"
+                );
                 Ok(ty)
             },
             |call| call.result(&call.each(2, |values, at| i128::from(values.int(at)))),
@@ -57,7 +70,9 @@ pub static OPS: &[Primitive] = &[
         &[("count", Dim)],
         |call| {
             let count = call.dim(0);
-            call.require(count.at_least(0), || format!("the count {count} is negative"))?;
+            call.require(count.at_least(0), || {
+                format!("the count {count} is negative")
+            })?;
             Ok(Type::new(DType::I64, vec![count.clone()]))
         },
         |call| Tensor::new(&call.shape, collect(call.count(), 0..call.int(0))?),
@@ -73,5 +88,9 @@ fn declared(call: &mut Infer) -> Result<Type> {
 }
 
 fn from_outside(call: &Eval) -> Result<Tensor> {
-    bail!(Run, "`{}` has a value only within a run of its graph", call.op.name)
+    bail!(
+        Run,
+        "`{}` has a value only within a run of its graph",
+        call.op.name
+    )
 }

@@ -32,7 +32,12 @@ pub static OPS: &[Primitive] = &[
         &[("x", Operand), ("dtype", Sort::DType)],
         |call| {
             let (x, dtype) = (call.ty(0)?, call.dtype(1));
-            ensure!(x.dtype.size() == dtype.size(), Model, "{} and {dtype} differ in width", x.dtype);
+            ensure!(
+                x.dtype.size() == dtype.size(),
+                Model,
+                "{} and {dtype} differ in width",
+                x.dtype
+            );
             Ok(Type { dtype, ..x })
         },
         |call| Tensor::from_shared(call.dtype, &call.shape, call.array(0).shared_bytes()),
@@ -47,15 +52,22 @@ pub static OPS: &[Primitive] = &[
             |call| Ok(Type::new(DType::F64, call.shape(0)?)),
             |call| {
                 let seed = call.args.0[1].as_float().map(f64::to_bits);
-                let mut random = Random::new(seed.unwrap_or_else(|| RandomState::new().hash_one(())));
-                Tensor::new(&call.shape, collect(call.count(), (0..call.count()).map(|_| random.unit()))?)
+                let mut random =
+                    Random::new(seed.unwrap_or_else(|| RandomState::new().hash_one(())));
+                Tensor::new(
+                    &call.shape,
+                    collect(call.count(), (0..call.count()).map(|_| random.unit()))?,
+                )
             },
         )
     },
 ];
 
 fn determinants(call: &Eval) -> Result<Tensor> {
-    let (mut x, n) = (call.array(0).widen::<f64>()?, call.array(0).shape()[call.shape.len()]);
+    let (mut x, n) = (
+        call.array(0).widen::<f64>()?,
+        call.array(0).shape()[call.shape.len()],
+    );
     let each = (0..call.count()).map(|at| eliminate(&mut x[at * n * n..][..n * n], n));
     call.result(&collect(call.count(), each)?)
 }
@@ -74,7 +86,8 @@ fn eliminate(matrix: &mut [f64], n: usize) -> f64 {
         determinant *= pivot;
         for row in (step + 1..n).filter(|_| pivot != 0.0) {
             let factor = matrix[row * n + step] / pivot;
-            (step..n).for_each(|column| matrix[row * n + column] -= factor * matrix[step * n + column]);
+            (step..n)
+                .for_each(|column| matrix[row * n + column] -= factor * matrix[step * n + column]);
         }
     }
     determinant

@@ -59,7 +59,11 @@ impl Value {
     }
 
     pub fn as_dim(&self) -> Option<&Dim> {
-        if let Self::Dim(dim) = self { Some(dim) } else { None }
+        if let Self::Dim(dim) = self {
+            Some(dim)
+        } else {
+            None
+        }
     }
 
     pub fn as_int(&self) -> Option<i64> {
@@ -68,19 +72,35 @@ impl Value {
 
     /// A float, or an integer as one.
     pub fn as_float(&self) -> Option<f64> {
-        if let Self::Float(float) = self { Some(float.get()) } else { Some(self.as_int()? as f64) }
+        if let Self::Float(float) = self {
+            Some(float.get())
+        } else {
+            Some(self.as_int()? as f64)
+        }
     }
 
     pub fn as_text(&self) -> Option<&str> {
-        if let Self::Text(text) = self { Some(text) } else { None }
+        if let Self::Text(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn as_list(&self) -> Option<&[Value]> {
-        if let Self::List(items) = self { Some(items) } else { None }
+        if let Self::List(items) = self {
+            Some(items)
+        } else {
+            None
+        }
     }
 
     pub fn as_tensor(&self) -> Option<NodeId> {
-        if let Self::Tensor(id) = self { Some(*id) } else { None }
+        if let Self::Tensor(id) = self {
+            Some(*id)
+        } else {
+            None
+        }
     }
 
     /// Calls `visit` on each value that is not a list, in order.
@@ -92,11 +112,16 @@ impl Value {
     }
 
     /// The value with each leaf replaced, or the first error.
-    pub fn try_map<E>(&self, replace: &mut impl FnMut(&Value) -> Result<Value, E>) -> Result<Value, E> {
+    pub fn try_map<E>(
+        &self,
+        replace: &mut impl FnMut(&Value) -> Result<Value, E>,
+    ) -> Result<Value, E> {
         match self {
-            Self::List(items) => {
-                items.iter().map(|item| item.try_map(replace)).collect::<Result<_, E>>().map(Self::List)
-            }
+            Self::List(items) => items
+                .iter()
+                .map(|item| item.try_map(replace))
+                .collect::<Result<_, E>>()
+                .map(Self::List),
             leaf => replace(leaf),
         }
     }
@@ -105,7 +130,9 @@ impl Value {
     #[must_use]
     pub fn map(&self, tensor: &impl Fn(NodeId) -> NodeId, dim: &impl Fn(&Dim) -> Dim) -> Value {
         match self {
-            Self::List(items) => Self::List(items.iter().map(|item| item.map(tensor, dim)).collect()),
+            Self::List(items) => {
+                Self::List(items.iter().map(|item| item.map(tensor, dim)).collect())
+            }
             Self::Tensor(id) => Self::Tensor(tensor(*id)),
             Self::Dim(size) if size.as_int().is_none() => Self::Dim(dim(size)),
             other => other.clone(),
@@ -231,7 +258,10 @@ impl Sort {
     ];
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::NAMED.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
+        Self::NAMED
+            .iter()
+            .find(|entry| entry.1 == name)
+            .map(|entry| entry.0)
     }
 
     pub fn name(self) -> &'static str {
@@ -262,9 +292,9 @@ impl Sort {
             (Self::Int, _) => value.as_int().is_some(),
             (Self::Axis, _) => value.as_int() >= Some(0),
             (Self::Float, _) => value.as_float().is_some(),
-            (_, Value::List(items)) => {
-                self.item().is_some_and(|sort| items.iter().all(|item| sort.admits(item)))
-            }
+            (_, Value::List(items)) => self
+                .item()
+                .is_some_and(|sort| items.iter().all(|item| sort.admits(item))),
             _ => false,
         }
     }
@@ -309,7 +339,9 @@ impl<'a> Args<'a> {
     }
 
     pub fn dtype(self, at: usize) -> DType {
-        let Value::DType(dtype) = self.0[at] else { unreachable!("{CHECKED}") };
+        let Value::DType(dtype) = self.0[at] else {
+            unreachable!("{CHECKED}")
+        };
         dtype
     }
 
@@ -318,7 +350,9 @@ impl<'a> Args<'a> {
     }
 
     pub fn array(self, at: usize) -> &'a Tensor {
-        let Value::Array(array) = &self.0[at] else { unreachable!("{CHECKED}") };
+        let Value::Array(array) = &self.0[at] else {
+            unreachable!("{CHECKED}")
+        };
         array
     }
 

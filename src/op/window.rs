@@ -28,10 +28,22 @@ pub static OPS: &[Primitive] = &[
             |call| in_domain!(call.dtype, W => conv::<W>(call)),
         )
     },
-    pool("max-pool", "The largest element of each window, or NaN if there is one.", MAXIMUM, |call| {
-        reduce_windows(call, call.dtype.range().map_or(f64::NEG_INFINITY, |range| range.0 as f64))
+    pool(
+        "max-pool",
+        "The largest element of each window, or NaN if there is one.",
+        MAXIMUM,
+        |call| {
+            reduce_windows(
+                call,
+                call.dtype
+                    .range()
+                    .map_or(f64::NEG_INFINITY, |range| range.0 as f64),
+            )
+        },
+    ),
+    pool("sum-pool", "The sum of each window.", ADD, |call| {
+        reduce_windows(call, 0.0)
     }),
-    pool("sum-pool", "The sum of each window.", ADD, |call| reduce_windows(call, 0.0)),
 ];
 
 const fn pool(
@@ -40,7 +52,13 @@ const fn pool(
     scalar: Scalar,
     eval: fn(&Eval) -> Result<Tensor>,
 ) -> Primitive {
-    let params = &[("x", Operand), ("window", Ints), ("strides", Ints), ("pads", Dims), ("dilations", Ints)];
+    let params = &[
+        ("x", Operand),
+        ("window", Ints),
+        ("strides", Ints),
+        ("pads", Dims),
+        ("dilations", Ints),
+    ];
     Primitive {
         scalar,
         flops: |operands, _| 4.0 * operands[0].iter().product::<f64>(),
@@ -50,15 +68,19 @@ const fn pool(
 
 /// The type of `x` with the number of windows along each spatial axis.
 fn slide(call: &mut Infer, x: &Type, window: &[Dim]) -> Result<Type> {
-    let (strides, pads, dilations, axes) = (call.ints(2), call.shape(3)?, call.ints(4), window.len());
-    let complete =
-        [x.rank(), strides.len() + 2, dilations.len() + 2] == [axes + 2; 3] && pads.len() == 2 * axes;
+    let (strides, pads, dilations, axes) =
+        (call.ints(2), call.shape(3)?, call.ints(4), window.len());
+    let complete = [x.rank(), strides.len() + 2, dilations.len() + 2] == [axes + 2; 3]
+        && pads.len() == 2 * axes;
     ensure!(
         complete,
         Model,
         "the window, strides, pads and dilations do not all fit the spatial axes of {x}"
     );
-    let sensible = strides.iter().chain(&dilations).all(|step| (1..=crate::dim::MAX_SIZE).contains(step));
+    let sensible = strides
+        .iter()
+        .chain(&dilations)
+        .all(|step| (1..=crate::dim::MAX_SIZE).contains(step));
     ensure!(sensible, Model, "strides and dilations must be positive");
     let mut result = x.clone();
     for axis in 0..axes {
@@ -78,7 +100,12 @@ fn conv_type(call: &mut Infer) -> Result<Type> {
     let dtype = call.common_dtype([&x, &weights])?;
     ensure!(ADD.takes(dtype), Model, "`conv` does not take {dtype}");
     let problem = || format!("the weights {weights} do not fit {x} in {groups} groups");
-    ensure!(x.rank() >= 2 && weights.rank() == x.rank() && groups > 0, Model, "{}", problem());
+    ensure!(
+        x.rank() >= 2 && weights.rank() == x.rank() && groups > 0,
+        Model,
+        "{}",
+        problem()
+    );
     call.require_equal(&x.shape[1], &(&weights.shape[1] * groups), problem)?;
     call.require_equal(&weights.shape[0].modulo(&groups.into()), &0.into(), problem)?;
     Ok(slide(call, &x, &weights.shape[2..])?.with(1, weights.shape[0].clone()))
@@ -127,14 +154,18 @@ fn conv<W: Wide>(call: &Eval) -> Result<Tensor> {
     let mut result = allocate(call.count())?;
     result.resize(call.count(), W::default());
     for_each_window(call, &w_shape[2..], |position, taps| {
-        for (image, output) in (0..x_shape[0]).flat_map(|image| (0..outputs).map(move |o| (image, o))) {
+        for (image, output) in
+            (0..x_shape[0]).flat_map(|image| (0..outputs).map(move |o| (image, o)))
+        {
             let first = image * x_shape[1] + output / (outputs / call.size(5)) * inputs;
             let sum = (0..inputs).fold(W::default(), |sum, input| {
                 let (x, w) = (
                     &x[(first + input) * plane(x_shape)..],
                     &weights[(output * inputs + input) * plane(w_shape)..],
                 );
-                taps.iter().fold(sum, |sum, &(tap, offset)| sum.plus_product(x[offset], w[tap]))
+                taps.iter().fold(sum, |sum, &(tap, offset)| {
+                    sum.plus_product(x[offset], w[tap])
+                })
             });
             result[(image * outputs + output) * plane(&call.shape) + position] = sum;
         }
@@ -144,12 +175,17 @@ fn conv<W: Wide>(call: &Eval) -> Result<Tensor> {
 
 /// Integers of up to 32 bits are exact in `f64`, so one loop serves every dtype that pools take.
 fn reduce_windows(call: &Eval, identity: f64) -> Result<Tensor> {
-    let (x, combine) = (call.array(0).widen::<f64>()?, call.op.scalar.real.expect("pools take floats"));
+    let (x, combine) = (
+        call.array(0).widen::<f64>()?,
+        call.op.scalar.real.expect("pools take floats"),
+    );
     let mut result = allocate(call.count())?;
     result.resize(call.count(), identity);
     for_each_window(call, &call.sizes(1), |position, taps| {
         for channel in 0..call.shape[0] * call.shape[1] {
-            let values = taps.iter().map(|&(_, offset)| x[channel * plane(call.array(0).shape()) + offset]);
+            let values = taps
+                .iter()
+                .map(|&(_, offset)| x[channel * plane(call.array(0).shape()) + offset]);
             result[channel * plane(&call.shape) + position] = values.fold(identity, combine);
         }
     });

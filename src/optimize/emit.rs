@@ -26,13 +26,22 @@ pub fn emit(
     builder.graph_mut().facts = egraph.facts().clone();
     builder.graph_mut().envelope.clone_from(&source.envelope);
     for input in &source.inputs {
-        builder.add_input(&input.name, input.dtype, input.shape.clone(), input.default.clone())?;
+        builder.add_input(
+            &input.name,
+            input.dtype,
+            input.shape.clone(),
+            input.default.clone(),
+        )?;
     }
     builder.blame("the optimized graph");
 
     let order = extraction.order();
     let chosen = |class: Class| menu.chosen(&menu.priced, extraction, class);
-    let folded: Vec<Class> = order.iter().copied().filter(|&class| chosen(class).is_none()).collect();
+    let folded: Vec<Class> = order
+        .iter()
+        .copied()
+        .filter(|&class| chosen(class).is_none())
+        .collect();
     let mut constants = fold(menu, &folded)?.into_iter();
     let mut emitted = Emitted::default();
     for class in order {
@@ -62,7 +71,10 @@ pub fn emit(
 }
 
 fn add(builder: &mut Builder, enode: &ENode, emitted: &Emitted) -> Result<NodeId> {
-    let args = enode.args.iter().map(|arg| arg.map(&|operand| emitted[&operand.index()], &Clone::clone));
+    let args = enode
+        .args
+        .iter()
+        .map(|arg| arg.map(&|operand| emitted[&operand.index()], &Clone::clone));
     lang::apply(builder, &enode.op, args.collect())
 }
 
@@ -72,10 +84,15 @@ fn fold(menu: &Menu, classes: &[Class]) -> Result<Vec<Tensor>> {
     recipes.improve();
     let (mut builder, mut emitted) = (Builder::new(), Emitted::default());
     for class in recipes.order() {
-        let enode = menu.chosen(&menu.recipes, &recipes, class).expect("a recipe is an op");
+        let enode = menu
+            .chosen(&menu.recipes, &recipes, class)
+            .expect("a recipe is an op");
         emitted.insert(class, add(&mut builder, enode, &emitted)?);
     }
     let wanted: Vec<NodeId> = classes.iter().map(|class| emitted[class]).collect();
     let no_foreign = |_: &_, _: &_| Err(error!(Model, "a recipe holds only primitives"));
-    builder.graph().evaluate_nodes(&[], &wanted, &no_foreign).map_err(|error| error.at("folding constants"))
+    builder
+        .graph()
+        .evaluate_nodes(&[], &wanted, &no_foreign)
+        .map_err(|error| error.at("folding constants"))
 }

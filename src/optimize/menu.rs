@@ -44,7 +44,10 @@ pub struct Prices<'t> {
 
 impl<'t> Prices<'t> {
     pub fn new(target: &'t Target, graph: &Graph) -> Self {
-        Self { target, sizes: typical_sizes(graph) }
+        Self {
+            target,
+            sizes: typical_sizes(graph),
+        }
     }
 
     fn candidate<'a>(
@@ -69,7 +72,9 @@ impl<'t> Prices<'t> {
     }
 
     pub fn lacks(&self, egraph: &EGraph, class: NodeId, op: &Op, args: &[Value]) -> bool {
-        self.target.price(&self.candidate(egraph, class, op, args)).is_none()
+        self.target
+            .price(&self.candidate(egraph, class, op, args))
+            .is_none()
     }
 
     /// The price of the model's own nodes, with those that the target lacks replaced by their meanings.
@@ -78,11 +83,16 @@ impl<'t> Prices<'t> {
         let mut total = 0.0;
         for id in (0..graph.nodes.len()).rev().map(NodeId::new) {
             let number = egraph.number_of(id).filter(|_| needed.contains(&id));
-            let Some(ENode { class, op, args, .. }) = number.and_then(|number| egraph.enode(number)) else {
+            let Some(ENode {
+                class, op, args, ..
+            }) = number.and_then(|number| egraph.enode(number))
+            else {
                 continue;
             };
-            let price =
-                self.target.price(&Candidate { written: true, ..self.candidate(egraph, class, &op, &args) });
+            let price = self.target.price(&Candidate {
+                written: true,
+                ..self.candidate(egraph, class, &op, &args)
+            });
             match graph.node(id).meaning.filter(|_| price.is_none()) {
                 Some(meaning) => _ = needed.insert(meaning),
                 None => needed.extend(graph.node(id).args().operands()),
@@ -104,7 +114,10 @@ fn cost_of(price: f64) -> Cost {
 
 impl Table {
     fn new(classes: usize) -> Self {
-        Self { items: vec![Vec::new(); classes], choices: vec![Vec::new(); classes] }
+        Self {
+            items: vec![Vec::new(); classes],
+            choices: vec![Vec::new(); classes],
+        }
     }
 
     fn push(&mut self, class: Class, item: Item, choice: Choice) {
@@ -116,20 +129,40 @@ impl Table {
 impl Menu {
     pub fn new(egraph: &EGraph, graph: &Graph, prices: &Prices) -> Self {
         let (enodes, size) = (egraph.enodes(), egraph.size());
-        let written: FxHashSet<_> =
-            graph.live(&|_| true).into_iter().filter_map(|id| egraph.number_of(id)).collect();
+        let written: FxHashSet<_> = graph
+            .live(&|_| true)
+            .into_iter()
+            .filter_map(|id| egraph.number_of(id))
+            .collect();
         let (mut priced, mut recipes) = (Table::new(size), Table::new(size));
         for (at, enode) in enodes.iter().enumerate() {
             let written = written.contains(&enode.number);
-            let candidate =
-                Candidate { written, ..prices.candidate(egraph, enode.class, &enode.op, &enode.args) };
-            let cost =
-                if enode.op.is(INPUT) { 0 } else { prices.target.price(&candidate).map_or(ILLEGAL, cost_of) };
+            let candidate = Candidate {
+                written,
+                ..prices.candidate(egraph, enode.class, &enode.op, &enode.args)
+            };
+            let cost = if enode.op.is(INPUT) {
+                0
+            } else {
+                prices.target.price(&candidate).map_or(ILLEGAL, cost_of)
+            };
             let seniority = enode.number + if written { 0 } else { size };
-            let choice = Choice { cost, children: needs(enode, egraph, graph), seniority };
-            if candidate.is_foldable() && enode.op.kind().is_some_and(|kind| kind != Kind::Declared) {
+            let choice = Choice {
+                cost,
+                children: needs(enode, egraph, graph),
+                seniority,
+            };
+            if candidate.is_foldable() && enode.op.kind().is_some_and(|kind| kind != Kind::Declared)
+            {
                 let cost = cost_of(candidate.bytes(candidate.result()));
-                recipes.push(enode.class.index(), Item::Node(at), Choice { cost, ..choice.clone() });
+                recipes.push(
+                    enode.class.index(),
+                    Item::Node(at),
+                    Choice {
+                        cost,
+                        ..choice.clone()
+                    },
+                );
             }
             priced.push(enode.class.index(), Item::Node(at), choice);
         }
@@ -137,18 +170,29 @@ impl Menu {
         let computable = Extraction::new(&recipes.choices, &[]);
         for class in (0..size).filter(|&class| computable.has_choice(class)) {
             let info = egraph.info(NodeId::new(class));
-            if let Some(bytes) =
-                info.ty.as_ref().and_then(|ty| ty.static_bytes()).filter(|_| info.constant.is_none())
+            if let Some(bytes) = info
+                .ty
+                .as_ref()
+                .and_then(|ty| ty.static_bytes())
+                .filter(|_| info.constant.is_none())
             {
                 let cost = cost_of(prices.target.folded(bytes));
                 priced.push(
                     class,
                     Item::Folded,
-                    Choice { cost, children: SmallVec::new(), seniority: 2 * size },
+                    Choice {
+                        cost,
+                        children: SmallVec::new(),
+                        seniority: 2 * size,
+                    },
                 );
             }
         }
-        Self { enodes, priced, recipes }
+        Self {
+            enodes,
+            priced,
+            recipes,
+        }
     }
 
     /// The e-node that an extraction of `table` chose for a class, unless it is to be folded.
@@ -166,9 +210,18 @@ fn needs(enode: &ENode, egraph: &EGraph, graph: &Graph) -> SmallVec<[Class; 4]> 
     // A foreign op finds its sizes in its operands.
     if !graph.binders.is_empty() && enode.op.kind() != Some(Kind::Declared) {
         let info = egraph.info(enode.class).clone();
-        let node = Node { op: enode.op.clone(), args: enode.args.clone(), info, meaning: None };
+        let node = Node {
+            op: enode.op.clone(),
+            args: enode.args.clone(),
+            info,
+            meaning: None,
+        };
         let symbols = unbound_symbols(&node, |operand| egraph.info(operand).ty.as_ref());
-        needs.extend(symbols.iter().filter_map(|symbol| egraph.class_of(*graph.binders.get(symbol)?)));
+        needs.extend(
+            symbols
+                .iter()
+                .filter_map(|symbol| egraph.class_of(*graph.binders.get(symbol)?)),
+        );
     }
     needs.into_iter().map(NodeId::index).collect()
 }

@@ -95,22 +95,36 @@ impl Optimizer {
     ///
     /// If there is none within the target's limits, the error names the nodes that are left over.
     pub fn optimize(&self, graph: &Graph) -> Result<(Graph, Report)> {
-        Self { target: self.target.for_graph(graph), ..self.clone() }.run(graph)
+        Self {
+            target: self.target.for_graph(graph),
+            ..self.clone()
+        }
+        .run(graph)
     }
 
     fn run(&self, graph: &Graph) -> Result<(Graph, Report)> {
         let rules = self.rules.as_ref().unwrap_or(&graph.rules);
-        let idle = self.why_not.as_deref().map(|rule| self.why_idle(rule, rules)).transpose()?;
+        let idle = self
+            .why_not
+            .as_deref()
+            .map(|rule| self.why_idle(rule, rules))
+            .transpose()?;
         let (prices, mut watch) = (Prices::new(&self.target, graph), Watch::default());
         let mut egraph = EGraph::new(graph, self.target.setup(graph, rules)?);
         let saturation = self.saturate(&mut egraph, &prices, &mut watch)?;
 
         let menu = Menu::new(&egraph, graph, &prices);
-        let roots: Vec<_> = graph.outputs.iter().filter_map(|output| egraph.class_of(output.1)).collect();
+        let roots: Vec<_> = graph
+            .outputs
+            .iter()
+            .filter_map(|output| egraph.class_of(output.1))
+            .collect();
         let roots: Vec<_> = roots.into_iter().map(|root| root.index()).collect();
         let mut extraction = Extraction::new(&menu.priced.choices, &roots);
         // The start has lost the nodes that equal an earlier one, but alone has the ops that lower others.
-        let cost_before = prices.as_written(&egraph, graph).max(price_of(extraction.total() % ILLEGAL));
+        let cost_before = prices
+            .as_written(&egraph, graph)
+            .max(price_of(extraction.total() % ILLEGAL));
         extraction.improve();
 
         let explainer = Explainer::new(graph, &egraph, &menu, &extraction);
@@ -127,12 +141,18 @@ impl Optimizer {
         }
         let (mut result, emitted) = emit::emit(graph, &egraph, &menu, &extraction, rules)?;
         if let Some(opset) = self.target.opset() {
-            let inner = Self { explain: false, why_not: None, ..self.clone() };
+            let inner = Self {
+                explain: false,
+                why_not: None,
+                ..self.clone()
+            };
             crate::onnx::finish(&mut result, opset, &|body| Ok(inner.run(body)?.0))?;
         }
         let report = Report {
             why_not,
-            explanation: self.explain.then(|| explainer.explanation(&extraction, &result, &emitted)),
+            explanation: self
+                .explain
+                .then(|| explainer.explanation(&extraction, &result, &emitted)),
             rules: explainer.rules(&saturation.conclusions),
             stop: saturation.stop,
             iterations: saturation.iterations,
@@ -148,8 +168,14 @@ impl Optimizer {
         fits_target && (rule.lowers || !self.lower_only) && !(rule.rounds && self.exact)
     }
 
-    fn saturate(&self, egraph: &mut EGraph, prices: &Prices, watch: &mut Watch) -> Result<Saturation> {
-        let lacks = |egraph: &EGraph, class, op: &_, args: &_| prices.lacks(egraph, class, op, args);
+    fn saturate(
+        &self,
+        egraph: &mut EGraph,
+        prices: &Prices,
+        watch: &mut Watch,
+    ) -> Result<Saturation> {
+        let lacks =
+            |egraph: &EGraph, class, op: &_, args: &_| prices.lacks(egraph, class, op, args);
         let watch = self.why_not.as_deref().map(|rule| (rule, watch));
         let saturation = egraph.saturate(&|rule| self.uses(rule), &lacks, watch)?;
         if let Stop::NodeBudget(_) | Stop::Iterations(_) = saturation.stop {
@@ -161,7 +187,10 @@ impl Optimizer {
 
     /// Why the rule called `name` will not run at all, if it will not.
     fn why_idle(&self, name: &str, rules: &Rules) -> Result<Option<String>> {
-        let named = rules.entries().filter(|(entry, _)| *entry.name == *name).last();
+        let named = rules
+            .entries()
+            .filter(|(entry, _)| *entry.name == *name)
+            .last();
         let Some((entry, active)) = named else {
             let hint = did_you_mean(name, rules.entries().map(|(entry, _)| &*entry.name));
             bail!(Rules, "no rule is called `{name}`{hint}");
@@ -190,13 +219,24 @@ impl Optimizer {
         let mut left = indexmap::IndexSet::new();
         for class in extraction.order() {
             let illegal = menu.priced.choices[class][extraction.choice(class)].cost >= ILLEGAL;
-            if let Some(enode) = menu.chosen(&menu.priced, extraction, class).filter(|_| illegal) {
-                let op = egraph.callee(&enode.op, Args(&enode.args)).map_or(enode.op.name(), |op| &op.name);
+            if let Some(enode) = menu
+                .chosen(&menu.priced, extraction, class)
+                .filter(|_| illegal)
+            {
+                let op = egraph
+                    .callee(&enode.op, Args(&enode.args))
+                    .map_or(enode.op.name(), |op| &op.name);
                 left.insert(format!("{} ({op})", explainer.place(enode.class)));
             }
         }
-        let more = left.len().checked_sub(MAX_NAMED + 1).map(|more| format!("and {} more", more + 1));
+        let more = left
+            .len()
+            .checked_sub(MAX_NAMED + 1)
+            .map(|more| format!("and {} more", more + 1));
         let left = join(left.into_iter().take(MAX_NAMED).chain(more), "\n    ");
-        error!(Target, "no equivalent graph was found for {}. Left over:\n    {left}", self.target)
+        error!(
+            Target,
+            "no equivalent graph was found for {}. Left over:\n    {left}", self.target
+        )
     }
 }

@@ -17,13 +17,27 @@ const COMBINE: &str = "builtin.combine";
 const SPLIT: &str = "builtin.split";
 
 /// In-place ops after which their first operand reads as it did before.
-const KEEP_OPERAND: [&str; 7] =
-    ["flatten", "reshape", "squeeze", "unsqueeze", "transpose", "batch_norm", "rnn"];
+const KEEP_OPERAND: [&str; 7] = [
+    "flatten",
+    "reshape",
+    "squeeze",
+    "unsqueeze",
+    "transpose",
+    "batch_norm",
+    "rnn",
+];
 
 /// Refuses a program with ops that no form defines, and names them all.
 pub fn check_known(program: &Program, rules: &Rules) -> Result<()> {
-    let known = |name: &str| [DATA, FETCH, COMBINE, SPLIT].contains(&name) || rules.defines(plain_name(name));
-    let unknown: IndexSet<_> = program.ops.iter().map(|op| &op.name).filter(|name| !known(name)).collect();
+    let known = |name: &str| {
+        [DATA, FETCH, COMBINE, SPLIT].contains(&name) || rules.defines(plain_name(name))
+    };
+    let unknown: IndexSet<_> = program
+        .ops
+        .iter()
+        .map(|op| &op.name)
+        .filter(|name| !known(name))
+        .collect();
     let names = join(unknown.iter().map(|name| format!("`{name}`")), ", ");
     ensure!(
         unknown.is_empty(),
@@ -38,25 +52,39 @@ fn plain_name(name: &str) -> &str {
     name.strip_suffix('_').unwrap_or(name)
 }
 
-pub fn convert(program: &Program, weights: IndexMap<&str, Tensor>, options: &Import) -> Result<Graph> {
+pub fn convert(
+    program: &Program,
+    weights: IndexMap<&str, Tensor>,
+    options: &Import,
+) -> Result<Graph> {
     let mut converter = Converter {
         builder: options.builder(),
         contents: Vec::new(),
         storage: FxHashMap::default(),
-        used: program.ops.iter().flat_map(|op| op.operands.iter().copied()).collect(),
+        used: program
+            .ops
+            .iter()
+            .flat_map(|op| op.operands.iter().copied())
+            .collect(),
         fetched: Vec::new(),
     };
     for op in program.ops.iter().filter(|op| op.name == DATA) {
-        converter.input(op, options).map_err(|error| error.at(&op.place))?;
+        converter
+            .input(op, options)
+            .map_err(|error| error.at(&op.place))?;
     }
     options.assume(&mut converter.builder)?;
     for parameter in &program.parameters {
-        let constant = converter.builder.constant(weights[parameter.name.as_str()].clone())?;
+        let constant = converter
+            .builder
+            .constant(weights[parameter.name.as_str()].clone())?;
         converter.store(parameter.id, constant.into())?;
         converter.name(constant, &parameter.name);
     }
     for op in program.ops.iter().filter(|op| op.name != DATA) {
-        converter.operation(op).map_err(|error| error.at(&op.place))?;
+        converter
+            .operation(op)
+            .map_err(|error| error.at(&op.place))?;
     }
     converter.finish()
 }
@@ -92,11 +120,19 @@ impl<'p> Converter<'p> {
     }
 
     fn operation(&mut self, op: &'p Operation) -> Result<()> {
-        let operands = op.operands.iter().map(|&id| self.load(id)).collect::<Result<Vec<_>>>()?;
+        let operands = op
+            .operands
+            .iter()
+            .map(|&id| self.load(id))
+            .collect::<Result<Vec<_>>>()?;
         let tensors = match (op.name.as_str(), &operands[..]) {
             (FETCH, &[Value::Tensor(tensor)]) => {
-                let name = op.attribute("name").as_text().ok_or_else(|| error!(Model, "it has no name"))?;
-                self.fetched.push((op.attribute("col").as_int(), name, tensor));
+                let name = op
+                    .attribute("name")
+                    .as_text()
+                    .ok_or_else(|| error!(Model, "it has no name"))?;
+                self.fetched
+                    .push((op.attribute("col").as_int(), name, tensor));
                 return Ok(());
             }
             (FETCH, _) => bail!(Unsupported, "an output must be one tensor"),
@@ -105,8 +141,9 @@ impl<'p> Converter<'p> {
         };
         let (mut tensors, short) = (&tensors[..], op.name.rsplit('.').next().unwrap_or_default());
         for (id, ty) in self.wanted(op) {
-            let own =
-                tensors.split_off(..width(ty)).ok_or_else(|| error!(Model, "it has too many results"))?;
+            let own = tensors
+                .split_off(..width(ty))
+                .ok_or_else(|| error!(Model, "it has too many results"))?;
             let value = match (ty, own) {
                 (Recorded::List(_), _) => Value::from(own),
                 _ => own[0].into(),
@@ -124,7 +161,11 @@ impl<'p> Converter<'p> {
 
     /// The first result, and any up to the last one that is read. The rest serve training.
     fn wanted(&self, op: &'p Operation) -> &'p [(Id, Recorded)] {
-        let last = op.results.iter().rposition(|(id, _)| self.used.contains(id)).unwrap_or(0);
+        let last = op
+            .results
+            .iter()
+            .rposition(|(id, _)| self.used.contains(id))
+            .unwrap_or(0);
         op.results.get(..=last).unwrap_or_default()
     }
 
@@ -139,7 +180,8 @@ impl<'p> Converter<'p> {
         self.builder.blame(op.place.as_str());
         let define = |builder: &mut Builder| {
             let tensors = lang::define(builder, &foreign, &operands)?.unwrap_or_default();
-            let typed = !tensors.is_empty() && tensors.iter().all(|&id| builder.type_of(id).is_some());
+            let typed =
+                !tensors.is_empty() && tensors.iter().all(|&id| builder.type_of(id).is_some());
             ensure!(typed, Unsupported, "the type of its result is not known");
             Ok(tensors)
         };
@@ -154,7 +196,12 @@ impl<'p> Converter<'p> {
 
     /// Leaves an op to be defined during the run, when axes and sizes that depend on data are
     /// there. Of its recorded types, only the dtype and the rank hold.
-    fn opaque(&mut self, op: &'p Operation, foreign: Foreign, operands: Vec<Value>) -> Result<Vec<NodeId>> {
+    fn opaque(
+        &mut self,
+        op: &'p Operation,
+        foreign: Foreign,
+        operands: Vec<Value>,
+    ) -> Result<Vec<NodeId>> {
         let (call, results) = (self.builder.foreign(foreign, operands)?, self.wanted(op));
         self.builder.label(call, &op.place);
         let result = |(index, (_, ty)): (usize, &(Id, Recorded))| {
@@ -197,7 +244,11 @@ impl<'p> Converter<'p> {
     }
 
     fn finish(mut self) -> Result<Graph> {
-        ensure!(!self.fetched.is_empty(), Model, "the program has no output; was it saved for inference?");
+        ensure!(
+            !self.fetched.is_empty(),
+            Model,
+            "the program has no output; was it saved for inference?"
+        );
         self.fetched.sort_by_key(|output| output.0);
         for (_, name, tensor) in self.fetched {
             self.builder.output(name, tensor)?;
@@ -208,5 +259,9 @@ impl<'p> Converter<'p> {
 
 /// How many tensors a result holds.
 fn width(ty: &Recorded) -> usize {
-    if let Recorded::List(count) = ty { *count } else { 1 }
+    if let Recorded::List(count) = ty {
+        *count
+    } else {
+        1
+    }
 }

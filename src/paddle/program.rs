@@ -84,7 +84,10 @@ impl Recorded {
 
 impl Operation {
     pub fn attribute(&self, name: &str) -> &Value {
-        self.attributes.iter().find(|(own, _)| **own == *name).map_or(&Value::None, |(_, value)| value)
+        self.attributes
+            .iter()
+            .find(|(own, _)| **own == *name)
+            .map_or(&Value::None, |(_, value)| value)
     }
 }
 
@@ -92,9 +95,19 @@ pub fn parse(text: &str) -> Result<Program> {
     let json: Json = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|cause| error!(Model, "this is not valid JSON: {cause}"))?;
     let is_program = json["base_code"]["magic"] == "pir";
-    ensure!(is_program, Model, "this JSON is not a Paddle program: its `base_code.magic` is not \"pir\"");
-    let mut program = Program { parameters: Vec::new(), ops: Vec::new() };
-    for (index, op) in list(&json["program"]["regions"][0]["blocks"][0], "ops")?.iter().enumerate() {
+    ensure!(
+        is_program,
+        Model,
+        "this JSON is not a Paddle program: its `base_code.magic` is not \"pir\""
+    );
+    let mut program = Program {
+        parameters: Vec::new(),
+        ops: Vec::new(),
+    };
+    for (index, op) in list(&json["program"]["regions"][0]["blocks"][0], "ops")?
+        .iter()
+        .enumerate()
+    {
         let read = match op["#"].as_str() {
             Some("p") => parameter(op).map(|parameter| program.parameters.push(parameter)),
             Some(name) => operation(op, index, name).map(|op| program.ops.push(op)),
@@ -106,16 +119,27 @@ pub fn parse(text: &str) -> Result<Program> {
 }
 
 fn list<'a>(json: &'a Json, key: &str) -> Result<&'a [Json]> {
-    json[key].as_array().map(Vec::as_slice).ok_or_else(|| error!(Model, "the list `{key}` is missing"))
+    json[key]
+        .as_array()
+        .map(Vec::as_slice)
+        .ok_or_else(|| error!(Model, "the list `{key}` is missing"))
 }
 
 fn id(json: &Json) -> Result<Id> {
-    json["%"].as_u64().ok_or_else(|| error!(Model, "an operand or a result has no number"))
+    json["%"]
+        .as_u64()
+        .ok_or_else(|| error!(Model, "an operand or a result has no number"))
 }
 
 fn parameter(op: &Json) -> Result<Parameter> {
-    let name = op["A"][3].as_str().ok_or_else(|| error!(Model, "the parameter has no name"))?;
-    Ok(Parameter { name: name.into(), id: id(&op["O"])?, ty: recorded(&op["O"]["TT"])? })
+    let name = op["A"][3]
+        .as_str()
+        .ok_or_else(|| error!(Model, "the parameter has no name"))?;
+    Ok(Parameter {
+        name: name.into(),
+        id: id(&op["O"])?,
+        ty: recorded(&op["O"]["TT"])?,
+    })
 }
 
 fn operation(op: &Json, index: usize, name: &str) -> Result<Operation> {
@@ -127,13 +151,15 @@ fn operation(op: &Json, index: usize, name: &str) -> Result<Operation> {
     };
     let (mut place, mut attributes) = (format!("op {index} ({short})"), Vec::new());
     for entry in list(op, "A")? {
-        let key = entry["N"].as_str().ok_or_else(|| error!(Model, "an attribute has no name"))?;
+        let key = entry["N"]
+            .as_str()
+            .ok_or_else(|| error!(Model, "an attribute has no name"))?;
         if let ("struct_name", Some(layer)) = (key, entry["AT"]["D"].as_str()) {
             place += &format!(" of `{}`", layer.trim_matches('/'));
         }
         if !IGNORED.contains(&key) {
-            let value =
-                attribute(&entry["AT"]).map_err(|error| error.at(format_args!("attribute `{key}`")))?;
+            let value = attribute(&entry["AT"])
+                .map_err(|error| error.at(format_args!("attribute `{key}`")))?;
             attributes.push((Arc::<str>::from(key), value));
         }
     }
@@ -150,7 +176,10 @@ fn operation(op: &Json, index: usize, name: &str) -> Result<Operation> {
 
 /// The tag of a type or an attribute, without its dialect.
 fn kind(json: &Json) -> &str {
-    json["#"].as_str().and_then(|tag| tag.rsplit('.').next()).unwrap_or("none")
+    json["#"]
+        .as_str()
+        .and_then(|tag| tag.rsplit('.').next())
+        .unwrap_or("none")
 }
 
 fn recorded(ty: &Json) -> Result<Recorded> {
@@ -159,7 +188,9 @@ fn recorded(ty: &Json) -> Result<Recorded> {
         ("t_vec", _) => Ok(Recorded::List(list(ty, "D")?.len())),
         ("t_dtensor", Some(entry)) => {
             let size = |size: &Json| Some(size.as_i64()?.try_into().ok());
-            let sizes = ty["D"][1].as_array().and_then(|sizes| sizes.iter().map(size).collect());
+            let sizes = ty["D"][1]
+                .as_array()
+                .and_then(|sizes| sizes.iter().map(size).collect());
             Ok(Recorded::Tensor(
                 entry.0,
                 sizes.ok_or_else(|| error!(Model, "a shape is not a list of integers"))?,
@@ -173,9 +204,10 @@ fn recorded(ty: &Json) -> Result<Recorded> {
 fn attribute(json: &Json) -> Result<Value> {
     let data = &json["D"];
     match (kind(json), json["VD"].as_str()) {
-        (_, Some(word)) => {
-            word.parse::<f64>().map(Value::from).map_err(|_| error!(Model, "`{word}` is not a number"))
-        }
+        (_, Some(word)) => word
+            .parse::<f64>()
+            .map(Value::from)
+            .map_err(|_| error!(Model, "`{word}` is not a number")),
         ("a_f32", _) if data.is_number() => Ok(data.as_f64().map(|number| number as f32).into()),
         ("a_f64", _) if data.is_number() => Ok(data.as_f64().into()),
         ("a_dtype", _) if data == "Undefined(ALL_DTYPE)" => Ok(Value::None),

@@ -28,7 +28,10 @@ struct Descriptor {
 
 /// The data of each parameter of the program at `model`, by name. With none, it needs no file.
 pub fn read<'p>(model: &Path, parameters: &'p [Parameter]) -> Result<IndexMap<&'p str, Tensor>> {
-    let mut by_name: IndexMap<_, _> = parameters.iter().map(|one| (one.name.as_str(), one)).collect();
+    let mut by_name: IndexMap<_, _> = parameters
+        .iter()
+        .map(|one| (one.name.as_str(), one))
+        .collect();
     by_name.sort_keys();
     let unsaved = by_name.keys().filter(|name| name.ends_with(UNSAVED));
     let mut weights: IndexMap<_, _> = unsaved.map(|&name| (name, Tensor::scalar(0u8))).collect();
@@ -36,16 +39,26 @@ pub fn read<'p>(model: &Path, parameters: &'p [Parameter]) -> Result<IndexMap<&'
     if by_name.is_empty() {
         return Ok(weights);
     }
-    let name = format!("{}.pdiparams", model.file_stem().unwrap_or_default().display());
+    let name = format!(
+        "{}.pdiparams",
+        model.file_stem().unwrap_or_default().display()
+    );
     let path = file_beside(model, &name).map_err(|error| error.at("the weights cannot be read"))?;
     let file = MappedFile::open(&path)?;
     let mut rest = file.bytes();
     for (name, parameter) in by_name {
         let place = || format!("{}: parameter `{name}`", path.display());
-        weights.insert(name, record(&file, &mut rest, parameter).map_err(|error| error.at(place()))?);
+        weights.insert(
+            name,
+            record(&file, &mut rest, parameter).map_err(|error| error.at(place()))?,
+        );
     }
     let (shown, extra) = (path.display(), rest.len());
-    ensure!(extra == 0, Model, "{shown} has {extra} bytes after the last parameter; is it another model's?");
+    ensure!(
+        extra == 0,
+        Model,
+        "{shown} has {extra} bytes after the last parameter; is it another model's?"
+    );
     Ok(weights)
 }
 
@@ -60,21 +73,37 @@ fn take(rest: &mut Bytes, count: usize) -> Result<Bytes> {
 }
 
 fn record(file: &MappedFile, rest: &mut Bytes, parameter: &Parameter) -> Result<Tensor> {
-    ensure!(take(rest, HEADER.len())? == HEADER[..], Model, "its record does not start as Paddle's do");
+    ensure!(
+        take(rest, HEADER.len())? == HEADER[..],
+        Model,
+        "its record does not start as Paddle's do"
+    );
     let length = take(rest, 4)?.get_u32_le() as usize;
     let found = Descriptor::decode(take(rest, length)?)
         .map_err(|cause| error!(Model, "its record is malformed: {cause}"))?;
     let (dtype, declared) = parameter.ty.tensor()?;
     let shape: Option<Vec<usize>> = declared.iter().copied().collect();
     let shape = shape.ok_or_else(|| error!(Model, "its shape has a dynamic size"))?;
-    let stored = DTYPES.iter().find(|entry| entry.3 == found.dtype).map(|entry| entry.0);
+    let stored = DTYPES
+        .iter()
+        .find(|entry| entry.3 == found.dtype)
+        .map(|entry| entry.0);
     ensure!(
-        stored == Some(dtype) && found.sizes.iter().copied().eq(shape.iter().map(|&size| size as i64)),
+        stored == Some(dtype)
+            && found
+                .sizes
+                .iter()
+                .copied()
+                .eq(shape.iter().map(|&size| size as i64)),
         Model,
         "the program declares {dtype}{}, but the file holds {}{}",
         show_shape(&shape),
         stored.map_or("another dtype ", |dtype| dtype.name()),
         show_shape(&found.sizes)
     );
-    file.tensor(dtype, &shape, take(rest, element_count(&shape)? * dtype.size())?)
+    file.tensor(
+        dtype,
+        &shape,
+        take(rest, element_count(&shape)? * dtype.size())?,
+    )
 }

@@ -26,7 +26,8 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// The value of a dim in this run.
     pub fn int(&self, dim: &Dim) -> Result<i64> {
-        dim.at(self.sizes).ok_or_else(|| error!(Run, "the size {dim} has no value"))
+        dim.at(self.sizes)
+            .ok_or_else(|| error!(Run, "the size {dim} has no value"))
     }
 
     /// The value of a dim that the op's constraints keep from being negative.
@@ -49,8 +50,15 @@ impl<'a> Call<'a> {
     }
 
     /// An operand in the row-major order of its axes as `order` lists them.
-    pub fn dense_in<T: Pod + Send + Sync>(&self, at: usize, order: &[usize]) -> Result<Dense<'a, T>> {
-        self.densify(View { layout: self.layout(at).permuted(order), ..self.view(at) })
+    pub fn dense_in<T: Pod + Send + Sync>(
+        &self,
+        at: usize,
+        order: &[usize],
+    ) -> Result<Dense<'a, T>> {
+        self.densify(View {
+            layout: self.layout(at).permuted(order),
+            ..self.view(at)
+        })
     }
 
     /// The elements of `view` in row-major order.
@@ -60,7 +68,12 @@ impl<'a> Call<'a> {
             return Ok(Dense::InPlace(&view.values[view.layout.offset..][..count]));
         }
         let mut copied = self.spare(count)?;
-        copy(self.cpu, &view, &mut copied, &Layout::dense(&view.layout.shape));
+        copy(
+            self.cpu,
+            &view,
+            &mut copied,
+            &Layout::dense(&view.layout.shape),
+        );
         Ok(Dense::Copied(copied))
     }
 
@@ -68,7 +81,12 @@ impl<'a> Call<'a> {
     pub fn spare<T: Pod>(&self, count: usize) -> Result<Spare<'a, T>> {
         let mut buffer = self.spares.borrow_mut().pop().unwrap_or_default();
         reserve(&mut buffer, count.saturating_mul(size_of::<T>()))?;
-        Ok(Spare { buffer, count, home: self.spares, element: std::marker::PhantomData })
+        Ok(Spare {
+            buffer,
+            count,
+            home: self.spares,
+            element: std::marker::PhantomData,
+        })
     }
 }
 
@@ -121,7 +139,9 @@ impl<T: Pod> DerefMut for Spare<'_, T> {
 
 impl<T> Drop for Spare<'_, T> {
     fn drop(&mut self) {
-        self.home.borrow_mut().push(std::mem::take(&mut self.buffer));
+        self.home
+            .borrow_mut()
+            .push(std::mem::take(&mut self.buffer));
     }
 }
 

@@ -25,7 +25,10 @@ pub struct Constant {
 
 impl Constant {
     fn of(data: Tensor) -> Self {
-        Self { layout: Layout::dense(data.shape()), data }
+        Self {
+            layout: Layout::dense(data.shape()),
+            data,
+        }
     }
 
     /// The elements in row-major order. They stay where they are if they lie so.
@@ -38,11 +41,18 @@ impl Constant {
 
     /// The form for runs to read: row-major, unless that would write out repeats.
     pub(super) fn into_value(self, cpu: &Cpu) -> Result<Value> {
-        if self.layout.count() > self.data.len() { self.aligned() } else { Value::of(&self.to_tensor(cpu)?) }
+        if self.layout.count() > self.data.len() {
+            self.aligned()
+        } else {
+            Value::of(&self.to_tensor(cpu)?)
+        }
     }
 
     fn aligned(&self) -> Result<Value> {
-        Ok(Value { layout: self.layout.clone(), ..Value::of(&self.data)? })
+        Ok(Value {
+            layout: self.layout.clone(),
+            ..Value::of(&self.data)?
+        })
     }
 }
 
@@ -59,11 +69,17 @@ impl Planner<'_> {
                 continue;
             }
             let (operands, depth) = (self.operands(next), pending.len());
-            pending.extend(operands.iter().filter(|&&operand| self.known(operand).is_none()));
+            pending.extend(
+                operands
+                    .iter()
+                    .filter(|&&operand| self.known(operand).is_none()),
+            );
             if pending.len() == depth {
                 let folded = self.fold(next)?;
                 self.folded.insert(next, folded);
-                operands.into_iter().for_each(|operand| self.forget(operand));
+                operands
+                    .into_iter()
+                    .for_each(|operand| self.forget(operand));
             }
         }
         let constant = self.known(id);
@@ -74,12 +90,19 @@ impl Planner<'_> {
     /// The elements of a constant `f32` node, in row-major order.
     pub fn floats(&mut self, id: NodeId) -> Result<Option<Vec<f32>>> {
         let cpu = self.cpu();
-        self.constant(id)?.map(|constant| constant.to_tensor(cpu)?.to_vec()).transpose()
+        self.constant(id)?
+            .map(|constant| constant.to_tensor(cpu)?.to_vec())
+            .transpose()
     }
 
     /// The number in a constant `f32` node of one element.
     pub fn scalar(&self, id: NodeId) -> Option<f32> {
-        let constant = self.node(id).info.constant.as_ref().filter(|constant| constant.len() == 1)?;
+        let constant = self
+            .node(id)
+            .info
+            .constant
+            .as_ref()
+            .filter(|constant| constant.len() == 1)?;
         constant.to_vec().ok()?.pop()
     }
 
@@ -106,20 +129,45 @@ impl Planner<'_> {
         }
         let (spares, mut buffer) = (Spares::default(), Buffer::default());
         let (machine, signature) = (self.machine, self.signature);
-        let mut context = Context { machine, signature, sizes: Default::default(), spares: &spares };
-        let shape = self.ty(id).static_shape().expect("a constant has a static shape");
+        let mut context = Context {
+            machine,
+            signature,
+            sizes: Default::default(),
+            spares: &spares,
+        };
+        let shape = self
+            .ty(id)
+            .static_shape()
+            .expect("a constant has a static shape");
         if let Action::View(view) = &step.action
             && !shape.contains(&0)
             && let Some(layout) = view.apply(&operands[0].layout, &context.call(&shape, &[]))?
         {
-            return Ok(Constant { data: operands.remove(0).data, layout });
+            return Ok(Constant {
+                data: operands.remove(0).data,
+                layout,
+            });
         }
-        let values = operands.iter().map(Constant::aligned).collect::<Result<Vec<_>>>()?;
+        let values = operands
+            .iter()
+            .map(Constant::aligned)
+            .collect::<Result<Vec<_>>>()?;
         let values: Vec<_> = values.iter().map(|value| value.operand(&[])).collect();
         let value = context.perform((&step.action, step.ty.as_ref()), &values, (&mut buffer, 0));
-        let Value { storage, dtype, layout } = value.map_err(|error| error.at(step.origin()))?;
+        let Value {
+            storage,
+            dtype,
+            layout,
+        } = value.map_err(|error| error.at(step.origin()))?;
         operands.iter().for_each(|operand| operand.data.release());
-        let bytes = if let Storage::Shared(bytes) = storage { bytes } else { Bytes::from_owner(buffer) };
-        Ok(Constant { data: Tensor::from_shared(dtype, &[bytes.len() / dtype.size()], bytes)?, layout })
+        let bytes = if let Storage::Shared(bytes) = storage {
+            bytes
+        } else {
+            Bytes::from_owner(buffer)
+        };
+        Ok(Constant {
+            data: Tensor::from_shared(dtype, &[bytes.len() / dtype.size()], bytes)?,
+            layout,
+        })
     }
 }

@@ -47,27 +47,49 @@ impl Context<'_> {
             return self.evaluate(node, operands);
         }
         let Type { dtype, shape } = ty.expect("only a plain step may lack a type");
-        let shape = shape.iter().map(|dim| size_at(dim, &self.sizes)).collect::<Result<Axes<_>>>()?;
+        let shape = shape
+            .iter()
+            .map(|dim| size_at(dim, &self.sizes))
+            .collect::<Result<Axes<_>>>()?;
         let bytes = element_count(&shape)? * dtype.size();
-        let value = |storage, layout| Ok(Value { storage, dtype: *dtype, layout });
+        let value = |storage, layout| {
+            Ok(Value {
+                storage,
+                dtype: *dtype,
+                layout,
+            })
+        };
         if bytes == 0 {
             return value(Storage::Nothing, Layout::dense(&shape));
         }
         let call = self.call(&shape, operands);
         if let Action::Kernel(kernel) = action {
-            return value(Storage::Buffer(index), kernel.run(&call, reserve(buffer, bytes)?)?);
+            return value(
+                Storage::Buffer(index),
+                kernel.run(&call, reserve(buffer, bytes)?)?,
+            );
         }
         if let Action::View(view) = action
             && let Some(layout) = view.apply(call.layout(0), &call)?
         {
             return value(operands[0].value.storage.clone(), layout);
         }
-        operands[0].copy_to(call.cpu, reserve(buffer, bytes)?, &Layout::dense(&call.layout(0).shape));
+        operands[0].copy_to(
+            call.cpu,
+            reserve(buffer, bytes)?,
+            &Layout::dense(&call.layout(0).shape),
+        );
         value(Storage::Buffer(index), Layout::dense(&shape))
     }
 
     pub fn call<'a>(&'a self, shape: &'a [usize], operands: &'a [Operand<'a>]) -> Call<'a> {
-        Call { cpu: &self.machine.cpu, shape, operands, sizes: &self.sizes, spares: self.spares }
+        Call {
+            cpu: &self.machine.cpu,
+            shape,
+            operands,
+            sizes: &self.sizes,
+            spares: self.spares,
+        }
     }
 
     /// The plain evaluation of one node. It binds the sizes that depend on its data.
@@ -80,9 +102,17 @@ impl Context<'_> {
             };
             slots.insert(id, slot);
         }
-        let results = evaluate_node(node, &|id| slots[&id].clone(), &self.sizes, &*self.machine.resolver)?;
+        let results = evaluate_node(
+            node,
+            &|id| slots[&id].clone(),
+            &self.sizes,
+            &*self.machine.resolver,
+        )?;
         if node.op.as_foreign().is_some() {
-            return Ok(Value { storage: Storage::Results(results.into()), ..Value::default() });
+            return Ok(Value {
+                storage: Storage::Results(results.into()),
+                ..Value::default()
+            });
         }
         if let Some(ty) = &node.info.ty {
             self.signature.observe(&mut self.sizes, ty, &results[0])?;
@@ -110,7 +140,9 @@ impl AsRef<[u8]> for Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let Some(home) = self.home.upgrade() else { return };
+        let Some(home) = self.home.upgrade() else {
+            return;
+        };
         let mut returned = lock(&home);
         if returned.iter().all(|(index, _)| *index != self.index) {
             returned.push((self.index, std::mem::take(&mut self.buffer)));
@@ -129,7 +161,12 @@ pub struct Workspace {
 impl Workspace {
     pub fn new(schedule: &Schedule) -> Self {
         let buffers = (0..schedule.buffers).map(|_| Buffer::default()).collect();
-        Self { values: schedule.values.clone(), buffers, spares: Spares::default(), returned: Arc::default() }
+        Self {
+            values: schedule.values.clone(),
+            buffers,
+            spares: Spares::default(),
+            returned: Arc::default(),
+        }
     }
 
     pub fn run(
@@ -139,19 +176,41 @@ impl Workspace {
         sizes: Sizes,
         mut rows: Option<&mut Vec<Row>>,
     ) -> Result<Vec<Tensor>> {
-        let Plan { schedule, machine, signature, .. } = plan;
-        let Self { values, buffers, spares, returned } = self;
-        lock(returned).drain(..).for_each(|(index, buffer)| buffers[index] = buffer);
+        let Plan {
+            schedule,
+            machine,
+            signature,
+            ..
+        } = plan;
+        let Self {
+            values,
+            buffers,
+            spares,
+            returned,
+        } = self;
+        lock(returned)
+            .drain(..)
+            .for_each(|(index, buffer)| buffers[index] = buffer);
         for (value, input) in values.iter_mut().zip(inputs) {
             *value = Value::of(input)?;
         }
-        let mut context = Context { machine, signature, sizes, spares };
+        let mut context = Context {
+            machine,
+            signature,
+            sizes,
+            spares,
+        };
         for scheduled @ Scheduled { step, .. } in &schedule.steps {
             let start = rows.is_some().then(Instant::now);
-            let mut buffer =
-                scheduled.buffer.map(|index| std::mem::take(&mut buffers[index])).unwrap_or_default();
-            let operands: SmallVec<[_; 8]> =
-                scheduled.operands.iter().map(|&slot| values[slot].operand(buffers)).collect();
+            let mut buffer = scheduled
+                .buffer
+                .map(|index| std::mem::take(&mut buffers[index]))
+                .unwrap_or_default();
+            let operands: SmallVec<[_; 8]> = scheduled
+                .operands
+                .iter()
+                .map(|&slot| values[slot].operand(buffers))
+                .collect();
             let own = (&mut buffer, scheduled.buffer.unwrap_or_default());
             let value = context.perform((&step.action, step.ty.as_ref()), &operands, own);
             let value = value.map_err(|error| error.at(step.origin()))?;
@@ -168,10 +227,14 @@ impl Workspace {
                 buffers[index] = buffer;
             }
             values[scheduled.result] = value;
-            scheduled.last_uses.iter().for_each(|&slot| values[slot].storage = Storage::Nothing);
+            scheduled
+                .last_uses
+                .iter()
+                .for_each(|&slot| values[slot].storage = Storage::Nothing);
         }
         let output = |(at, &slot)| {
-            self.output(schedule, &machine.cpu, slot).map_err(|error| error.at(format!("output {at}")))
+            self.output(schedule, &machine.cpu, slot)
+                .map_err(|error| error.at(format!("output {at}")))
         };
         let outputs = schedule.outputs.iter().enumerate().map(output).collect();
         for slot in (0..inputs.len()).chain(schedule.computed_outputs()) {
@@ -184,10 +247,16 @@ impl Workspace {
     fn output(&mut self, schedule: &Schedule, cpu: &Cpu, slot: usize) -> Result<Tensor> {
         let operand = self.values[slot].operand(&self.buffers);
         if let Storage::Buffer(index) = operand.value.storage
-            && operand.dense_bytes().is_some_and(|bytes| bytes.len() > operand.bytes.len() / 2)
+            && operand
+                .dense_bytes()
+                .is_some_and(|bytes| bytes.len() > operand.bytes.len() / 2)
         {
             let buffer = std::mem::take(&mut self.buffers[index]);
-            let bytes = Bytes::from_owner(Loan { buffer, index, home: Arc::downgrade(&self.returned) });
+            let bytes = Bytes::from_owner(Loan {
+                buffer,
+                index,
+                home: Arc::downgrade(&self.returned),
+            });
             for &other in &schedule.outputs {
                 if matches!(self.values[other].storage, Storage::Buffer(own) if own == index) {
                     self.values[other].storage = Storage::Shared(bytes.clone());

@@ -37,7 +37,10 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(graph: &Graph, cover: Cover) -> Self {
-        let inputs = graph.inputs.iter().map(|input| (input.node, Value::default()));
+        let inputs = graph
+            .inputs
+            .iter()
+            .map(|input| (input.node, Value::default()));
         let results = cover.steps.iter().map(|(id, _)| (*id, Value::default()));
         let (ids, values): (Vec<_>, Vec<_>) = inputs.chain(cover.constants).chain(results).unzip();
         let slots: FxHashMap<_, _> = ids.into_iter().zip(0..).collect();
@@ -50,7 +53,12 @@ impl Schedule {
         };
         let steps = cover.steps.into_iter().map(place).collect();
         let outputs = cover.outputs.iter().map(|id| slots[id]).collect();
-        let mut schedule = Self { values, steps, outputs, buffers: 0 };
+        let mut schedule = Self {
+            values,
+            steps,
+            outputs,
+            buffers: 0,
+        };
         let ends = schedule.find_last_uses();
         schedule.assign_buffers(&ends);
         schedule
@@ -58,7 +66,10 @@ impl Schedule {
 
     /// The outputs that are results of steps.
     pub fn computed_outputs(&self) -> impl Iterator<Item = usize> {
-        self.outputs.iter().copied().filter(|&slot| slot >= self.first_result())
+        self.outputs
+            .iter()
+            .copied()
+            .filter(|&slot| slot >= self.first_result())
     }
 
     fn first_result(&self) -> usize {
@@ -73,8 +84,11 @@ impl Schedule {
             (ends[slot], seen[slot]) = (usize::MAX, true);
         }
         for (at, scheduled) in self.steps.iter_mut().enumerate().rev() {
-            let end =
-                if matches!(scheduled.step.action, Action::View(_)) { ends[scheduled.result] } else { at };
+            let end = if matches!(scheduled.step.action, Action::View(_)) {
+                ends[scheduled.result]
+            } else {
+                at
+            };
             for &slot in scheduled.operands.iter().chain([&scheduled.result]) {
                 ends[slot] = ends[slot].max(end).max(at);
                 if !std::mem::replace(&mut seen[slot], true) && slot >= first_result {
@@ -98,11 +112,15 @@ impl Schedule {
             if let Some((pool, ty)) = pool.zip(scheduled.step.ty.as_ref()) {
                 // An output leaves with its buffer, so it has one of its own.
                 let freed = freed_after.get_mut(ends[scheduled.result]);
-                let reused = freed.as_ref().and_then(|_| pools[pool].take(typical_bytes(ty)));
+                let reused = freed
+                    .as_ref()
+                    .and_then(|_| pools[pool].take(typical_bytes(ty)));
                 let (bytes, buffer) = reused.unwrap_or((typical_bytes(ty), self.buffers));
                 self.buffers += usize::from(reused.is_none());
                 scheduled.buffer = Some(buffer);
-                freed.into_iter().for_each(|freed| freed.push((pool, bytes, buffer)));
+                freed
+                    .into_iter()
+                    .for_each(|freed| freed.push((pool, bytes, buffer)));
             }
             for (pool, bytes, buffer) in std::mem::take(&mut freed_after[at]) {
                 pools[pool].0.entry(bytes).or_default().push(buffer);
@@ -129,6 +147,11 @@ impl Pool {
 }
 
 fn typical_bytes(ty: &Type) -> usize {
-    let sizes = ty.shape.iter().map(|dim| dim.evaluate(&|_| Some(TYPICAL_SIZE)).unwrap_or(TYPICAL_SIZE));
-    sizes.fold(ty.dtype.size(), |bytes, size| bytes.saturating_mul(size.max(1) as usize))
+    let sizes = ty.shape.iter().map(|dim| {
+        dim.evaluate(&|_| Some(TYPICAL_SIZE))
+            .unwrap_or(TYPICAL_SIZE)
+    });
+    sizes.fold(ty.dtype.size(), |bytes, size| {
+        bytes.saturating_mul(size.max(1) as usize)
+    })
 }

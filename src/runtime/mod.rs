@@ -50,11 +50,19 @@ pub struct Plan {
 impl Plan {
     /// Plans `graph`, which may be dropped afterwards. `resolver` runs its foreign ops.
     pub fn new(graph: &Graph, settings: Settings, resolver: Arc<Resolver>) -> Result<Self> {
-        let machine = Machine { cpu: Cpu::new(Level::best(), settings.threads), resolver };
+        let machine = Machine {
+            cpu: Cpu::new(Level::best(), settings.threads),
+            resolver,
+        };
         let signature = graph.signature();
         let cover = Planner::new(graph, &machine, &signature, settings.exact).cover();
         close_slab();
-        Ok(Self { signature, schedule: Schedule::new(graph, cover?), machine, idle: Mutex::default() })
+        Ok(Self {
+            signature,
+            schedule: Schedule::new(graph, cover?),
+            machine,
+            idle: Mutex::default(),
+        })
     }
 
     /// The inputs, and the checks that every run makes of them.
@@ -72,9 +80,17 @@ impl Plan {
         Profile::measure(|rows| self.run_observed(inputs, Some(rows)).map(drop))
     }
 
-    fn run_observed(&self, inputs: &[Tensor], rows: Option<&mut Vec<profile::Row>>) -> Result<Vec<Tensor>> {
+    fn run_observed(
+        &self,
+        inputs: &[Tensor],
+        rows: Option<&mut Vec<profile::Row>>,
+    ) -> Result<Vec<Tensor>> {
         let (given, wanted) = (inputs.len(), self.signature.inputs.len());
-        ensure!(given == wanted, Input, "the model takes {wanted} inputs, not {given}");
+        ensure!(
+            given == wanted,
+            Input,
+            "the model takes {wanted} inputs, not {given}"
+        );
         let sizes = self.signature.bind(inputs)?;
         let kept = lock(&self.idle).pop();
         let mut workspace = kept.unwrap_or_else(|| Workspace::new(&self.schedule));

@@ -52,30 +52,61 @@ pub struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(graph: &'a Graph, machine: &'a Machine, signature: &'a Signature, exact: bool) -> Self {
-        let keep =
-            |node: &Node| node.info.constant.is_some() || KINDS.iter().any(|kind| (kind.keeps)(graph, node));
+    pub fn new(
+        graph: &'a Graph,
+        machine: &'a Machine,
+        signature: &'a Signature,
+        exact: bool,
+    ) -> Self {
+        let keep = |node: &Node| {
+            node.info.constant.is_some() || KINDS.iter().any(|kind| (kind.keeps)(graph, node))
+        };
         let mut resolved: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
         for (id, node) in graph.ids().zip(&graph.nodes) {
             let meaning = node.meaning.filter(|_| !keep(node));
             resolved.push(meaning.map_or(id, |meaning| resolved[meaning.index()]));
         }
         let mut users = vec![SmallVec::new(); graph.nodes.len()];
-        for id in graph.live(&keep).into_iter().filter(|&id| graph.node(id).info.constant.is_none()) {
+        for id in graph
+            .live(&keep)
+            .into_iter()
+            .filter(|&id| graph.node(id).info.constant.is_none())
+        {
             for operand in graph.node(id).args().operands() {
                 users[resolved[operand.index()].index()].push(id);
             }
         }
-        for output in graph.outputs.iter().map(|output| resolved[output.1.index()]) {
+        for output in graph
+            .outputs
+            .iter()
+            .map(|output| resolved[output.1.index()])
+        {
             users[output.index()].extend([output; 2]);
         }
         let (needed, names) = (vec![false; graph.nodes.len()], nearest_names(graph));
         let (folded, promised, extras) = Default::default();
-        Self { graph, exact, machine, signature, folded, resolved, users, names, needed, promised, extras }
+        Self {
+            graph,
+            exact,
+            machine,
+            signature,
+            folded,
+            resolved,
+            users,
+            names,
+            needed,
+            promised,
+            extras,
+        }
     }
 
     pub fn cover(mut self) -> Result<Cover> {
-        let outputs: Vec<_> = self.graph.outputs.iter().map(|output| self.resolve(output.1)).collect();
+        let outputs: Vec<_> = self
+            .graph
+            .outputs
+            .iter()
+            .map(|output| self.resolve(output.1))
+            .collect();
         outputs.iter().for_each(|&id| self.need(id));
         let (mut constants, mut steps) = (Vec::new(), Vec::new());
         for id in self.graph.ids().rev() {
@@ -95,7 +126,14 @@ impl<'a> Planner<'a> {
         let mut ordered = self.extras;
         ordered.extend(steps.into_iter().rev());
         ordered.sort_by_key(|(place, ..)| *place);
-        Ok(Cover { constants, steps: ordered.into_iter().map(|(_, id, step)| (id, step)).collect(), outputs })
+        Ok(Cover {
+            constants,
+            steps: ordered
+                .into_iter()
+                .map(|(_, id, step)| (id, step))
+                .collect(),
+            outputs,
+        })
     }
 
     /// The step of the first kind that takes the node, or else its plain evaluation.
@@ -112,17 +150,29 @@ impl<'a> Planner<'a> {
 
     pub(super) fn finish(&self, id: NodeId, step: Step) -> Step {
         let ty = step.ty.or_else(|| self.graph.ty(id).cloned());
-        Step { ty, source: self.names[id.index()].clone(), ..step }
+        Step {
+            ty,
+            source: self.names[id.index()].clone(),
+            ..step
+        }
     }
 
     /// Whether the shapes of a node and its operands are known before it runs.
     fn is_typed(&self, id: NodeId) -> bool {
         let binds = |ty: &Type| {
             let mut symbols = ty.shape.iter().filter_map(|dim| dim.as_symbol());
-            symbols.any(|symbol| self.graph.binders.get(symbol).is_some_and(|&binder| binder >= id))
+            symbols.any(|symbol| {
+                self.graph
+                    .binders
+                    .get(symbol)
+                    .is_some_and(|&binder| binder >= id)
+            })
         };
         self.graph.ty(id).is_some_and(|ty| !binds(ty))
-            && self.operands(id).iter().all(|&operand| self.graph.ty(operand).is_some())
+            && self
+                .operands(id)
+                .iter()
+                .all(|&operand| self.graph.ty(operand).is_some())
     }
 
     fn need(&mut self, id: NodeId) {
@@ -140,10 +190,16 @@ impl<'a> Planner<'a> {
         let mut next = 0;
         while let Some(&id) = covered.get_index(next) {
             let count = self.node(id).args().operands().len();
-            self.graph.dependencies(id)[count..].iter().for_each(|&binder| self.need(self.resolve(binder)));
+            self.graph.dependencies(id)[count..]
+                .iter()
+                .for_each(|&binder| self.need(self.resolve(binder)));
             let inner = |other: &NodeId| !operands.contains(other) && !self.needed[other.index()];
-            covered
-                .extend(self.operands(id).into_iter().filter(inner).filter(|&other| self.is_private(other)));
+            covered.extend(
+                self.operands(id)
+                    .into_iter()
+                    .filter(inner)
+                    .filter(|&other| self.is_private(other)),
+            );
             next += 1;
         }
     }
@@ -166,7 +222,9 @@ impl<'a> Planner<'a> {
 
     /// The type of a node that is offered to a kind, or of an operand of a primitive.
     pub fn ty(&self, id: NodeId) -> &'a Type {
-        self.graph.ty(id).expect("only foreign ops take or give values without a type")
+        self.graph
+            .ty(id)
+            .expect("only foreign ops take or give values without a type")
     }
 
     pub fn is_f32(&self, id: NodeId) -> bool {
@@ -174,7 +232,9 @@ impl<'a> Planner<'a> {
     }
 
     pub fn same_shape(&self, a: NodeId, b: NodeId) -> bool {
-        self.graph.facts.same_shape(&self.ty(a).shape, &self.ty(b).shape)
+        self.graph
+            .facts
+            .same_shape(&self.ty(a).shape, &self.ty(b).shape)
     }
 
     /// The node that stands for a tensor among some node's arguments.
@@ -189,7 +249,12 @@ impl<'a> Planner<'a> {
 
     /// Every tensor among the arguments of a node.
     pub fn operands(&self, id: NodeId) -> Vec<NodeId> {
-        self.node(id).args().operands().into_iter().map(|operand| self.resolve(operand)).collect()
+        self.node(id)
+            .args()
+            .operands()
+            .into_iter()
+            .map(|operand| self.resolve(operand))
+            .collect()
     }
 
     /// The nodes that read a node, with repeats.
@@ -210,7 +275,17 @@ impl<'a> Planner<'a> {
     pub fn extra(&mut self, place: NodeId, ty: Type, step: Step) -> NodeId {
         let id = NodeId::new(self.graph.nodes.len() + self.extras.len());
         step.operands.iter().for_each(|&operand| self.need(operand));
-        self.extras.push((place, id, self.finish(place, Step { ty: Some(ty), ..step })));
+        self.extras.push((
+            place,
+            id,
+            self.finish(
+                place,
+                Step {
+                    ty: Some(ty),
+                    ..step
+                },
+            ),
+        ));
         id
     }
 
@@ -235,8 +310,19 @@ fn nearest_names(graph: &Graph) -> Vec<Option<Arc<str>>> {
     let (mut own, mut names) = (graph.tensor_names(), vec![None; graph.nodes.len()]);
     for id in graph.ids().rev() {
         let inherited = names[id.index()].take();
-        let name = graph.labels.get(&id).cloned().or(own[id.index()].take()).or(inherited);
-        for earlier in graph.node(id).args().operands().into_iter().chain(graph.node(id).meaning) {
+        let name = graph
+            .labels
+            .get(&id)
+            .cloned()
+            .or(own[id.index()].take())
+            .or(inherited);
+        for earlier in graph
+            .node(id)
+            .args()
+            .operands()
+            .into_iter()
+            .chain(graph.node(id).meaning)
+        {
             names[earlier.index()] = name.clone().or(names[earlier.index()].take());
         }
         names[id.index()] = name;

@@ -39,22 +39,50 @@ pub struct Row {
 impl Row {
     pub(super) fn new(step: &Step, time: Duration, call: &Call, result: &Value) -> Self {
         let size = |value: &Value| value.layout.count() as f64 * value.dtype.size() as f64;
-        let traffic = size(result) + call.operands.iter().map(|operand| size(operand.value)).sum::<f64>();
-        let buffer =
-            |value: &Value| if let Storage::Buffer(index) = value.storage { Some(index) } else { None };
+        let traffic = size(result)
+            + call
+                .operands
+                .iter()
+                .map(|operand| size(operand.value))
+                .sum::<f64>();
+        let buffer = |value: &Value| {
+            if let Storage::Buffer(index) = value.storage {
+                Some(index)
+            } else {
+                None
+            }
+        };
         let (name, flops, bytes) = match &step.action {
             Action::Kernel(kernel) => (step.name.clone(), kernel.flops(call), traffic),
             Action::Plain(_) => (format!("{} (plain)", step.name), 0.0, traffic),
-            Action::View(_) if buffer(result) == buffer(call.operands[0].value) => ("view".into(), 0.0, 0.0),
+            Action::View(_) if buffer(result) == buffer(call.operands[0].value) => {
+                ("view".into(), 0.0, 0.0)
+            }
             Action::View(_) => (format!("{} (copy)", step.name), 0.0, traffic),
         };
         let detail = format!("{}{}", result.dtype, show_shape(call.shape));
         let per_element: f64 = step.name.split('+').filter_map(cost::arithmetic).sum();
-        let share = if step.name.starts_with("integer-matmul") { cost::BYTE_PRODUCT } else { 1.0 };
+        let share = if step.name.starts_with("integer-matmul") {
+            cost::BYTE_PRODUCT
+        } else {
+            1.0
+        };
         let work = share * flops + per_element * result.layout.count() as f64;
-        let predicted = if bytes == 0.0 { 0.0 } else { 1e-9 * cost::time(work, bytes) };
+        let predicted = if bytes == 0.0 {
+            0.0
+        } else {
+            1e-9 * cost::time(work, bytes)
+        };
         let (source, seconds) = (step.source.clone(), time.as_secs_f64());
-        Self { name, detail, source, seconds, predicted, flops, bytes }
+        Self {
+            name,
+            detail,
+            source,
+            seconds,
+            predicted,
+            flops,
+            bytes,
+        }
     }
 }
 
@@ -65,7 +93,9 @@ impl Profile {
         for _ in (1..).take_while(|&runs| runs < MIN_RUNS || start.elapsed() < DURATION) {
             let mut rows = Vec::new();
             run(&mut rows)?;
-            best.iter_mut().zip(rows).for_each(|(best, row)| best.seconds = best.seconds.min(row.seconds));
+            best.iter_mut()
+                .zip(rows)
+                .for_each(|(best, row)| best.seconds = best.seconds.min(row.seconds));
         }
         Ok(Self { rows: best })
     }
@@ -95,7 +125,12 @@ impl Profile {
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total: f64 = self.rows.iter().map(|row| row.seconds).sum();
-        let width = |text: fn(&Row) -> &str| self.rows.iter().map(|row| text(row).len()).fold(12, usize::max);
+        let width = |text: fn(&Row) -> &str| {
+            self.rows
+                .iter()
+                .map(|row| text(row).len())
+                .fold(12, usize::max)
+        };
         let (names, details) = (width(|row| &row.name), width(|row| &row.detail));
         let line = |f: &mut fmt::Formatter<'_>, row: &Row| {
             let rate = match (row.flops, row.bytes) {
@@ -103,9 +138,18 @@ impl fmt::Display for Profile {
                 (0.0, bytes) => format!("{:.1} GB/s   ", bytes / row.seconds / 1e9),
                 (flops, _) => format!("{:.1} GFLOP/s", flops / row.seconds / 1e9),
             };
-            let Row { name, detail, seconds, source, .. } = row;
-            let (time, share, source) =
-                (1e6 * seconds, 100.0 * seconds / total, source.as_deref().unwrap_or_default());
+            let Row {
+                name,
+                detail,
+                seconds,
+                source,
+                ..
+            } = row;
+            let (time, share, source) = (
+                1e6 * seconds,
+                100.0 * seconds / total,
+                source.as_deref().unwrap_or_default(),
+            );
             let times = format!("{time:10.1} {:10.1} {share:5.1}%", 1e6 * row.predicted);
             let text = format!("{name:names$}  {detail:details$} {times} {rate:>14}  {source}");
             writeln!(f, "{}", text.trim_end())
@@ -115,10 +159,20 @@ impl fmt::Display for Profile {
             "{:names$}  {:details$} {:>10} {:>10} {:>6} {:>14}  node",
             "step", "result", "µs", "predicted", "share", "rate"
         )?;
-        self.rows.iter().filter(|row| row.name != "view").try_for_each(|row| line(f, row))?;
+        self.rows
+            .iter()
+            .filter(|row| row.name != "view")
+            .try_for_each(|row| line(f, row))?;
         writeln!(f)?;
         self.totals().iter().try_for_each(|row| line(f, row))?;
         let predicted: f64 = self.rows.iter().map(|row| row.predicted).sum();
-        write!(f, "{:names$}  {:details$} {:10.1} {:10.1}", "total", "", 1e6 * total, 1e6 * predicted)
+        write!(
+            f,
+            "{:names$}  {:details$} {:10.1} {:10.1}",
+            "total",
+            "",
+            1e6 * total,
+            1e6 * predicted
+        )
     }
 }

@@ -16,7 +16,15 @@ fn refuse() -> Arc<Resolver> {
 }
 
 fn plan(graph: &Graph, threads: usize) -> Plan {
-    Plan::new(graph, Settings { threads, exact: false }, refuse()).unwrap()
+    Plan::new(
+        graph,
+        Settings {
+            threads,
+            exact: false,
+        },
+        refuse(),
+    )
+    .unwrap()
 }
 
 fn noise(shape: &[usize], random: &mut Random) -> Tensor {
@@ -28,14 +36,19 @@ fn noise(shape: &[usize], random: &mut Random) -> Tensor {
 fn assert_agree(found: &[Tensor], expected: &[Tensor], case: impl std::fmt::Debug) {
     assert_eq!(found.len(), expected.len());
     for (found, expected) in found.iter().zip(expected) {
-        assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()), "{case:?}");
+        assert_eq!(
+            (found.dtype(), found.shape()),
+            (expected.dtype(), expected.shape()),
+            "{case:?}"
+        );
         if found.dtype() != DType::F32 {
             assert_eq!(found, expected, "{case:?}");
             continue;
         }
         for (found, expected) in found.values::<f32>().iter().zip(&*expected.values::<f32>()) {
             // Sums of up to a few hundred terms, rounded in another order.
-            let near = expected.is_finite() && (found - expected).abs() <= 2e-5 * (1.0 + expected.abs());
+            let near =
+                expected.is_finite() && (found - expected).abs() <= 2e-5 * (1.0 + expected.abs());
             let same = found == expected || found.is_nan() && expected.is_nan();
             assert!(near || same, "{case:?}: {found}, not {expected}");
         }
@@ -63,10 +76,16 @@ fn transformer() -> Result<Graph> {
     let mut heads = Vec::new();
     for _ in 0..3 {
         let projected = linear(&mut builder, x)?;
-        let split = builder.op("reshape", (projected, [Dim::from("B"), "S".into(), 2.into(), 12.into()]))?;
+        let split = builder.op(
+            "reshape",
+            (projected, [Dim::from("B"), "S".into(), 2.into(), 12.into()]),
+        )?;
         heads.push(builder.op("transpose", (split, [0, 2, 1, 3]))?);
     }
-    let mixed = builder.op("attention", (heads[0], heads[1], heads[2], mask, 0.3, false))?;
+    let mixed = builder.op(
+        "attention",
+        (heads[0], heads[1], heads[2], mask, 0.3, false),
+    )?;
     let mixed = builder.op("transpose", (mixed, [0, 2, 1, 3]))?;
     let mixed = builder.op("reshape", (mixed, [Dim::from("B"), "S".into(), 24.into()]))?;
     let projected = linear(&mut builder, mixed)?;
@@ -86,7 +105,13 @@ fn a_transformer_layer_takes_five_kernels() {
     let kernels = steps.filter(|step| !matches!(step.action, steps::Action::View(_)));
     assert_eq!(
         kernels.map(|step| &*step.name).collect::<Vec<_>>(),
-        ["3 matmuls", "attention", "matmul+bias+residual", "layer-norm", "matmul+bias+gelu"]
+        [
+            "3 matmuls",
+            "attention",
+            "matmul+bias+residual",
+            "layer-norm",
+            "matmul+bias+gelu"
+        ]
     );
 }
 
@@ -101,7 +126,10 @@ fn callers_on_several_threads_share_a_plan_at_any_sizes() {
                 let mut random = Random::new(seed);
                 // Outputs are compared only at the end, so a later run must not have written to one.
                 let run = |[batch, length]: [usize; 2]| {
-                    let inputs = [noise(&[batch, length, 24], &mut random), noise(&[length], &mut random)];
+                    let inputs = [
+                        noise(&[batch, length, 24], &mut random),
+                        noise(&[length], &mut random),
+                    ];
                     (plan.run(&inputs).unwrap(), inputs)
                 };
                 for (found, inputs) in [[1, 1], [2, 70], [0, 3], [3, 0], [2, 70], [3, 7]].map(run) {
@@ -118,19 +146,41 @@ fn callers_on_several_threads_share_a_plan_at_any_sizes() {
 
 #[test]
 fn every_elementwise_op_agrees_in_every_dtype() {
-    let numbers = [0.0, -0.0, 1.0, -1.0, 2.5, -7.0, 63.0, 200.0, -1e19, 1e19, f64::INFINITY, f64::NAN];
-    let ops = crate::op::PRIMITIVES.values().filter(|op| op.kind == crate::op::Kind::Elementwise);
+    let numbers = [
+        0.0,
+        -0.0,
+        1.0,
+        -1.0,
+        2.5,
+        -7.0,
+        63.0,
+        200.0,
+        -1e19,
+        1e19,
+        f64::INFINITY,
+        f64::NAN,
+    ];
+    let ops = crate::op::PRIMITIVES
+        .values()
+        .filter(|op| op.kind == crate::op::Kind::Elementwise);
     for (op, dtype) in ops.flat_map(|op| DType::ALL.map(|dtype| (op, dtype))) {
         let column = Tensor::narrow(dtype, &[numbers.len(), 1], &numbers).unwrap();
         let row = Tensor::narrow(dtype, &[5], &[1.0, -3.0, 0.5f64.exp(), 7.0, 65.0]).unwrap();
         let inputs = [column, row];
         let mut builder = Builder::new();
-        let [a, b] = [("a", &inputs[0]), ("b", &inputs[1])]
-            .map(|(name, input)| builder.input(name, dtype, &crate::Type::of(input).shape).unwrap());
+        let [a, b] = [("a", &inputs[0]), ("b", &inputs[1])].map(|(name, input)| {
+            builder
+                .input(name, dtype, &crate::Type::of(input).shape)
+                .unwrap()
+        });
         let results = match (op.name, op.params.len()) {
             ("cast", _) => DType::ALL.map(|to| builder.op("cast", (a, to))).into(),
             ("where", _) => {
-                vec![builder.op("cast", (a, DType::Bool)).and_then(|c| builder.op("where", (c, b, a)))]
+                vec![
+                    builder
+                        .op("cast", (a, DType::Bool))
+                        .and_then(|c| builder.op("where", (c, b, a))),
+                ]
             }
             (_, 1) => vec![builder.op(op.name, a)],
             _ => vec![builder.op(op.name, (a, b))],

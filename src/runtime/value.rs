@@ -49,7 +49,11 @@ pub struct Value {
 
 impl Default for Value {
     fn default() -> Self {
-        Self { storage: Storage::Nothing, dtype: DType::U8, layout: Layout::default() }
+        Self {
+            storage: Storage::Nothing,
+            dtype: DType::U8,
+            layout: Layout::default(),
+        }
     }
 }
 
@@ -63,7 +67,11 @@ impl Value {
             tensor.release();
             bytes = Bytes::from_owner(aligned);
         }
-        Ok(Self { storage: Storage::Shared(bytes), dtype, layout: Layout::dense(tensor.shape()) })
+        Ok(Self {
+            storage: Storage::Shared(bytes),
+            dtype,
+            layout: Layout::dense(tensor.shape()),
+        })
     }
 
     /// The value with its memory at hand.
@@ -88,15 +96,24 @@ impl<'a> Operand<'a> {
     /// The elements as `T`s, which have the size of the dtype.
     pub fn view<T: Pod>(self) -> View<'a, T> {
         let whole = self.bytes.len() / size_of::<T>() * size_of::<T>();
-        let values = if whole == 0 { &[] } else { bytemuck::cast_slice(&self.bytes[..whole]) };
-        View { values, layout: self.value.layout.clone() }
+        let values = if whole == 0 {
+            &[]
+        } else {
+            bytemuck::cast_slice(&self.bytes[..whole])
+        };
+        View {
+            values,
+            layout: self.value.layout.clone(),
+        }
     }
 
     /// The bytes of the elements in row-major order, if they lie so.
     pub fn dense_bytes(self) -> Option<&'a [u8]> {
         let Value { layout, dtype, .. } = self.value;
         let start = layout.offset * dtype.size();
-        layout.is_dense().then(|| &self.bytes[start..][..layout.count() * dtype.size()])
+        layout
+            .is_dense()
+            .then(|| &self.bytes[start..][..layout.count() * dtype.size()])
     }
 
     /// Copies the elements to the places of `out` that `layout` names.
@@ -106,7 +123,11 @@ impl<'a> Operand<'a> {
 
     /// A tensor that outlives the run.
     pub fn to_tensor(self, cpu: &Cpu) -> Result<Tensor> {
-        let Value { storage, dtype, layout } = self.value;
+        let Value {
+            storage,
+            dtype,
+            layout,
+        } = self.value;
         let bytes = match (storage, self.dense_bytes()) {
             (Storage::Shared(all), Some(part)) => all.slice_ref(part),
             _ => {

@@ -42,12 +42,15 @@ pub enum DType {
 use DType::*;
 
 impl DType {
-    pub(crate) const ALL: [Self; 14] = [F16, F32, F64, C64, C128, I8, U8, I16, U16, I32, U32, I64, U64, Bool];
+    pub(crate) const ALL: [Self; 14] = [
+        F16, F32, F64, C64, C128, I8, U8, I16, U16, I32, U32, I64, U64, Bool,
+    ];
 
     /// The name in rules, graphs and reports, such as `f32`.
     pub fn name(self) -> &'static str {
         const NAMES: [&str; 14] = [
-            "f16", "f32", "f64", "c64", "c128", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool",
+            "f16", "f32", "f64", "c64", "c128", "i8", "u8", "i16", "u16", "i32", "u32", "i64",
+            "u64", "bool",
         ];
         NAMES[self as usize]
     }
@@ -101,7 +104,9 @@ impl DType {
 
     /// The complex type with parts of this type.
     pub(crate) fn complex(self) -> Option<Self> {
-        [C64, C128].into_iter().find(|complex| complex.real() == self.real())
+        [C64, C128]
+            .into_iter()
+            .find(|complex| complex.real() == self.real())
     }
 }
 

@@ -2,7 +2,9 @@
 
 /// The distance in elements between neighbours along each axis.
 pub fn strides(shape: &[usize]) -> Vec<usize> {
-    (1..=shape.len()).map(|after| shape[after..].iter().product()).collect()
+    (1..=shape.len())
+        .map(|after| shape[after..].iter().product())
+        .collect()
 }
 
 /// Calls `visit` with each index of `shape`, in row-major order.
@@ -11,7 +13,11 @@ pub fn for_each_index(shape: &[usize], mut visit: impl FnMut(&[usize])) {
     for _ in 0..shape.iter().product() {
         visit(&index);
         for (position, &size) in index.iter_mut().zip(shape).rev() {
-            *position = if *position + 1 == size { 0 } else { *position + 1 };
+            *position = if *position + 1 == size {
+                0
+            } else {
+                *position + 1
+            };
             if *position != 0 {
                 break;
             }
@@ -20,9 +26,17 @@ pub fn for_each_index(shape: &[usize], mut visit: impl FnMut(&[usize])) {
 }
 
 /// `start + index · steps` for each index of `shape`, in row-major order.
-pub fn offsets(shape: &[usize], start: usize, steps: &[isize]) -> impl Iterator<Item = usize> + use<> {
-    let mut axes: Vec<(usize, usize, isize)> =
-        shape.iter().zip(steps).rev().map(|(&size, &step)| (0, size, step)).collect();
+pub fn offsets(
+    shape: &[usize],
+    start: usize,
+    steps: &[isize],
+) -> impl Iterator<Item = usize> + use<> {
+    let mut axes: Vec<(usize, usize, isize)> = shape
+        .iter()
+        .zip(steps)
+        .rev()
+        .map(|(&size, &step)| (0, size, step))
+        .collect();
     let mut next = start as isize;
     (0..shape.iter().product()).map(move |_: usize| {
         let offset = next as usize;

@@ -40,7 +40,10 @@ impl MappedFile {
 
     /// A tensor over `bytes`, which can be [released](Tensor::release) if they lie in this file.
     pub fn tensor(&self, dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Tensor> {
-        Ok(Tensor { file: Some(self.clone()), ..Tensor::from_shared(dtype, shape, bytes)? })
+        Ok(Tensor {
+            file: Some(self.clone()),
+            ..Tensor::from_shared(dtype, shape, bytes)?
+        })
     }
 }
 

@@ -52,19 +52,34 @@ impl<T: bytemuck::NoUninit> AsRef<[u8]> for Owned<T> {
 
 /// The number of elements in `shape`. An error if its strides in bytes would not fit an `isize`.
 pub fn element_count(shape: &[usize]) -> Result<usize> {
-    ensure!(shape.len() <= MAX_RANK, Limit, "a tensor has more than {MAX_RANK} axes");
-    let span = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
+    ensure!(
+        shape.len() <= MAX_RANK,
+        Limit,
+        "a tensor has more than {MAX_RANK} axes"
+    );
+    let span = shape
+        .iter()
+        .try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
     let fits = span.is_some_and(|span| span <= isize::MAX as usize / DType::C128.size());
-    ensure!(fits, Limit, "a tensor of shape {} is too large", show_shape(shape));
+    ensure!(
+        fits,
+        Limit,
+        "a tensor of shape {} is too large",
+        show_shape(shape)
+    );
     Ok(shape.iter().product())
 }
 
 /// An empty vector with room for `count` items, or an error where `Vec` would abort.
 pub fn allocate<T>(count: usize) -> Result<Vec<T>> {
     let mut items = Vec::new();
-    items
-        .try_reserve_exact(count)
-        .map_err(|_| error!(Limit, "cannot allocate {count} elements of {} bytes", size_of::<T>()))?;
+    items.try_reserve_exact(count).map_err(|_| {
+        error!(
+            Limit,
+            "cannot allocate {count} elements of {} bytes",
+            size_of::<T>()
+        )
+    })?;
     Ok(items)
 }
 
@@ -99,11 +114,21 @@ impl Tensor {
     pub(crate) fn from_shared(dtype: DType, shape: &[usize], mut bytes: Bytes) -> Result<Self> {
         let needed = element_count(shape)? * dtype.size();
         let (found, shown) = (bytes.len(), || show_shape(shape));
-        ensure!(found == needed, Input, "{dtype}{} takes {needed} bytes, but the data has {found}", shown());
+        ensure!(
+            found == needed,
+            Input,
+            "{dtype}{} takes {needed} bytes, but the data has {found}",
+            shown()
+        );
         if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
             bytes = bytes.iter().map(|&byte| byte.min(1)).collect();
         }
-        Ok(Self { dtype, shape: shape.to_vec(), bytes, file: None })
+        Ok(Self {
+            dtype,
+            shape: shape.to_vec(),
+            bytes,
+            file: None,
+        })
     }
 
     /// The type of the elements.
@@ -137,7 +162,13 @@ impl Tensor {
 
     /// A copy of the elements. An error if they are not of type `T`.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        ensure!(T::DTYPE == self.dtype, Input, "the tensor holds {}, not {}", self.dtype, T::DTYPE);
+        ensure!(
+            T::DTYPE == self.dtype,
+            Input,
+            "the tensor holds {}, not {}",
+            self.dtype,
+            T::DTYPE
+        );
         collect(self.len(), self.elements())
     }
 
@@ -156,13 +187,30 @@ impl Tensor {
     /// The same data under another shape with as many elements.
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         let fits = element_count(shape)? == self.len();
-        ensure!(fits, Run, "cannot reshape {} to {}", show_shape(&self.shape), show_shape(shape));
-        Ok(Self { shape: shape.to_vec(), ..self.clone() })
+        ensure!(
+            fits,
+            Run,
+            "cannot reshape {} to {}",
+            show_shape(&self.shape),
+            show_shape(shape)
+        );
+        Ok(Self {
+            shape: shape.to_vec(),
+            ..self.clone()
+        })
     }
 
     /// The tensor of `shape` whose elements are those at `offsets` in this one.
-    pub(crate) fn select(&self, shape: &[usize], offsets: impl IntoIterator<Item = usize>) -> Result<Self> {
-        fn copy<const SIZE: usize>(from: &[u8], to: &mut Vec<u8>, offsets: impl Iterator<Item = usize>) {
+    pub(crate) fn select(
+        &self,
+        shape: &[usize],
+        offsets: impl IntoIterator<Item = usize>,
+    ) -> Result<Self> {
+        fn copy<const SIZE: usize>(
+            from: &[u8],
+            to: &mut Vec<u8>,
+            offsets: impl Iterator<Item = usize>,
+        ) {
             let (elements, _) = from.as_chunks::<SIZE>();
             offsets.for_each(|offset| to.extend_from_slice(&elements[offset]));
         }
@@ -182,7 +230,9 @@ impl Tensor {
     pub(crate) fn uniform(&self) -> Option<Self> {
         let mut elements = self.bytes.chunks_exact(self.dtype.size());
         let first = elements.next()?;
-        elements.all(|other| other == first).then(|| self.select(&[], [0]).ok())?
+        elements
+            .all(|other| other == first)
+            .then(|| self.select(&[], [0]).ok())?
     }
 }
 
@@ -199,7 +249,12 @@ impl Eq for Tensor {}
 /// Reads only the start of the data, so that hashing a mapped weight does not load it.
 impl Hash for Tensor {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.dtype, &self.shape, &self.bytes[..self.bytes.len().min(1024)]).hash(state);
+        (
+            self.dtype,
+            &self.shape,
+            &self.bytes[..self.bytes.len().min(1024)],
+        )
+            .hash(state);
     }
 }
 
@@ -210,7 +265,12 @@ impl fmt::Display for Tensor {
         let more = if self.len() > shown { " ..." } else { "" };
         let elements = (0..self.len().min(shown)).map(|offset| self.show_element(offset));
         let elements = crate::error::join(elements, ", ");
-        write!(f, "{}{} {{{elements}{more}}}", self.dtype, show_shape(&self.shape))
+        write!(
+            f,
+            "{}{} {{{elements}{more}}}",
+            self.dtype,
+            show_shape(&self.shape)
+        )
     }
 }
 

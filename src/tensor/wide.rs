@@ -159,12 +159,14 @@ pub fn read_wide<W: Wide>(dtype: DType, bytes: &[u8], step: usize, to: &mut [W])
         let read = |bytes: &[u8]| convert(bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()]));
         match step {
             0 => to.fill(read(bytes)),
-            1 => {
-                to.iter_mut().zip(bytes.chunks_exact(size_of::<T>())).for_each(|(to, from)| *to = read(from))
-            }
-            _ => {
-                to.iter_mut().zip(bytes.chunks(step * size_of::<T>())).for_each(|(to, from)| *to = read(from))
-            }
+            1 => to
+                .iter_mut()
+                .zip(bytes.chunks_exact(size_of::<T>()))
+                .for_each(|(to, from)| *to = read(from)),
+            _ => to
+                .iter_mut()
+                .zip(bytes.chunks(step * size_of::<T>()))
+                .for_each(|(to, from)| *to = read(from)),
         }
     }
     macro_rules! via {
@@ -176,9 +178,9 @@ pub fn read_wide<W: Wide>(dtype: DType, bytes: &[u8], step: usize, to: &mut [W])
         DType::F16 => via!(f16, from_real),
         DType::F32 => via!(f32, from_real),
         DType::F64 => via!(f64, from_real),
-        DType::C64 => {
-            each(bytes, step, to, |z: Complex32| W::from_complex(Complex64::new(z.re.into(), z.im.into())))
-        }
+        DType::C64 => each(bytes, step, to, |z: Complex32| {
+            W::from_complex(Complex64::new(z.re.into(), z.im.into()))
+        }),
         DType::C128 => via!(Complex64, from_complex),
         DType::I8 => via!(i8, from_integer),
         DType::U8 | DType::Bool => via!(u8, from_integer),
@@ -202,7 +204,9 @@ pub fn write_narrow<W: Wide>(dtype: DType, values: &[W], to: &mut [u8]) {
         DType::F16 => each(values, to, |x| f16::from_f64(x.real())),
         DType::F32 => each(values, to, W::single),
         DType::F64 => each(values, to, W::real),
-        DType::C64 => each(values, to, |x| Complex32::new(x.single(), x.complex().im as f32)),
+        DType::C64 => each(values, to, |x| {
+            Complex32::new(x.single(), x.complex().im as f32)
+        }),
         DType::C128 => each(values, to, W::complex),
         DType::I8 | DType::U8 => each(values, to, |x| x.integer() as u8),
         DType::I16 | DType::U16 => each(values, to, |x| x.integer() as u16),
@@ -244,19 +248,30 @@ impl Tensor {
     /// The elements of an integer tensor, with those above `i64::MAX` clamped.
     pub(crate) fn integers(&self) -> Result<Vec<i64>> {
         let wide = self.widen::<i128>()?;
-        collect(wide.len(), wide.iter().map(|&value| value.try_into().unwrap_or(i64::MAX)))
+        collect(
+            wide.len(),
+            wide.iter()
+                .map(|&value| value.try_into().unwrap_or(i64::MAX)),
+        )
     }
 
     /// The element at `offset`, in the fewest digits that identify it.
     pub(crate) fn show_element(&self, offset: usize) -> String {
-        let element = self.select(&[], [offset]).expect("one element can be allocated");
-        let value = element.widen::<Complex64>().map_or(Complex64::ZERO, |values| values[0]);
+        let element = self
+            .select(&[], [offset])
+            .expect("one element can be allocated");
+        let value = element
+            .widen::<Complex64>()
+            .map_or(Complex64::ZERO, |values| values[0]);
         match self.dtype {
             DType::F16 | DType::F32 => format!("{:?}", value.single()),
             DType::F64 => format!("{:?}", value.re),
             DType::C64 => format!("{:?}{:+?}i", value.re as f32, value.im as f32),
             DType::C128 => format!("{:?}{:+?}i", value.re, value.im),
-            _ => element.widen::<i128>().map_or(0, |values| values[0]).to_string(),
+            _ => element
+                .widen::<i128>()
+                .map_or(0, |values| values[0])
+                .to_string(),
         }
     }
 }

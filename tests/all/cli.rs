@@ -13,7 +13,15 @@ fn folder() -> Scratch {
     let scratch = Scratch::new();
     scratch.write("m.graph", MODEL);
     scratch.write("one.npy", npy("'<f4'", false, "(1,)", &5f32.to_le_bytes()));
-    scratch.write("two.npy", npy("'<f4'", false, "(2,)", &[1f32, -2.0].map(f32::to_le_bytes).concat()));
+    scratch.write(
+        "two.npy",
+        npy(
+            "'<f4'",
+            false,
+            "(2,)",
+            &[1f32, -2.0].map(f32::to_le_bytes).concat(),
+        ),
+    );
     scratch.write("ints.npy", npy("'<i4'", false, "(1,)", &[0; 4]));
     scratch
 }
@@ -28,12 +36,17 @@ fn inputs_bind_by_name_and_then_in_order() {
         ("one.npy two.npy", "{5.0, 1.0, 0.0}"),
         ("b=one.npy a=two.npy", "{1.0, 0.0, 5.0}"),
         ("one.npy a=two.npy", "{1.0, 0.0, 5.0}"),
-        ("one.npy two.npy --no-optimize --exact --threads 1", "{5.0, 1.0, 0.0}"),
+        (
+            "one.npy two.npy --no-optimize --exact --threads 1",
+            "{5.0, 1.0, 0.0}",
+        ),
         ("one.npy two.npy --outputs both", "{5.0, 1.0, -2.0}"),
     ];
     let scratch = folder();
     for (arguments, wanted) in cases {
-        let printed = scratch.eggshape(&words(&format!("run m.graph {arguments}"))).success();
+        let printed = scratch
+            .eggshape(&words(&format!("run m.graph {arguments}")))
+            .success();
         assert!(printed.contains(wanted), "{arguments}: {printed}");
     }
 }
@@ -51,7 +64,11 @@ fn a_pb_file_binds_by_the_name_that_it_stores() {
 #[test]
 fn made_up_inputs_follow_the_seed_and_the_sizes() {
     let scratch = folder();
-    let run = |seed| scratch.eggshape(&words(&format!("run m.graph --dim N=4,M=2 --seed {seed}"))).success();
+    let run = |seed| {
+        scratch
+            .eggshape(&words(&format!("run m.graph --dim N=4,M=2 --seed {seed}")))
+            .success()
+    };
     assert!(run(1).contains("f32[6]"));
     assert_eq!(run(1), run(1));
     assert_ne!(run(1), run(2));
@@ -61,7 +78,10 @@ fn made_up_inputs_follow_the_seed_and_the_sizes() {
 fn a_refusal_says_why_and_leaves_the_old_output() {
     let cases = [
         ("m.graph one.npy", "`b`"),
-        ("m.graph one.npy one.npy one.npy", "the model has no input left"),
+        (
+            "m.graph one.npy one.npy one.npy",
+            "the model has no input left",
+        ),
         ("m.graph one.npy c=one.npy", "`c`"),
         ("m.graph one.npy ints.npy", "i32"),
         ("m.graph one.npy absent.npy", "absent.npy"),
@@ -77,8 +97,13 @@ fn a_refusal_says_why_and_leaves_the_old_output() {
     let scratch = folder();
     let old = scratch.write("out.npz", "old");
     for (arguments, wanted) in cases {
-        let message = scratch.eggshape(&words(&format!("run {arguments} -o out.npz"))).refusal();
-        assert!(message.contains("error: ") && message.contains(wanted), "{arguments}: {message}");
+        let message = scratch
+            .eggshape(&words(&format!("run {arguments} -o out.npz")))
+            .refusal();
+        assert!(
+            message.contains("error: ") && message.contains(wanted),
+            "{arguments}: {message}"
+        );
         assert_eq!(std::fs::read(&old).unwrap(), b"old");
     }
 }
@@ -98,30 +123,58 @@ fn bad_usage_ends_with_status_2() {
     let scratch = folder();
     for line in lines {
         let finished = scratch.eggshape(&words(line));
-        assert_eq!((finished.status, &*finished.stdout), (Some(2), ""), "{line}");
+        assert_eq!(
+            (finished.status, &*finished.stdout),
+            (Some(2), ""),
+            "{line}"
+        );
     }
 }
 
 #[test]
 fn shapes_come_as_a_table_and_as_json() {
     let scratch = folder();
-    let table = scratch.eggshape(&words("shapes m.graph --input-shapes a:3")).success();
-    assert!(table.lines().any(|line| line.split_whitespace().eq(["y", "f32", "[M", "+", "3]"])), "{table}");
-    let printed = scratch.eggshape(&words("shapes m.graph --json --assume N==M")).success();
+    let table = scratch
+        .eggshape(&words("shapes m.graph --input-shapes a:3"))
+        .success();
+    assert!(
+        table
+            .lines()
+            .any(|line| line.split_whitespace().eq(["y", "f32", "[M", "+", "3]"])),
+        "{table}"
+    );
+    let printed = scratch
+        .eggshape(&words("shapes m.graph --json --assume N==M"))
+        .success();
     let report: Value = serde_json::from_str(&printed).unwrap();
-    assert_eq!(report["tensors"]["b"], json!({"dtype": "f32", "shape": ["M"]}));
-    assert_eq!(report["tensors"]["y"], json!({"dtype": "f32", "shape": ["2*N"]}));
+    assert_eq!(
+        report["tensors"]["b"],
+        json!({"dtype": "f32", "shape": ["M"]})
+    );
+    assert_eq!(
+        report["tensors"]["y"],
+        json!({"dtype": "f32", "shape": ["2*N"]})
+    );
     assert_eq!(report["constraints"][0]["source"], "the assumption `N==M`");
 }
 
 #[test]
 fn an_optimized_graph_is_smaller_and_gives_the_same() {
     let scratch = folder();
-    let summary = scratch.eggshape(&words("optimize m.graph out.graph --check")).success();
+    let summary = scratch
+        .eggshape(&words("optimize m.graph out.graph --check"))
+        .success();
     assert!(summary.contains("checked: both models agree"), "{summary}");
     let written = Graph::load(scratch.path("out.graph")).unwrap();
-    assert!(written.op_counts().iter().all(|(op, _)| op != "neg"), "{written}");
-    let run = |model| scratch.eggshape(&["run", model, "one.npy", "two.npy"]).success();
+    assert!(
+        written.op_counts().iter().all(|(op, _)| op != "neg"),
+        "{written}"
+    );
+    let run = |model| {
+        scratch
+            .eggshape(&["run", model, "one.npy", "two.npy"])
+            .success()
+    };
     assert_eq!(run("out.graph"), run("m.graph"));
 }
 
@@ -129,18 +182,35 @@ fn an_optimized_graph_is_smaller_and_gives_the_same() {
 fn a_wrong_rule_is_caught_by_both_checks() {
     let scratch = folder();
     scratch.write("bad.rules", "(rule drop-relu (relu ?x) => ?x)");
-    assert!(scratch.eggshape(&words("check bad.rules")).refusal().contains("not every rule holds"));
-    let message = scratch.eggshape(&words("optimize m.graph out.graph --check --rules bad.rules")).refusal();
-    assert!(message.contains("nothing was written: tensor `y`"), "{message}");
+    assert!(
+        scratch
+            .eggshape(&words("check bad.rules"))
+            .refusal()
+            .contains("not every rule holds")
+    );
+    let message = scratch
+        .eggshape(&words(
+            "optimize m.graph out.graph --check --rules bad.rules",
+        ))
+        .refusal();
+    assert!(
+        message.contains("nothing was written: tensor `y`"),
+        "{message}"
+    );
     assert!(!scratch.path("out.graph").exists());
 }
 
 #[test]
 fn a_bench_reports_its_times() {
-    let printed = folder().eggshape(&words("bench m.graph one.npy two.npy --seconds 0 --json")).success();
+    let printed = folder()
+        .eggshape(&words("bench m.graph one.npy two.npy --seconds 0 --json"))
+        .success();
     let report: Value = serde_json::from_str(&printed).unwrap();
     let time = |name: &str| report[name].as_f64().unwrap();
-    assert!(time("load_ms") > 0.0 && time("min_ms") <= time("median_ms") && report["runs"] == 3, "{report}");
+    assert!(
+        time("load_ms") > 0.0 && time("min_ms") <= time("median_ms") && report["runs"] == 3,
+        "{report}"
+    );
 }
 
 #[test]
@@ -148,7 +218,9 @@ fn the_manual_names_every_option() {
     let manual = include_str!("../../docs/cli.md");
     for command in ["optimize", "run", "bench", "shapes", "check", "rules"] {
         let help = eggshape(&[command, "-h"]).success();
-        let options = help.split([' ', '\n']).filter(|word| word.starts_with("--") && *word != "--help");
+        let options = help
+            .split([' ', '\n'])
+            .filter(|word| word.starts_with("--") && *word != "--help");
         let missing: Vec<_> = options.filter(|option| !manual.contains(option)).collect();
         assert!(
             help.contains("Usage:") && missing.is_empty(),

@@ -7,16 +7,29 @@ use eggshape::{ErrorKind, Graph, Loader, Optimizer, Rules, Saver, Target};
 use crate::support::{Scratch, data, file_faults, folders};
 
 fn count(graph: &Graph, op: &str) -> usize {
-    graph.op_counts().iter().find(|(name, _)| name == op).map_or(0, |found| found.1)
+    graph
+        .op_counts()
+        .iter()
+        .find(|(name, _)| name == op)
+        .map_or(0, |found| found.1)
 }
 
 /// The graph that comes back from a file for `opset`. It must give what `graph` gives.
 #[track_caller]
 fn written(graph: &Graph, opset: i64) -> Graph {
     let (scratch, optimizer) = (Scratch::new(), Optimizer::new().target(Target::onnx(opset)));
-    optimizer.optimize(graph).unwrap().0.save(scratch.path("m.onnx")).unwrap();
+    optimizer
+        .optimize(graph)
+        .unwrap()
+        .0
+        .save(scratch.path("m.onnx"))
+        .unwrap();
     let read = Graph::load(scratch.path("m.onnx")).unwrap();
-    assert_eq!((graph.compare(&read).unwrap().difference, read.opset()), (None, opset), "{read}");
+    assert_eq!(
+        (graph.compare(&read).unwrap().difference, read.opset()),
+        (None, opset),
+        "{read}"
+    );
     read
 }
 
@@ -25,7 +38,11 @@ fn faults(case: &Path, model: &Path, opset: Option<i64>) -> eggshape::Result<Vec
     let loader = Loader::new().rules(Rules::builtin().with_files(["examples/expand_dims.rules"])?);
     let (graph, scratch) = (loader.load(model)?, Scratch::new());
     let target = Target::onnx(opset.unwrap_or(graph.opset()));
-    Optimizer::new().target(target).optimize(&graph)?.0.save(scratch.path("m.onnx"))?;
+    Optimizer::new()
+        .target(target)
+        .optimize(&graph)?
+        .0
+        .save(scratch.path("m.onnx"))?;
     Ok(file_faults(case, &scratch.path("m.onnx"), &loader))
 }
 
@@ -66,16 +83,31 @@ const LAYER: &str = "(graph 1) (input x f32 B S 4) (input g f32 4) (input mask f
 
 #[test]
 fn an_opset_gets_the_fused_ops_that_it_has_and_loses_them_again() {
-    let fused = ["onnx.LayerNormalization", "onnx.Gelu", "onnx.RMSNormalization", "onnx.Attention"];
+    let fused = [
+        "onnx.LayerNormalization",
+        "onnx.Gelu",
+        "onnx.RMSNormalization",
+        "onnx.Attention",
+    ];
     let mut graph = Graph::parse(LAYER).unwrap();
-    for (opset, expected) in
-        [(11, [0; 4]), (17, [1, 0, 0, 0]), (20, [1, 1, 0, 0]), (23, [1; 4]), (13, [0; 4])]
-    {
+    for (opset, expected) in [
+        (11, [0; 4]),
+        (17, [1, 0, 0, 0]),
+        (20, [1, 1, 0, 0]),
+        (23, [1; 4]),
+        (13, [0; 4]),
+    ] {
         graph = written(&graph, opset);
         assert_eq!(fused.map(|op| count(&graph, op)), expected, "opset {opset}");
     }
-    let error = Optimizer::new().target(Target::onnx(6)).optimize(&graph).unwrap_err();
-    assert!(error.to_string().starts_with("opset 6 is not one of 7 to"), "{error}");
+    let error = Optimizer::new()
+        .target(Target::onnx(6))
+        .optimize(&graph)
+        .unwrap_err();
+    assert!(
+        error.to_string().starts_with("opset 6 is not one of 7 to"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -86,14 +118,19 @@ fn sizes_are_computed_by_nodes_at_every_opset() {
          (let y (reshape (add x z) (list B (broadcast A C))))
          (output s y)",
     );
-    [11, 13, 15].into_iter().for_each(|opset| drop(written(graph.as_ref().unwrap(), opset)));
+    [11, 13, 15]
+        .into_iter()
+        .for_each(|opset| drop(written(graph.as_ref().unwrap(), opset)));
 }
 
 #[test]
 fn names_and_symbolic_shapes_are_kept() {
     let text = "(graph 1) (input x f32 N 3) (let hidden (tanh (neg (neg x)))) (let y (flatten hidden 0 1)) (output y x)";
     let read = written(&Graph::parse(text).unwrap(), 18);
-    let tensors: Vec<_> = read.tensors().map(|(name, ty)| format!("{name} {}", ty.unwrap())).collect();
+    let tensors: Vec<_> = read
+        .tensors()
+        .map(|(name, ty)| format!("{name} {}", ty.unwrap()))
+        .collect();
     assert!(
         ["x f32[N, 3]", "hidden f32[N, 3]", "y f32[3*N]"]
             .iter()
@@ -107,13 +144,25 @@ fn weights_can_go_to_a_side_file_that_replaces_the_last_one() {
     let scratch = Scratch::new();
     for step in [1.0, 2.0] {
         let mut builder = eggshape::Builder::new();
-        let x = builder.input("x", eggshape::DType::F32, &[4096.into()]).unwrap();
-        let weights = eggshape::Tensor::new(&[4096], (0..4096).map(|at| step * at as f32).collect()).unwrap();
+        let x = builder
+            .input("x", eggshape::DType::F32, &[4096.into()])
+            .unwrap();
+        let weights =
+            eggshape::Tensor::new(&[4096], (0..4096).map(|at| step * at as f32).collect()).unwrap();
         let y = builder.op("mul", (x, weights)).unwrap();
         builder.output("y", y).unwrap();
         let graph = builder.finish().unwrap();
-        Saver::new().external_data(true).save(&graph, scratch.path("m.onnx")).unwrap();
-        assert_eq!(graph.compare(&Graph::load(scratch.path("m.onnx")).unwrap()).unwrap().difference, None);
+        Saver::new()
+            .external_data(true)
+            .save(&graph, scratch.path("m.onnx"))
+            .unwrap();
+        assert_eq!(
+            graph
+                .compare(&Graph::load(scratch.path("m.onnx")).unwrap())
+                .unwrap()
+                .difference,
+            None
+        );
     }
     assert!(scratch.path("m.onnx").metadata().unwrap().len() < 1024);
     assert_eq!(scratch.path("").read_dir().unwrap().count(), 2);
@@ -121,9 +170,17 @@ fn weights_can_go_to_a_side_file_that_replaces_the_last_one() {
 
 #[test]
 fn a_users_rule_fuses_into_a_vendors_op() {
-    let rules = Rules::builtin().with_files(["examples/bias_gelu.rules"]).unwrap();
+    let rules = Rules::builtin()
+        .with_files(["examples/bias_gelu.rules"])
+        .unwrap();
     let text = "(graph 1) (input x f32 N 4) (input b f32 4) (let y (gelu (add x b))) (output y)";
     let graph = Loader::new().rules(rules).parse(text).unwrap();
-    assert_eq!(written(&graph, 17).op_counts(), [("com.microsoft.BiasGelu".into(), 1)]);
-    assert_eq!(count(&Optimizer::new().optimize(&graph).unwrap().0, "gelu"), 1);
+    assert_eq!(
+        written(&graph, 17).op_counts(),
+        [("com.microsoft.BiasGelu".into(), 1)]
+    );
+    assert_eq!(
+        count(&Optimizer::new().optimize(&graph).unwrap().0, "gelu"),
+        1
+    );
 }

@@ -9,7 +9,22 @@ use eggshape::{Graph, Loader, Optimizer, Result, Rules};
 use crate::support::{Random, Scratch, caught, data, seeds};
 use crate::wire::{self, Field};
 
-const NUMBERS: [i64; 14] = [0, 1, 2, 3, -1, -2, 7, 33, 65, 1 << 31, -(1 << 31), 1 << 40, i64::MAX, i64::MIN];
+const NUMBERS: [i64; 14] = [
+    0,
+    1,
+    2,
+    3,
+    -1,
+    -2,
+    7,
+    33,
+    65,
+    1 << 31,
+    -(1 << 31),
+    1 << 40,
+    i64::MAX,
+    i64::MIN,
+];
 const ODD_WORDS: [&str; 14] = [
     "(",
     ")",
@@ -49,7 +64,11 @@ fn fuzz(count: u64, mut attempt: impl FnMut(&mut Random) -> Result<()>) {
 
 /// The files of up to 16 KB under `folder` whose names end so, in a fixed order.
 fn samples(folder: &Path, ending: &str) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> = folder
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     paths.sort();
     let is_wanted = |path: &PathBuf| {
         path.to_string_lossy().ends_with(ending)
@@ -57,7 +76,13 @@ fn samples(folder: &Path, ending: &str) -> Vec<PathBuf> {
     };
     paths
         .into_iter()
-        .flat_map(|path| if path.is_dir() { samples(&path, ending) } else { vec![path] })
+        .flat_map(|path| {
+            if path.is_dir() {
+                samples(&path, ending)
+            } else {
+                vec![path]
+            }
+        })
         .filter(is_wanted)
         .collect()
 }
@@ -67,18 +92,29 @@ fn damage(text: &str, random: &mut Random) -> String {
     let is_word = |c: char| c.is_alphanumeric() || "?-_.%".contains(c);
     let (mut tokens, mut rest) = (Vec::new(), text);
     while let Some(first) = rest.chars().next() {
-        let (token, after) =
-            rest.split_at(rest.find(|c| !is_word(c)).unwrap_or(rest.len()).max(first.len_utf8()));
+        let (token, after) = rest.split_at(
+            rest.find(|c| !is_word(c))
+                .unwrap_or(rest.len())
+                .max(first.len_utf8()),
+        );
         tokens.push(token.to_owned());
         rest = after;
     }
-    let words: Vec<_> = (0..tokens.len()).filter(|&at| tokens[at].starts_with(is_word)).collect();
-    let numbers: Vec<_> = words.iter().copied().filter(|&at| tokens[at].parse::<f64>().is_ok()).collect();
+    let words: Vec<_> = (0..tokens.len())
+        .filter(|&at| tokens[at].starts_with(is_word))
+        .collect();
+    let numbers: Vec<_> = words
+        .iter()
+        .copied()
+        .filter(|&at| tokens[at].parse::<f64>().is_ok())
+        .collect();
     for _ in 0..random.pick(&[1, 1, 1, 2, 4]) {
         let (at, word) = (random.below(tokens.len()), random.pick(&words));
         let end = tokens.len().min(at + 1 + random.below(12));
         match random.below(12) {
-            0..4 if !numbers.is_empty() => tokens[random.pick(&numbers)] = random.pick(&NUMBERS).to_string(),
+            0..4 if !numbers.is_empty() => {
+                tokens[random.pick(&numbers)] = random.pick(&NUMBERS).to_string()
+            }
             0..7 => tokens[word] = tokens[random.pick(&words)].clone(),
             7 => tokens[word] = random.pick(&ODD_WORDS).into(),
             8 => tokens[word].clear(),
@@ -92,12 +128,18 @@ fn damage(text: &str, random: &mut Random) -> String {
 
 fn damage_fields(fields: &mut Vec<Field>, random: &mut Random, texts: &[Vec<u8>]) {
     fn weight(field: &Field) -> usize {
-        if let Field::Message(_, inner) = field { 1 + inner.iter().map(weight).sum::<usize>() } else { 1 }
+        if let Field::Message(_, inner) = field {
+            1 + inner.iter().map(weight).sum::<usize>()
+        } else {
+            1
+        }
     }
     let mut lot = random.below(fields.iter().map(weight).sum::<usize>().max(1));
-    let Some(at) =
-        fields.iter().position(|field| lot.checked_sub(weight(field)).map(|rest| lot = rest).is_none())
-    else {
+    let Some(at) = fields.iter().position(|field| {
+        lot.checked_sub(weight(field))
+            .map(|rest| lot = rest)
+            .is_none()
+    }) else {
         return;
     };
     match (&mut fields[at], random.below(8)) {
@@ -106,7 +148,9 @@ fn damage_fields(fields: &mut Vec<Field>, random: &mut Random, texts: &[Vec<u8>]
         (_, 1) | (Field::Message(..), _) => fields.insert(at, fields[at].clone()),
         (Field::Number(_, number), 2..4) => *number = random.below(28) as u64,
         (Field::Number(_, number), _) => *number = random.pick(&NUMBERS) as u64,
-        (Field::Bytes(_, bytes), _) if bytes.iter().all(u8::is_ascii_graphic) => *bytes = random.pick(texts),
+        (Field::Bytes(_, bytes), _) if bytes.iter().all(u8::is_ascii_graphic) => {
+            *bytes = random.pick(texts)
+        }
         (Field::Bytes(_, bytes) | Field::Fixed(_, bytes), _) => {
             let start = 8 * random.below(bytes.len().div_ceil(8));
             bytes[start..]
@@ -142,8 +186,14 @@ fn exercise(graph: &Graph) -> Result<()> {
 
 #[test]
 fn rules() {
-    let files = samples(&Path::new(env!("CARGO_MANIFEST_DIR")).join("rules"), ".rules");
-    let texts: Vec<_> = files.iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    let files = samples(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("rules"),
+        ".rules",
+    );
+    let texts: Vec<_> = files
+        .iter()
+        .map(|path| std::fs::read_to_string(path).unwrap())
+        .collect();
     let forms: Vec<_> = texts
         .iter()
         .flat_map(|text| text.split("\n\n"))
@@ -160,20 +210,32 @@ fn rules() {
 
 #[test]
 fn text_form() {
-    let (scratch, stored) =
-        (Scratch::new(), std::fs::read_to_string(data("graphs/version-1.graph")).unwrap());
-    std::fs::copy(data("graphs/version-1.data"), scratch.path("version-1.data")).unwrap();
+    let (scratch, stored) = (
+        Scratch::new(),
+        std::fs::read_to_string(data("graphs/version-1.graph")).unwrap(),
+    );
+    std::fs::copy(
+        data("graphs/version-1.data"),
+        scratch.path("version-1.data"),
+    )
+    .unwrap();
     fuzz(400, |random| {
         let made = crate::random::sample(random.bits()).filter(|_| !random.one_in(4));
         let lines = made.unwrap_or(stored.clone());
-        let text: Vec<_> = lines.lines().filter_map(|line| line.split(';').next()).collect();
-        exercise(&Graph::load(scratch.write("a.graph", damage(&text.join("\n"), random)))?)
+        let text: Vec<_> = lines
+            .lines()
+            .filter_map(|line| line.split(';').next())
+            .collect();
+        exercise(&Graph::load(
+            scratch.write("a.graph", damage(&text.join("\n"), random)),
+        )?)
     });
 }
 
 #[test]
 fn assumptions() {
-    let graph = "(graph 1) (input x f32 a b) (input y f32 c 1) (let z (flatten (add x y) 0 1)) (output z)";
+    let graph =
+        "(graph 1) (input x f32 a b) (input y f32 c 1) (let z (flatten (add x y) 0 1)) (output z)";
     let conditions = [
         "a == b + c and b % 32 == 0",
         "min(a, 512) * (b - 1) <= max(c // 2, 3) or a != 1",
@@ -183,7 +245,10 @@ fn assumptions() {
     fuzz(1000, |random| {
         let [first, second] = [(); 2].map(|()| damage(random.pick(&conditions), random));
         let graph = Loader::new().assume(&first).parse(graph)?;
-        let _ = (graph.holds(&second), graph.sample_inputs(&[("a", 2), ("b", 2), ("c", 2)], 0));
+        let _ = (
+            graph.holds(&second),
+            graph.sample_inputs(&[("a", 2), ("b", 2), ("c", 2)], 0),
+        );
         exercise(&graph)
     });
 }

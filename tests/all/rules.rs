@@ -5,12 +5,19 @@ use eggshape::{Finding, Graph, Optimizer, Rules};
 use crate::support::{Scratch, eggshape};
 
 fn findings(text: &str) -> Vec<Finding> {
-    Rules::builtin().with_text("mine.rules", text).unwrap().check().collect()
+    Rules::builtin()
+        .with_text("mine.rules", text)
+        .unwrap()
+        .check()
+        .collect()
 }
 
 #[track_caller]
 fn all_pass(findings: impl IntoIterator<Item = Finding>) -> usize {
-    findings.into_iter().inspect(|finding| assert!(finding.passed(), "{finding}")).count()
+    findings
+        .into_iter()
+        .inspect(|finding| assert!(finding.passed(), "{finding}"))
+        .count()
 }
 
 #[test]
@@ -27,19 +34,45 @@ fn wrong_rules_are_refuted_though_their_examples_hold() {
             "(transpose (transpose ?x ?p) ?q) => ?x",
             "((x f32 N 3)) (transpose (transpose x (list 1 0)) (list 1 0)) => x",
         ),
-        ("(mul (div ?a ?b) ?b) => ?a", "((a f32 N)) (mul (div a 2) 2) => a"),
-        ("(mul (div ?a ?b) ?b) => ?a (rounds)", "((a f32 N)) (mul (div a 2) 2) => a"),
-        ("(exp (log ?x)) => ?x (rounds)", "((x f32 N)) (exp (log (exp x))) => (exp x)"),
-        ("(// (+ ?a ?b) ?k) => (+ (// ?a ?k) (// ?b ?k))", "() (// (+ (* 2 A) B) 2) => (+ A (// B 2))"),
-        ("(mul ?x 0) => (fill ?x 0) (rounds)", "((x i32 N)) (mul x 0) => (fill x 0)"),
-        ("(add (add ?a ?b) ?c) => (add ?a (add ?b ?c))", "((a i32 N)) (add (add a 1) 2) => (add a 3)"),
-        ("(add ?x ?y) => ?x (when (= (value ?y) 0))", "((x f32 N)) (add x 0) => x"),
+        (
+            "(mul (div ?a ?b) ?b) => ?a",
+            "((a f32 N)) (mul (div a 2) 2) => a",
+        ),
+        (
+            "(mul (div ?a ?b) ?b) => ?a (rounds)",
+            "((a f32 N)) (mul (div a 2) 2) => a",
+        ),
+        (
+            "(exp (log ?x)) => ?x (rounds)",
+            "((x f32 N)) (exp (log (exp x))) => (exp x)",
+        ),
+        (
+            "(// (+ ?a ?b) ?k) => (+ (// ?a ?k) (// ?b ?k))",
+            "() (// (+ (* 2 A) B) 2) => (+ A (// B 2))",
+        ),
+        (
+            "(mul ?x 0) => (fill ?x 0) (rounds)",
+            "((x i32 N)) (mul x 0) => (fill x 0)",
+        ),
+        (
+            "(add (add ?a ?b) ?c) => (add ?a (add ?b ?c))",
+            "((a i32 N)) (add (add a 1) 2) => (add a 3)",
+        ),
+        (
+            "(add ?x ?y) => ?x (when (= (value ?y) 0))",
+            "((x f32 N)) (add x 0) => x",
+        ),
     ] {
         for example in [String::new(), format!("(example {example})")] {
             let finding = findings(&format!("(rule wrong {rule} {example})")).remove(0);
-            assert!(finding.failed() && finding.failures.is_empty(), "{rule}: {finding}");
+            assert!(
+                finding.failed() && finding.failures.is_empty(),
+                "{rule}: {finding}"
+            );
             let graph = Graph::parse(finding.counterexample.as_ref().unwrap()).unwrap();
-            let sides = graph.evaluate(graph.sample_inputs(&[], 0).unwrap()).unwrap();
+            let sides = graph
+                .evaluate(graph.sample_inputs(&[], 0).unwrap())
+                .unwrap();
             assert_ne!(sides[0], sides[1], "{finding}");
         }
     }
@@ -54,13 +87,27 @@ fn a_wrong_fact_is_refuted() {
 #[test]
 fn examples_and_near_misses_must_hold() {
     for (clause, expected) in [
-        ("(example ((x f32 N)) (neg x) => x)", "the pattern does not match (neg x)"),
-        ("(example ((x f32 N)) (neg (neg x)) => (abs x))", "the rule gives x, not (abs x)"),
-        ("(example ((x i32 N)) (neg (neg x)) => x)", "refused: `(is-float ?x)` is false where ?x is i32[N]"),
-        ("(no-match ((x f32 N)) (neg (neg x)))", "the rule fires, and gives x"),
+        (
+            "(example ((x f32 N)) (neg x) => x)",
+            "the pattern does not match (neg x)",
+        ),
+        (
+            "(example ((x f32 N)) (neg (neg x)) => (abs x))",
+            "the rule gives x, not (abs x)",
+        ),
+        (
+            "(example ((x i32 N)) (neg (neg x)) => x)",
+            "refused: `(is-float ?x)` is false where ?x is i32[N]",
+        ),
+        (
+            "(no-match ((x f32 N)) (neg (neg x)))",
+            "the rule fires, and gives x",
+        ),
     ] {
-        let finding =
-            findings(&format!("(rule mine (neg (neg ?x)) => ?x (when (is-float ?x)) {clause})")).remove(0);
+        let finding = findings(&format!(
+            "(rule mine (neg (neg ?x)) => ?x (when (is-float ?x)) {clause})"
+        ))
+        .remove(0);
         assert!(finding.failures[0].contains(expected), "{finding}");
     }
 }
@@ -68,9 +115,14 @@ fn examples_and_near_misses_must_hold() {
 #[test]
 fn a_rule_without_instances_is_unchecked_and_fails_the_command() {
     let scratch = Scratch::new();
-    scratch.write("rare.rules", "(rule rare (neg ?x) => ?x (when (= (rank ?x) 11)))");
+    scratch.write(
+        "rare.rules",
+        "(rule rare (neg ?x) => ?x (when (= (rank ?x) 11)))",
+    );
     let finished = scratch.eggshape(&["check", "rare.rules"]);
-    assert!(finished.stdout.contains("`rare` is unchecked") && finished.stdout.contains("0 passed"));
+    assert!(
+        finished.stdout.contains("`rare` is unchecked") && finished.stdout.contains("0 passed")
+    );
     finished.refusal();
 }
 
@@ -82,7 +134,10 @@ fn one_run_reports_every_load_error_with_its_place() {
 (rule c (reshape ?x ?dims) => (reshape ?x ?dim))
 (rule c (neg ?x) => (transpose ?x 1.5))
 (rule d (neg ?x) => ?x";
-    let message = Rules::builtin().with_text("mine.rules", text).unwrap_err().to_string();
+    let message = Rules::builtin()
+        .with_text("mine.rules", text)
+        .unwrap_err()
+        .to_string();
     for expected in [
         "mine.rules:1:10: rule `a`: unknown op `rleu`; did you mean `relu`?\n  | (rule a (rleu ?x) => ?x)\n  |          ^",
         "mine.rules:2:9: rule `b`: `add` takes 2 arguments (a, b), not 1",
@@ -113,7 +168,15 @@ fn files_as_editors_save_them_give_the_same_result() {
         scratch.write("r.rules", save(rules));
         scratch.write("m.graph", save(graph));
         scratch
-            .eggshape(&["optimize", "m.graph", "out.graph", "--rules", "r.rules", "--without", "add,sub"])
+            .eggshape(&[
+                "optimize",
+                "m.graph",
+                "out.graph",
+                "--rules",
+                "r.rules",
+                "--without",
+                "add,sub",
+            ])
             .success();
         std::fs::read_to_string(scratch.path("out.graph")).unwrap()
     });
@@ -125,13 +188,20 @@ fn files_as_editors_save_them_give_the_same_result() {
 
 #[test]
 fn a_users_op_has_shapes_and_runs() {
-    let rules = Rules::builtin().with_text("mine.rules", "(op (cubed ?x) => (mul (mul ?x ?x) ?x))").unwrap();
+    let rules = Rules::builtin()
+        .with_text("mine.rules", "(op (cubed ?x) => (mul (mul ?x ?x) ?x))")
+        .unwrap();
     let text = "(graph 1) (input x f32 N) (let y (cubed x)) (output y)";
     let graph = eggshape::Loader::new().rules(rules).parse(text).unwrap();
-    assert_eq!(Optimizer::new().optimize(&graph).unwrap().0.op_counts(), [("mul".into(), 2)]);
+    assert_eq!(
+        Optimizer::new().optimize(&graph).unwrap().0.op_counts(),
+        [("mul".into(), 2)]
+    );
     let input = eggshape::Tensor::new(&[2], vec![2f32, -3.0]).unwrap();
     assert_eq!(
-        graph.compile().unwrap().run([("x", input)]).unwrap()[0].to_vec::<f32>().unwrap(),
+        graph.compile().unwrap().run([("x", input)]).unwrap()[0]
+            .to_vec::<f32>()
+            .unwrap(),
         [8.0, -27.0]
     );
 }
@@ -139,14 +209,27 @@ fn a_users_op_has_shapes_and_runs() {
 #[test]
 fn rules_are_listed_with_their_places() {
     let listed = eggshape(&["rules", "fold-transposes", "--skip", "views"]).success();
-    assert!(listed.contains("rules/views.rules:") && listed.contains("(skipped)"), "{listed}");
-    assert!(eggshape(&["rules", "--skip", "veiws"]).refusal().contains("did you mean `views`?"));
+    assert!(
+        listed.contains("rules/views.rules:") && listed.contains("(skipped)"),
+        "{listed}"
+    );
+    assert!(
+        eggshape(&["rules", "--skip", "veiws"])
+            .refusal()
+            .contains("did you mean `views`?")
+    );
 }
 
 #[test]
 fn the_rules_in_the_docs_and_examples_hold() {
-    for page in [include_str!("../../docs/rules.md"), include_str!("../../README.md")] {
-        let blocks = page.split("```lisp\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    for page in [
+        include_str!("../../docs/rules.md"),
+        include_str!("../../README.md"),
+    ] {
+        let blocks = page
+            .split("```lisp\n")
+            .skip(1)
+            .map(|rest| rest.split("```").next().unwrap());
         assert!(blocks.map(|block| all_pass(findings(block))).min() > Some(0));
     }
     assert!(all_pass(Rules::builtin().with_files(["examples"]).unwrap().check()) >= 2);
@@ -155,13 +238,23 @@ fn the_rules_in_the_docs_and_examples_hold() {
 #[test]
 fn the_reference_is_current() {
     let advice = "run `cargo run -- rules --reference > docs/ops.md`";
-    assert!(include_str!("../../docs/ops.md") == Rules::builtin().reference(), "{advice}");
+    assert!(
+        include_str!("../../docs/ops.md") == Rules::builtin().reference(),
+        "{advice}"
+    );
 }
 
 #[test]
 fn an_op_may_have_no_parameters() {
-    let rules = Rules::builtin().with_text("a.rules", "(op (two) => (iota 2) (example () (two)))").unwrap();
-    let graph = eggshape::Loader::new().rules(rules).parse("(graph 1) (let y (two)) (output y)").unwrap();
-    let outputs = graph.evaluate(graph.sample_inputs(&[], 0).unwrap()).unwrap();
+    let rules = Rules::builtin()
+        .with_text("a.rules", "(op (two) => (iota 2) (example () (two)))")
+        .unwrap();
+    let graph = eggshape::Loader::new()
+        .rules(rules)
+        .parse("(graph 1) (let y (two)) (output y)")
+        .unwrap();
+    let outputs = graph
+        .evaluate(graph.sample_inputs(&[], 0).unwrap())
+        .unwrap();
     assert_eq!(outputs[0].to_vec::<i64>().unwrap(), [0, 1]);
 }

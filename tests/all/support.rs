@@ -20,7 +20,11 @@ impl Finished {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     /// The output of a command that must have succeeded.
@@ -45,7 +49,9 @@ pub fn eggshape(arguments: &[impl AsRef<OsStr>]) -> Finished {
 
 /// A file or folder under `tests/data`.
 pub fn data(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/data")
+        .join(name)
 }
 
 /// A folder that is removed when the test ends.
@@ -67,7 +73,11 @@ impl Scratch {
 
     /// Runs the binary in this folder.
     pub fn eggshape(&self, arguments: &[impl AsRef<OsStr>]) -> Finished {
-        Finished::of(Command::new(env!("CARGO_BIN_EXE_eggshape")).current_dir(&self.0).args(arguments))
+        Finished::of(
+            Command::new(env!("CARGO_BIN_EXE_eggshape"))
+                .current_dir(&self.0)
+                .args(arguments),
+        )
     }
 }
 
@@ -76,12 +86,20 @@ pub fn npy(descr: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
     let order = if fortran { "True" } else { "False" };
     let header = format!("{{'descr': {descr}, 'fortran_order': {order}, 'shape': {shape}, }}");
     let header = format!("{header:117}\n");
-    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+    [
+        b"\x93NUMPY\x01\x00",
+        &(header.len() as u16).to_le_bytes()[..],
+        header.as_bytes(),
+        data,
+    ]
+    .concat()
 }
 
 /// The folders in a folder, by name. There is at least one.
 pub fn folders(parent: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(parent).unwrap().map(|entry| entry.unwrap().path());
+    let entries = std::fs::read_dir(parent)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     let mut folders: Vec<_> = entries.filter(|path| path.is_dir()).collect();
     assert!(!folders.is_empty(), "{} holds no folder", parent.display());
     folders.sort();
@@ -94,14 +112,19 @@ pub fn case_faults(case: &Path, model: &Model) -> Vec<String> {
     for set in folders(case) {
         let (given, wanted) = (numbered(&set, "input"), numbered(&set, "output"));
         let named = |(at, (name, tensor)): (usize, (Option<String>, Tensor))| {
-            (name.unwrap_or_else(|| model.inputs()[at].name().into()), tensor)
+            (
+                name.unwrap_or_else(|| model.inputs()[at].name().into()),
+                tensor,
+            )
         };
         let mut report = |fault: String| faults.push(format!("{}: {fault}", set.display()));
         match model.run(given.into_iter().enumerate().map(named)) {
             Err(error) => report(error.to_string()),
             Ok(found) if found.len() != wanted.len() => report(format!("{} outputs", found.len())),
             Ok(found) => {
-                for ((name, found), (_, wanted)) in model.output_names().iter().zip(&found).zip(&wanted) {
+                for ((name, found), (_, wanted)) in
+                    model.output_names().iter().zip(&found).zip(&wanted)
+                {
                     if let Some(difference) = found.difference(wanted).unwrap() {
                         report(format!("`{name}`: {difference}"));
                     }
@@ -132,34 +155,49 @@ fn numbered(set: &Path, stem: &str) -> Vec<(Option<String>, Tensor)> {
             .into_iter()
             .find(|file| file.exists())
     };
-    (0..).map_while(file).map(|file| Tensor::load_named(file).unwrap()).collect()
+    (0..)
+        .map_while(file)
+        .map(|file| Tensor::load_named(file).unwrap())
+        .collect()
 }
 
 /// Checks the part of a page under `docs` between `<!-- NAME -->` and `<!-- /NAME -->`, or, if
 /// `EGGSHAPE_UPDATE` is set, rewrites it.
 #[track_caller]
 pub fn check_generated(page: &str, name: &str, wanted: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(page);
-    let text = std::fs::read_to_string(&path).unwrap().replace("\r\n", "\n");
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("docs")
+        .join(page);
+    let text = std::fs::read_to_string(&path)
+        .unwrap()
+        .replace("\r\n", "\n");
     let (start, end) = (format!("<!-- {name} -->\n"), format!("\n<!-- /{name} -->"));
     let (before, rest) = text.split_once(&start).unwrap();
     let (found, after) = rest.split_once(&end).unwrap();
     if std::env::var_os("EGGSHAPE_UPDATE").is_some() {
         std::fs::write(path, format!("{before}{start}{wanted}{end}{after}")).unwrap();
     } else {
-        assert_eq!(found, wanted, "docs/{page} is out of date; run this test with EGGSHAPE_UPDATE=1");
+        assert_eq!(
+            found, wanted,
+            "docs/{page} is out of date; run this test with EGGSHAPE_UPDATE=1"
+        );
     }
 }
 
 /// The foreign ops of a domain that the built-in rules define, with `others`, as a paragraph.
 pub fn defined_ops(domain: &str, others: &[&str]) -> String {
     let forms = Rules::builtin().list();
-    let defined =
-        forms.iter().filter(|form| form.form == "op").filter_map(|form| form.name.strip_prefix(domain));
+    let defined = forms
+        .iter()
+        .filter(|form| form.form == "op")
+        .filter_map(|form| form.name.strip_prefix(domain));
     let names: BTreeSet<_> = defined.chain(others.iter().copied()).collect();
     let mut lines = vec![format!("{} ops:", names.len())];
     for name in names {
-        match lines.last_mut().filter(|line| line.len() + name.len() < 110) {
+        match lines
+            .last_mut()
+            .filter(|line| line.len() + name.len() < 110)
+        {
             Some(line) => *line += &format!(" {name},"),
             None => lines.push(format!("{name},")),
         }
@@ -196,7 +234,9 @@ impl Random {
     }
 
     pub fn shuffled<T>(&mut self, mut items: Vec<T>) -> Vec<T> {
-        (1..items.len()).rev().for_each(|at| items.swap(at, self.below(at + 1)));
+        (1..items.len())
+            .rev()
+            .for_each(|at| items.swap(at, self.below(at + 1)));
         items
     }
 }
@@ -205,13 +245,20 @@ impl Random {
 pub fn caught<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|cause| {
         let fixed = cause.downcast_ref::<&str>().map(ToString::to_string);
-        format!("panic: {}", fixed.or(cause.downcast_ref::<String>().cloned()).unwrap_or_default())
+        format!(
+            "panic: {}",
+            fixed
+                .or(cause.downcast_ref::<String>().cloned())
+                .unwrap_or_default()
+        )
     })
 }
 
 /// The seeds that an environment variable gives as `FIRST..END`, or else the first `count`.
 pub fn seeds(variable: &str, count: u64) -> std::ops::Range<u64> {
-    let Ok(range) = std::env::var(variable) else { return 0..count };
+    let Ok(range) = std::env::var(variable) else {
+        return 0..count;
+    };
     let (first, end) = range.split_once("..").expect("a range such as 0..1000");
     first.parse().unwrap()..end.parse().unwrap()
 }

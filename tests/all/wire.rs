@@ -18,16 +18,21 @@ pub fn encode(fields: &[Field]) -> Vec<u8> {
     for field in fields {
         let (key, length, body) = match field {
             Field::Number(tag, number) => (tag << 3, Some(*number), Vec::new()),
-            Field::Fixed(tag, bytes) => {
-                (tag << 3 | if bytes.len() == 4 { 5 } else { 1 }, None, bytes.clone())
-            }
+            Field::Fixed(tag, bytes) => (
+                tag << 3 | if bytes.len() == 4 { 5 } else { 1 },
+                None,
+                bytes.clone(),
+            ),
             Field::Bytes(tag, bytes) => (tag << 3 | 2, Some(bytes.len() as u64), bytes.clone()),
             Field::Message(tag, fields) => {
                 let body = encode(fields);
                 (tag << 3 | 2, Some(body.len() as u64), body)
             }
         };
-        [key].into_iter().chain(length).for_each(|number| prost::encoding::encode_varint(number, &mut out));
+        [key]
+            .into_iter()
+            .chain(length)
+            .for_each(|number| prost::encoding::encode_varint(number, &mut out));
         out.extend(body);
     }
     out
@@ -47,9 +52,13 @@ pub fn decode(mut bytes: &[u8]) -> Option<Vec<Field>> {
             2 => {
                 let length = number(&mut bytes)? as usize;
                 let body = bytes.split_off(..length)?;
-                let inner = decode(body)
-                    .filter(|inner| encode(inner) == body && !body.iter().all(u8::is_ascii_graphic));
-                inner.map_or_else(|| Field::Bytes(tag, body.into()), |inner| Field::Message(tag, inner))
+                let inner = decode(body).filter(|inner| {
+                    encode(inner) == body && !body.iter().all(u8::is_ascii_graphic)
+                });
+                inner.map_or_else(
+                    || Field::Bytes(tag, body.into()),
+                    |inner| Field::Message(tag, inner),
+                )
             }
             _ => return None,
         });

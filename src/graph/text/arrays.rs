@@ -15,7 +15,9 @@ pub fn words(array: &Tensor) -> Option<Vec<String>> {
         (_, word) => word,
     };
     let (words, mut bytes): (Vec<String>, _) = ((0..count).map(word).collect(), Vec::new());
-    words.iter().try_for_each(|word| push_element(dtype, word, &mut bytes))?;
+    words
+        .iter()
+        .try_for_each(|word| push_element(dtype, word, &mut bytes))?;
     (bytes == array.bytes()).then_some(words)
 }
 
@@ -32,7 +34,9 @@ pub fn push_element(dtype: DType, word: &str, bytes: &mut Vec<u8>) -> Option<()>
         (DType::F64, _) => word.parse::<f64>().ok()?.to_bits().into(),
         _ => {
             let (least, most) = dtype.range()?;
-            word.parse().ok().filter(|value| (least..=most).contains(value))?
+            word.parse()
+                .ok()
+                .filter(|value| (least..=most).contains(value))?
         }
     };
     bytes.extend_from_slice(&bits.to_le_bytes()[..dtype.size()]);
@@ -41,7 +45,9 @@ pub fn push_element(dtype: DType, word: &str, bytes: &mut Vec<u8>) -> Option<()>
 
 pub fn to_hex(bytes: &[u8]) -> String {
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
+    digits
+        .map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]))
+        .collect()
 }
 
 pub fn from_hex(text: &str) -> Option<Vec<u8>> {

@@ -53,7 +53,9 @@ impl Graph {
         let mut store = Store::default();
         let body = write::body(self, Some(&mut store));
         let side_file = store.save_beside(path)?;
-        write_atomically(path, |file| write!(file, "{}{body}", write::header(side_file.as_deref())))?;
+        write_atomically(path, |file| {
+            write!(file, "{}{body}", write::header(side_file.as_deref()))
+        })?;
         Store::remove_stale(path, side_file.as_deref());
         Ok(())
     }

@@ -18,7 +18,9 @@ use crate::tensor::MappedFile;
 /// The most outputs that a foreign call may have.
 const MAX_OUTPUTS: usize = 1 << 20;
 
-const STATEMENTS: [&str; 8] = ["data", "uses", "input", "assume", "let", "call", "envelope", "output"];
+const STATEMENTS: [&str; 8] = [
+    "data", "uses", "input", "assume", "let", "call", "envelope", "output",
+];
 
 /// An error, and the place that it is about.
 pub struct Fault(Span, Error);
@@ -49,7 +51,8 @@ pub struct Parser<'a> {
 }
 
 pub fn read(source: Arc<Source>, path: Option<&Path>, options: &Import) -> Result<Graph> {
-    let (side_file, users_ops, tensors, calls, replaced, declared, past_inputs, subject) = Default::default();
+    let (side_file, users_ops, tensors, calls, replaced, declared, past_inputs, subject) =
+        Default::default();
     let builder = options.builder();
     let mut parser = Parser {
         builder,
@@ -80,7 +83,10 @@ struct Clauses<'s>(Vec<&'s Syntax>);
 
 impl<'s> Clauses<'s> {
     fn take(&mut self, keyword: &str) -> Option<(&'s Syntax, &'s [Syntax])> {
-        let found = self.0.iter().position(|clause| clause.call().is_some_and(|(head, _)| head == keyword));
+        let found = self
+            .0
+            .iter()
+            .position(|clause| clause.call().is_some_and(|(head, _)| head == keyword));
         let clause = self.0.remove(found?);
         Some((clause, clause.call()?.1))
     }
@@ -95,7 +101,9 @@ impl<'s> Clauses<'s> {
     }
 
     fn finish(self) -> Read<()> {
-        self.0.first().map_or(Ok(()), |extra| Err(expected(extra, "the end of the statement")))
+        self.0.first().map_or(Ok(()), |extra| {
+            Err(expected(extra, "the end of the statement"))
+        })
     }
 }
 
@@ -103,37 +111,61 @@ impl Parser<'_> {
     fn statements(&mut self, source: &Arc<Source>, errors: &mut Diagnostics) -> Read<()> {
         let mut reader = Reader::new(source.clone());
         let end = |message: &str| {
-            Fault(Span::new(source, source.text.trim_end().len()), error!(Model, "{message}"))
+            Fault(
+                Span::new(source, source.text.trim_end().len()),
+                error!(Model, "{message}"),
+            )
         };
-        header(&reader.next(errors).ok_or_else(|| end("expected `(graph 1)`"))?)?;
+        header(
+            &reader
+                .next(errors)
+                .ok_or_else(|| end("expected `(graph 1)`"))?,
+        )?;
         while let Some(statement) = reader.next(errors).filter(|_| errors.len() == 0) {
             self.statement(&statement)?;
             if matches!(statement.call(), Some(("output", _))) {
-                return reader
-                    .next(errors)
-                    .map_or(Ok(()), |extra| Err(expected(&extra, "nothing after `output`")));
+                return reader.next(errors).map_or(Ok(()), |extra| {
+                    Err(expected(&extra, "nothing after `output`"))
+                });
             }
         }
         Err(end("the text ends before its `(output ...)`"))
     }
 
     fn statement(&mut self, statement: &Syntax) -> Read<()> {
-        let (keyword, items) =
-            statement.call().ok_or_else(|| expected(statement, "a statement such as `(let ...)`"))?;
+        let (keyword, items) = statement
+            .call()
+            .ok_or_else(|| expected(statement, "a statement such as `(let ...)`"))?;
         if !matches!(keyword, "data" | "uses" | "input") && !self.past_inputs {
             self.end_inputs().map_err(at(statement))?;
         }
-        let malformed = |usage: &str| Err(at(statement)(error!(Model, "expected `({keyword} {usage})`")));
+        let malformed = |usage: &str| {
+            Err(at(statement)(error!(
+                Model,
+                "expected `({keyword} {usage})`"
+            )))
+        };
         match (keyword, items) {
             ("data", [file]) => {
-                let (name, nowhere) = (text(file)?, || error!(Io, "only a file can have a side file"));
-                let path = self.path.ok_or_else(nowhere).and_then(|path| file_beside(path, &name));
-                self.side_file = Some(path.and_then(|path| MappedFile::open(&path)).map_err(at(file))?);
+                let (name, nowhere) = (text(file)?, || {
+                    error!(Io, "only a file can have a side file")
+                });
+                let path = self
+                    .path
+                    .ok_or_else(nowhere)
+                    .and_then(|path| file_beside(path, &name));
+                self.side_file = Some(
+                    path.and_then(|path| MappedFile::open(&path))
+                        .map_err(at(file))?,
+                );
             }
             ("data", _) => return malformed("\"FILE\""),
             ("uses", ops) => ops.iter().try_for_each(|op| self.uses(op))?,
             ("input", _) if self.past_inputs => {
-                return Err(at(statement)(error!(Model, "inputs come before all ops and assumptions")));
+                return Err(at(statement)(error!(
+                    Model,
+                    "inputs come before all ops and assumptions"
+                )));
             }
             ("input", [name, rest @ ..]) => self.input(statement, name, rest)?,
             ("input", _) => return malformed("NAME DTYPE SIZE..."),
@@ -142,7 +174,12 @@ impl Parser<'_> {
             }
             ("assume", _) => return malformed("\"CONDITION\""),
             ("let" | "call", [defined, value, clauses @ ..]) => {
-                self.define(keyword == "call", defined, value, Clauses(clauses.iter().collect()))?;
+                self.define(
+                    keyword == "call",
+                    defined,
+                    value,
+                    Clauses(clauses.iter().collect()),
+                )?;
             }
             ("let" | "call", _) => return malformed("NAME (OP ARGUMENT...)"),
             ("envelope", [data]) => self.builder.graph_mut().envelope = Some(self.bytes(data)?),
@@ -150,7 +187,10 @@ impl Parser<'_> {
             ("output", outputs) => outputs.iter().try_for_each(|output| self.output(output))?,
             _ => {
                 let hint = did_you_mean(keyword, STATEMENTS);
-                return Err(at(statement)(error!(Model, "unknown statement `{keyword}`{hint}")));
+                return Err(at(statement)(error!(
+                    Model,
+                    "unknown statement `{keyword}`{hint}"
+                )));
             }
         }
         Ok(())
@@ -158,7 +198,12 @@ impl Parser<'_> {
 
     fn uses(&mut self, op: &Syntax) -> Read<()> {
         let word = op.word().ok_or_else(|| expected(op, "the name of an op"))?;
-        if !self.options.rules.op(word).is_ok_and(|op| op.builtin_name().is_none()) {
+        if !self
+            .options
+            .rules
+            .op(word)
+            .is_ok_and(|op| op.builtin_name().is_none())
+        {
             return Err(at(op)(error!(
                 Unsupported,
                 "`{word}` is not built in; load the rule file that defines it"
@@ -170,16 +215,26 @@ impl Parser<'_> {
 
     fn input(&mut self, statement: &Syntax, defined: &Syntax, rest: &[Syntax]) -> Read<()> {
         let own = self.new_name(defined)?;
-        let (default, declaration) = match rest.split_last().map(|(last, before)| (last.call(), before)) {
+        let (default, declaration) = match rest
+            .split_last()
+            .map(|(last, before)| (last.call(), before))
+        {
             Some((Some(("default", [data])), before)) => (Some(self.array(data)?), before),
             _ => (None, rest),
         };
         let (dtype, shape) = self.declaration(statement, declaration, &|_| true)?;
-        let id = self.options.input(&mut self.builder, &own.text, dtype, shape.clone(), default);
+        let id = self
+            .options
+            .input(&mut self.builder, &own.text, dtype, shape.clone(), default);
         let id = id.map_err(at(statement))?;
-        let now = self.builder.type_of(id).map(|ty| ty.shape.clone()).or(shape.clone());
+        let now = self
+            .builder
+            .type_of(id)
+            .map(|ty| ty.shape.clone())
+            .or(shape.clone());
         let sizes = shape.iter().flatten().zip(now.into_iter().flatten());
-        self.declared.extend(sizes.filter_map(|(old, new)| Some((old.as_symbol()?.clone(), new))));
+        self.declared
+            .extend(sizes.filter_map(|(old, new)| Some((old.as_symbol()?.clone(), new))));
         self.tensors.insert(own, id);
         Ok(())
     }
@@ -188,7 +243,8 @@ impl Parser<'_> {
     fn end_inputs(&mut self) -> Result<()> {
         self.past_inputs = true;
         for (symbol, size) in std::mem::take(&mut self.declared) {
-            self.builder.blame(format!("the inputs that share the size `{symbol}`"));
+            self.builder
+                .blame(format!("the inputs that share the size `{symbol}`"));
             let first = self.replaced.entry(symbol).or_insert_with(|| size.clone());
             self.builder.require(first.equals(&size).into())?;
         }
@@ -198,7 +254,8 @@ impl Parser<'_> {
     fn assume(&mut self, condition: &Syntax, mut clauses: Clauses) -> Read<()> {
         let written = text(condition)?;
         let source = clauses.single("from")?.map(text).transpose()?;
-        self.builder.blame(source.unwrap_or_else(|| format!("the assumption `{written}`").into()));
+        self.builder
+            .blame(source.unwrap_or_else(|| format!("the assumption `{written}`").into()));
         for Condition(relations) in parse_conditions(&written).map_err(at(condition))? {
             let side = |dim| self.checked(condition, dim, &|symbol| symbol.starts_with('_'));
             let relations = relations.iter().map(|relation| {
@@ -209,7 +266,9 @@ impl Parser<'_> {
                 })
             });
             let relations = relations.collect::<Read<_>>()?;
-            self.builder.require(Condition(relations)).map_err(at(condition))?;
+            self.builder
+                .require(Condition(relations))
+                .map_err(at(condition))?;
         }
         clauses.finish()
     }
@@ -222,14 +281,27 @@ impl Parser<'_> {
         Ok(new)
     }
 
-    fn define(&mut self, is_call: bool, defined: &Syntax, value: &Syntax, mut clauses: Clauses) -> Read<()> {
+    fn define(
+        &mut self,
+        is_call: bool,
+        defined: &Syntax,
+        value: &Syntax,
+        mut clauses: Clauses,
+    ) -> Read<()> {
         let own = self.new_name(defined)?;
         let label = clauses.single("label")?.map(text).transpose()?;
         self.subject = label.clone().unwrap_or_else(|| own.text.clone());
         let (labelled, id) = match value.call() {
             _ if is_call || is_foreign(value) => {
                 let call = self.foreign_call(value, &mut clauses)?;
-                (call, if is_call { call } else { self.foreign_result(value, call, 0, &mut clauses)? })
+                (
+                    call,
+                    if is_call {
+                        call
+                    } else {
+                        self.foreign_result(value, call, 0, &mut clauses)?
+                    },
+                )
             }
             Some(("result", [call, index])) => {
                 let found = self.calls.get(&name(call)?).copied();
@@ -239,11 +311,18 @@ impl Parser<'_> {
             }
             _ => self.tensor(value).map(|id| (id, id))?,
         };
-        label.into_iter().for_each(|label| self.builder.label(labelled, &label));
+        label
+            .into_iter()
+            .for_each(|label| self.builder.label(labelled, &label));
         if !is_call && !own.local {
             self.builder.name(id, &own.text);
         }
-        if is_call { &mut self.calls } else { &mut self.tensors }.insert(own, id);
+        if is_call {
+            &mut self.calls
+        } else {
+            &mut self.tensors
+        }
+        .insert(own, id);
         clauses.finish()
     }
 
@@ -258,7 +337,10 @@ impl Parser<'_> {
         let Some([head, items @ ..]) = call.list().filter(|_| is_foreign(call)) else {
             return Err(expected(call, "a foreign op, as `(domain.Name ...)`"));
         };
-        let captures = clauses.take("captures").map(|(_, names)| names).unwrap_or_default();
+        let captures = clauses
+            .take("captures")
+            .map(|(_, names)| names)
+            .unwrap_or_default();
         let mut foreign = Foreign {
             name: name(head)?.text,
             version: clauses.single("version")?.map_or(Ok(0), integer)?,
@@ -277,10 +359,16 @@ impl Parser<'_> {
         }
         lang::sort_attributes(&mut foreign.attributes).map_err(at(call))?;
         if foreign.captures.len() > inputs.len() {
-            return Err(at(call)(error!(Model, "there are more captures than inputs")));
+            return Err(at(call)(error!(
+                Model,
+                "there are more captures than inputs"
+            )));
         }
         if foreign.outputs > MAX_OUTPUTS {
-            return Err(at(call)(error!(Limit, "a call has at most {MAX_OUTPUTS} outputs")));
+            return Err(at(call)(error!(
+                Limit,
+                "a call has at most {MAX_OUTPUTS} outputs"
+            )));
         }
         self.builder.foreign(foreign, inputs).map_err(at(call))
     }
@@ -288,9 +376,14 @@ impl Parser<'_> {
     fn attribute(&mut self, syntax: &Syntax) -> Read<Value> {
         let (value, mut fixed) = (self.value(syntax, Sort::Any)?, true);
         value.for_each_leaf(&mut |leaf| {
-            fixed &= leaf.as_tensor().is_none() && leaf.as_dim().is_none_or(|dim| dim.as_int().is_some());
+            fixed &= leaf.as_tensor().is_none()
+                && leaf.as_dim().is_none_or(|dim| dim.as_int().is_some());
         });
-        if fixed { Ok(value) } else { Err(expected(syntax, "a constant")) }
+        if fixed {
+            Ok(value)
+        } else {
+            Err(expected(syntax, "a constant"))
+        }
     }
 
     /// With neither `means` nor `type`, the rules say what a result is, if they can.
@@ -304,20 +397,36 @@ impl Parser<'_> {
         let node = self.builder.graph().node(call).clone();
         let foreign = node.op.as_foreign().expect("only foreign nodes are calls");
         if index >= foreign.outputs {
-            return Err(at(place)(error!(Model, "the call has {} outputs", foreign.outputs)));
+            return Err(at(place)(error!(
+                Model,
+                "the call has {} outputs", foreign.outputs
+            )));
         }
-        let meaning = clauses.single("means")?.map(|meaning| self.tensor(meaning)).transpose()?;
-        self.builder.blame(format!("node `{}` ({})", self.subject, foreign.name));
-        let result = match (meaning, meaning.is_none().then(|| clauses.take("type")).flatten()) {
+        let meaning = clauses
+            .single("means")?
+            .map(|meaning| self.tensor(meaning))
+            .transpose()?;
+        self.builder
+            .blame(format!("node `{}` ({})", self.subject, foreign.name));
+        let result = match (
+            meaning,
+            meaning.is_none().then(|| clauses.take("type")).flatten(),
+        ) {
             (Some(meaning), _) => lang::result_meaning(&mut self.builder, call, index, meaning),
             (_, Some((clause, items))) => {
-                let binds =
-                    |symbol: &str| symbol.starts_with('_') && items.iter().any(|i| i.word() == Some(symbol));
+                let binds = |symbol: &str| {
+                    symbol.starts_with('_') && items.iter().any(|i| i.word() == Some(symbol))
+                };
                 let (dtype, shape) = self.declaration(clause, items, &binds)?;
                 self.builder.result(call, index, dtype, shape)
             }
-            _ => match self.builder.attempt(|builder| lang::define(builder, foreign, &node.args)) {
-                Ok(Some(meanings)) => lang::result_meaning(&mut self.builder, call, index, meanings[index]),
+            _ => match self
+                .builder
+                .attempt(|builder| lang::define(builder, foreign, &node.args))
+            {
+                Ok(Some(meanings)) => {
+                    lang::result_meaning(&mut self.builder, call, index, meanings[index])
+                }
                 Err(error) if error.kind() != crate::ErrorKind::Unsupported => Err(error),
                 _ => self.builder.result(call, index, None, None),
             },
@@ -346,6 +455,8 @@ fn header(first: &Syntax) -> Read<()> {
 
 /// The key and the value of `(:key value)`.
 fn attribute(syntax: &Syntax) -> Option<(Arc<str>, &Syntax)> {
-    let [key, value] = syntax.list()? else { return None };
+    let [key, value] = syntax.list()? else {
+        return None;
+    };
     Some((name(key).ok()?.text.strip_prefix(':')?.into(), value))
 }

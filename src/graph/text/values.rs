@@ -27,16 +27,22 @@ pub struct Name {
 type New<'a> = &'a dyn Fn(&str) -> bool;
 
 pub fn expected(found: &Syntax, wanted: &str) -> Fault {
-    let shown = found.call().map_or_else(|| found.to_string(), |(head, _)| format!("({head} ...)"));
+    let shown = found
+        .call()
+        .map_or_else(|| found.to_string(), |(head, _)| format!("({head} ...)"));
     at(found)(error!(Model, "expected {wanted}, not `{shown:.60}`"))
 }
 
 pub fn name(syntax: &Syntax) -> Read<Name> {
     match &syntax.shape {
-        Shape::Word(word) if literal(word).is_none() => {
-            Ok(Name { text: word.clone(), local: word.starts_with('%') })
-        }
-        Shape::Text(text) => Ok(Name { text: text.clone(), local: false }),
+        Shape::Word(word) if literal(word).is_none() => Ok(Name {
+            text: word.clone(),
+            local: word.starts_with('%'),
+        }),
+        Shape::Text(text) => Ok(Name {
+            text: text.clone(),
+            local: false,
+        }),
         _ => Err(expected(syntax, "a name")),
     }
 }
@@ -50,7 +56,10 @@ pub fn text(syntax: &Syntax) -> Read<Arc<str>> {
 }
 
 pub fn integer<T: FromStr>(syntax: &Syntax) -> Read<T> {
-    syntax.word().and_then(|word| word.parse().ok()).ok_or_else(|| expected(syntax, "a whole number"))
+    syntax
+        .word()
+        .and_then(|word| word.parse().ok())
+        .ok_or_else(|| expected(syntax, "a whole number"))
 }
 
 fn list(syntax: &Syntax) -> Read<&[Syntax]> {
@@ -62,11 +71,17 @@ fn list(syntax: &Syntax) -> Read<&[Syntax]> {
 }
 
 fn dtype(syntax: &Syntax) -> Read<DType> {
-    syntax.word().and_then(DType::named).ok_or_else(|| expected(syntax, "a dtype such as `f32`"))
+    syntax
+        .word()
+        .and_then(DType::named)
+        .ok_or_else(|| expected(syntax, "a dtype such as `f32`"))
 }
 
 pub fn is_foreign(syntax: &Syntax) -> bool {
-    let head = syntax.list().and_then(<[_]>::first).and_then(|head| name(head).ok());
+    let head = syntax
+        .list()
+        .and_then(<[_]>::first)
+        .and_then(|head| name(head).ok());
     head.is_some_and(|head| head.text.contains('.'))
 }
 
@@ -75,7 +90,10 @@ impl Parser<'_> {
         let wanted = name(syntax)?;
         self.tensors.get(&wanted).copied().ok_or_else(|| {
             let hint = did_you_mean(&wanted.text, self.tensors.keys().map(|name| &name.text));
-            at(syntax)(error!(Model, "no tensor above is called `{}`{hint}", wanted.text))
+            at(syntax)(error!(
+                Model,
+                "no tensor above is called `{}`{hint}", wanted.text
+            ))
         })
     }
 
@@ -83,15 +101,22 @@ impl Parser<'_> {
     pub fn tensor(&mut self, syntax: &Syntax) -> Read<NodeId> {
         match syntax.call() {
             _ if is_foreign(syntax) => self.foreign(syntax),
-            Some(("const", _)) => self.builder.constant(self.array(syntax)?).map_err(at(syntax)),
+            Some(("const", _)) => self
+                .builder
+                .constant(self.array(syntax)?)
+                .map_err(at(syntax)),
             Some((head, items)) => self.op(syntax, head, items),
             None => self.named(syntax),
         }
     }
 
     fn op(&mut self, call: &Syntax, head: &str, items: &[Syntax]) -> Read<NodeId> {
-        let builtin = (!self.users_ops.contains(head)).then(|| Rules::builtin().op(head).ok()).flatten();
-        let op = builtin.map_or_else(|| self.builder.graph().rules.op(head), Ok).map_err(at(call))?;
+        let builtin = (!self.users_ops.contains(head))
+            .then(|| Rules::builtin().op(head).ok())
+            .flatten();
+        let op = builtin
+            .map_or_else(|| self.builder.graph().rules.op(head), Ok)
+            .map_err(at(call))?;
         let params = op.params();
         if op.kind() == Some(Kind::Declared) {
             return Err(expected(call, "an op"));
@@ -105,9 +130,13 @@ impl Parser<'_> {
                 items.len()
             )));
         }
-        let args =
-            items.iter().zip(&params).map(|(item, param)| self.value(item, param.1)).collect::<Read<_>>()?;
-        self.builder.blame(format!("node `{}` ({head})", self.subject));
+        let args = items
+            .iter()
+            .zip(&params)
+            .map(|(item, param)| self.value(item, param.1))
+            .collect::<Read<_>>()?;
+        self.builder
+            .blame(format!("node `{}` ({head})", self.subject));
         lang::apply(&mut self.builder, &op, args).map_err(at(call))
     }
 
@@ -117,7 +146,9 @@ impl Parser<'_> {
         }
         Ok(match (&syntax.shape, syntax.call()) {
             (_, Some(("list", items))) => {
-                let items = items.iter().map(|item| self.value(item, sort.item().unwrap_or(Sort::Any)));
+                let items = items
+                    .iter()
+                    .map(|item| self.value(item, sort.item().unwrap_or(Sort::Any)));
                 Value::List(items.collect::<Read<_>>()?)
             }
             (_, Some((head, _))) if head == "-" || Operator::named(head).is_some() => {
@@ -144,12 +175,18 @@ impl Parser<'_> {
         items: &[Syntax],
         new: New,
     ) -> Read<(Option<DType>, Option<Vec<Dim>>)> {
-        let (first, sizes) =
-            items.split_first().ok_or_else(|| at(whole)(error!(Model, "the dtype is missing")))?;
+        let (first, sizes) = items
+            .split_first()
+            .ok_or_else(|| at(whole)(error!(Model, "the dtype is missing")))?;
         let is_none = |item: &Syntax| item.word() == Some("none");
         let shape = match sizes {
             [only] if is_none(only) => None,
-            _ => Some(sizes.iter().map(|size| self.dim(size, new)).collect::<Read<_>>()?),
+            _ => Some(
+                sizes
+                    .iter()
+                    .map(|size| self.dim(size, new))
+                    .collect::<Read<_>>()?,
+            ),
         };
         Ok(((!is_none(first)).then(|| dtype(first)).transpose()?, shape))
     }
@@ -158,35 +195,55 @@ impl Parser<'_> {
         let Some((head, items)) = syntax.call() else {
             let word = syntax.word().ok_or_else(|| expected(syntax, "a size"))?;
             return match literal(word) {
-                Some(value) => value.as_dim().cloned().ok_or_else(|| expected(syntax, "a size")),
+                Some(value) => value
+                    .as_dim()
+                    .cloned()
+                    .ok_or_else(|| expected(syntax, "a size")),
                 None => self.checked(syntax, &word.parse().map_err(at(syntax))?, new),
             };
         };
-        let operands = items.iter().map(|item| self.dim(item, new)).collect::<Read<Vec<_>>>()?;
+        let operands = items
+            .iter()
+            .map(|item| self.dim(item, new))
+            .collect::<Read<Vec<_>>>()?;
         let size = match (Operator::named(head), &operands[..]) {
             (None, [a, b]) if head == "-" => a - b,
             (Some(operator), [_, ..]) if operator.commutes() => operator.apply(&operands),
             (Some(operator), [_, divisor]) if !divisor.is(0) => operator.apply(&operands),
             _ => return Err(expected(syntax, "a size")),
         };
-        if size.overflowed() { Err(at(syntax)(error!(Limit, "this size is too large"))) } else { Ok(size) }
+        if size.overflowed() {
+            Err(at(syntax)(error!(Limit, "this size is too large")))
+        } else {
+            Ok(size)
+        }
     }
 
     /// `dim` in the symbols of the graph, all of which must have a value at this point.
     pub fn checked(&self, place: &Syntax, dim: &Dim, new: New) -> Read<Dim> {
         if let Some((operator, operands)) = dim.parts() {
-            let operands = operands.iter().map(|operand| self.checked(place, operand, new));
+            let operands = operands
+                .iter()
+                .map(|operand| self.checked(place, operand, new));
             return Ok(operator.apply(&operands.collect::<Read<Vec<_>>>()?));
         }
-        let (Some(symbol), graph) = (dim.as_symbol(), self.builder.graph()) else { return Ok(dim.clone()) };
+        let (Some(symbol), graph) = (dim.as_symbol(), self.builder.graph()) else {
+            return Ok(dim.clone());
+        };
         match self.replaced.get(symbol) {
             Some(size) => Ok(size.clone()),
-            None if new(symbol) || graph.binders.contains_key(symbol) || graph.facts.declares(symbol) => {
+            None if new(symbol)
+                || graph.binders.contains_key(symbol)
+                || graph.facts.declares(symbol) =>
+            {
                 Ok(dim.clone())
             }
             None => {
                 let hint = did_you_mean(symbol, graph.inputs.iter().flat_map(Input::symbols));
-                Err(at(place)(error!(Model, "no input has a size `{symbol}`{hint}")))
+                Err(at(place)(error!(
+                    Model,
+                    "no input has a size `{symbol}`{hint}"
+                )))
             }
         }
     }
@@ -194,10 +251,18 @@ impl Parser<'_> {
     /// `(const DTYPE (list SIZE...) DATA)`.
     pub fn array(&self, syntax: &Syntax) -> Read<Tensor> {
         let Some(("const", [element, shape, data])) = syntax.call() else {
-            return Err(at(syntax)(error!(Model, "expected `(const DTYPE (list SIZE...) (list VALUE...))`")));
+            return Err(at(syntax)(error!(
+                Model,
+                "expected `(const DTYPE (list SIZE...) (list VALUE...))`"
+            )));
         };
-        let (dtype, shape) =
-            (dtype(element)?, list(shape)?.iter().map(integer).collect::<Read<Vec<usize>>>()?);
+        let (dtype, shape) = (
+            dtype(element)?,
+            list(shape)?
+                .iter()
+                .map(integer)
+                .collect::<Read<Vec<usize>>>()?,
+        );
         let array = match (data.call(), &self.side_file) {
             (Some(("list", items)), _) => {
                 let count = crate::tensor::element_count(&shape).map_err(at(syntax))?;
@@ -224,8 +289,9 @@ impl Parser<'_> {
                 .into()),
             Some(("stored", [offset, length])) => {
                 let file = self.side_file.as_ref().map(|file| file.bytes());
-                let file =
-                    file.ok_or_else(|| at(syntax)(error!(Model, "no `(data ...)` above names a side file")))?;
+                let file = file.ok_or_else(|| {
+                    at(syntax)(error!(Model, "no `(data ...)` above names a side file"))
+                })?;
                 let start: usize = integer(offset)?;
                 let (end, size) = (start.saturating_add(integer(length)?), file.len());
                 if end > size {
@@ -249,7 +315,9 @@ fn elements(dtype: DType, items: &[Syntax]) -> Read<Vec<u8>> {
             (true, _) => vec![item.word(), Some("0")],
             (false, _) => vec![item.word()],
         };
-        let pushed = parts.into_iter().try_for_each(|word| push_element(dtype.real(), word?, &mut bytes));
+        let pushed = parts
+            .into_iter()
+            .try_for_each(|word| push_element(dtype.real(), word?, &mut bytes));
         pushed.ok_or_else(|| expected(item, &format!("a value of {dtype}")))?;
     }
     Ok(bytes)

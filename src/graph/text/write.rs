@@ -23,14 +23,24 @@ const MAX_INLINE_BYTES: usize = 2048;
 const ROW: usize = 8;
 
 pub fn header(side_file: Option<&str>) -> String {
-    let data = side_file.map(|name| format!("(data {})\n", quote(name))).unwrap_or_default();
+    let data = side_file
+        .map(|name| format!("(data {})\n", quote(name)))
+        .unwrap_or_default();
     format!("(graph {VERSION})\n{data}")
 }
 
 /// All that follows the header. Without a store, large data is inline too.
 pub fn body(graph: &Graph, store: Option<&mut Store>) -> String {
     let (names, words, text) = (names(graph), FxHashMap::default(), String::new());
-    let mut writer = Writer { graph, store, names, words, locals: 0, hidden: FxHashSet::default(), text };
+    let mut writer = Writer {
+        graph,
+        store,
+        names,
+        words,
+        locals: 0,
+        hidden: FxHashSet::default(),
+        text,
+    };
     writer.graph();
     writer.text
 }
@@ -49,11 +59,17 @@ struct Writer<'a> {
 
 /// The names of each node. Those of inputs and outputs win over any other use of the same name.
 fn names(graph: &Graph) -> FxHashMap<NodeId, Vec<&str>> {
-    let mut nodes: IndexMap<&str, NodeId> = graph.names.iter().map(|(name, &id)| (&**name, id)).collect();
+    let mut nodes: IndexMap<&str, NodeId> = graph
+        .names
+        .iter()
+        .map(|(name, &id)| (&**name, id))
+        .collect();
     nodes.extend(graph.outputs.iter().map(|(name, id)| (&**name, *id)));
     nodes.extend(graph.inputs.iter().map(|input| (input.name(), input.node)));
     let mut names = FxHashMap::<_, Vec<_>>::default();
-    nodes.into_iter().for_each(|(name, id)| names.entry(id).or_default().push(name));
+    nodes
+        .into_iter()
+        .for_each(|(name, id)| names.entry(id).or_default().push(name));
     names
 }
 
@@ -62,9 +78,14 @@ impl<'a> Writer<'a> {
         let graph = self.graph;
         let ops = || graph.nodes.iter().map(|node| &node.op);
         let builtin: FxHashSet<_> = ops().filter_map(Op::builtin_name).collect();
-        self.hidden = ops().filter_map(users_name).filter(|name| builtin.contains(name)).collect();
+        self.hidden = ops()
+            .filter_map(users_name)
+            .filter(|name| builtin.contains(name))
+            .collect();
         let nodes = self.nodes();
-        let used = nodes.iter().filter_map(|&id| users_name(&graph.node(id).op));
+        let used = nodes
+            .iter()
+            .filter_map(|&id| users_name(&graph.node(id).op));
         let used: IndexSet<_> = used.filter(|name| !self.hidden.contains(name)).collect();
         if !used.is_empty() {
             self.line(format!("(uses {})", join(used, " ")));
@@ -73,8 +94,14 @@ impl<'a> Writer<'a> {
         graph.inputs.iter().for_each(|input| self.input(input));
 
         // A constraint on a size that depends on data comes after the node that binds it.
-        let binder =
-            |c: &Constraint| c.condition.symbols().iter().filter_map(|s| graph.binders.get(s)).max().copied();
+        let binder = |c: &Constraint| {
+            c.condition
+                .symbols()
+                .iter()
+                .filter_map(|s| graph.binders.get(s))
+                .max()
+                .copied()
+        };
         let mut constraints: Vec<_> = graph.constraints().iter().map(|c| (binder(c), c)).collect();
         constraints.sort_by_key(|(binder, _)| *binder);
         let mut constraints = constraints.into_iter().peekable();
@@ -96,7 +123,10 @@ impl<'a> Writer<'a> {
             let data = self.blob(envelope);
             self.line(format!("(envelope {data})"));
         }
-        self.line(form("output", graph.outputs.iter().map(|(name, _)| word(name))));
+        self.line(form(
+            "output",
+            graph.outputs.iter().map(|(name, _)| word(name)),
+        ));
     }
 
     /// The nodes that the outputs and the named tensors need, with the meanings of foreign results.
@@ -107,7 +137,9 @@ impl<'a> Writer<'a> {
         for id in graph.ids().rev() {
             let node = graph.node(id);
             if needed[id.index()] {
-                let meaning = node.meaning.filter(|_| node.op.is(RESULT) || self.is_hidden(node));
+                let meaning = node
+                    .meaning
+                    .filter(|_| node.op.is(RESULT) || self.is_hidden(node));
                 graph
                     .dependencies(id)
                     .into_iter()
@@ -129,13 +161,20 @@ impl<'a> Writer<'a> {
     fn input(&mut self, input: &Input) {
         let mut items = vec![word(input.name())];
         items.extend(declaration(input.dtype, input.shape()));
-        items.extend(input.default().map(|data| format!("(default {})", self.array(data))));
+        items.extend(
+            input
+                .default()
+                .map(|data| format!("(default {})", self.array(data))),
+        );
         self.line(form("input", items));
         self.words.insert(input.node, word(input.name()));
     }
 
     fn node(&mut self, id: NodeId) {
-        let (node, names) = (self.graph.node(id), self.names.get(&id).cloned().unwrap_or_default());
+        let (node, names) = (
+            self.graph.node(id),
+            self.names.get(&id).cloned().unwrap_or_default(),
+        );
         let mut names = names.into_iter().map(word);
         if !self.words.contains_key(&id) {
             let mut labelled = id;
@@ -147,26 +186,43 @@ impl<'a> Writer<'a> {
                 op if op.is(CONSTANT) => ("let", vec![self.array(node.args().array(0))]),
                 _ => ("let", vec![self.expression(node)]),
             };
-            let label = self.graph.labels.get(&labelled).or(self.graph.labels.get(&id));
+            let label = self
+                .graph
+                .labels
+                .get(&labelled)
+                .or(self.graph.labels.get(&id));
             items.extend(label.map(|label| format!("(label {})", quote(label))));
             let own = names.next().unwrap_or_else(|| {
                 self.locals += 1;
                 format!("%{}", self.locals)
             });
             let stated = node.op.is(CONSTANT) || (node.op.is(RESULT) && node.meaning.is_none());
-            let comment = node.info.ty.as_ref().filter(|_| !stated).map(|ty: &Type| format!("  ; {ty}"));
-            self.line(format!("({keyword} {own} {}){}", items.join(" "), comment.unwrap_or_default()));
+            let comment = node
+                .info
+                .ty
+                .as_ref()
+                .filter(|_| !stated)
+                .map(|ty: &Type| format!("  ; {ty}"));
+            self.line(format!(
+                "({keyword} {own} {}){}",
+                items.join(" "),
+                comment.unwrap_or_default()
+            ));
             self.words.insert(id, own);
         }
         let own = self.words[&id].clone();
-        names.filter(|name| *name != own).for_each(|name| self.line(format!("(let {name} {own})")));
+        names
+            .filter(|name| *name != own)
+            .for_each(|name| self.line(format!("(let {name} {own})")));
     }
 
     /// The data of a constant that is written where it is used.
     fn in_place(&self, id: NodeId) -> Option<&'a Tensor> {
         let node = self.graph.node(id);
         let unnamed = node.op.is(CONSTANT) && !self.names.contains_key(&id);
-        unnamed.then(|| node.args().array(0)).filter(|array| array.len() <= ROW)
+        unnamed
+            .then(|| node.args().array(0))
+            .filter(|array| array.len() <= ROW)
     }
 
     fn expression(&mut self, node: &Node) -> String {
@@ -176,19 +232,29 @@ impl<'a> Writer<'a> {
         let numbers = self.bare_numbers(node);
         let params = node.op.params();
         let args = node.args.iter().zip(params).zip(numbers);
-        let args = args.map(|((arg, (_, sort)), number)| number.unwrap_or_else(|| self.value(arg, sort)));
+        let args =
+            args.map(|((arg, (_, sort)), number)| number.unwrap_or_else(|| self.value(arg, sort)));
         form(node.op.name(), args)
     }
 
     /// For each argument, the number that reads back as it, given the dtype that its peers lend.
     fn bare_numbers(&self, node: &Node) -> Vec<Option<String>> {
-        let is_scalar = |id: NodeId| self.in_place(id).is_some_and(|array| array.shape().is_empty());
+        let is_scalar = |id: NodeId| {
+            self.in_place(id)
+                .is_some_and(|array| array.shape().is_empty())
+        };
         let peers = lang::peers(&node.op, &node.args);
-        let lender = peers.iter().find(|&&id| !is_scalar(id)).and_then(|&id| self.graph.ty(id));
+        let lender = peers
+            .iter()
+            .find(|&&id| !is_scalar(id))
+            .and_then(|&id| self.graph.ty(id));
         let dtype = lender.map(|ty| ty.dtype);
-        let alike = peers.iter().all(|&id| !is_scalar(id) || self.graph.ty(id).map(|ty| ty.dtype) == dtype);
+        let alike = peers
+            .iter()
+            .all(|&id| !is_scalar(id) || self.graph.ty(id).map(|ty| ty.dtype) == dtype);
         let number = |(arg, (_, sort)): (&Value, (&str, Sort))| {
-            let array = self.in_place(arg.as_tensor().filter(|_| alike && sort == Sort::Tensor)?)?;
+            let array =
+                self.in_place(arg.as_tensor().filter(|_| alike && sort == Sort::Tensor)?)?;
             let word = words(array)?.pop()?;
             (lang::array(dtype?, &[], &[literal(&word)?]).ok()? == *array).then_some(word)
         };
@@ -197,9 +263,16 @@ impl<'a> Writer<'a> {
 
     /// A foreign call, and the clauses that say the rest about it.
     fn call(&mut self, foreign: &Foreign, node: &Node) -> Vec<String> {
-        let mut args: Vec<_> = node.args.iter().map(|arg| self.value(arg, Sort::Tensor)).collect();
+        let mut args: Vec<_> = node
+            .args
+            .iter()
+            .map(|arg| self.value(arg, Sort::Tensor))
+            .collect();
         for (key, value) in &foreign.attributes {
-            args.push(form(&head(&format!(":{key}")), [self.value(value, Sort::Any)]));
+            args.push(form(
+                &head(&format!(":{key}")),
+                [self.value(value, Sort::Any)],
+            ));
         }
         let mut items = vec![form(&head(&foreign.name), args)];
         items.extend((foreign.version != 0).then(|| format!("(version {})", foreign.version)));
@@ -214,7 +287,10 @@ impl<'a> Writer<'a> {
     fn result(&mut self, node: &Node, labelled: &mut NodeId) -> Vec<String> {
         let call = node.args().tensor(0);
         let mut items = match self.graph.node(call) {
-            own @ Node { op: Op::Foreign(foreign), .. } if foreign.outputs == 1 => {
+            own @ Node {
+                op: Op::Foreign(foreign),
+                ..
+            } if foreign.outputs == 1 => {
                 *labelled = call;
                 self.call(foreign, own)
             }
@@ -223,8 +299,12 @@ impl<'a> Writer<'a> {
         items.push(match node.meaning {
             Some(meaning) => format!("(means {})", self.tensor(meaning)),
             None => {
-                let dtype = Sort::DType.admits(&node.args[2]).then(|| node.args().dtype(2));
-                let shape = Sort::Dims.admits(&node.args[3]).then(|| node.args().dims(3));
+                let dtype = Sort::DType
+                    .admits(&node.args[2])
+                    .then(|| node.args().dtype(2));
+                let shape = Sort::Dims
+                    .admits(&node.args[3])
+                    .then(|| node.args().dims(3));
                 form("type", declaration(dtype, shape.as_deref()))
             }
         });
@@ -242,9 +322,12 @@ impl<'a> Writer<'a> {
         match value {
             Value::Tensor(id) if sort == Sort::Tensor => self.tensor(*id),
             Value::Tensor(id) => format!("(tensor {})", self.tensor(*id)),
-            Value::List(items) => {
-                form("list", items.iter().map(|item| self.value(item, sort.item().unwrap_or(Sort::Any))))
-            }
+            Value::List(items) => form(
+                "list",
+                items
+                    .iter()
+                    .map(|item| self.value(item, sort.item().unwrap_or(Sort::Any))),
+            ),
             Value::Dim(size) => dim(size),
             Value::Text(text) => quote(text),
             Value::Array(array) => self.array(array),
@@ -256,18 +339,28 @@ impl<'a> Writer<'a> {
 
     fn array(&mut self, array: &Tensor) -> String {
         let data = match (array.len() <= MAX_SPELLED).then(|| words(array)).flatten() {
-            Some(parts) if array.dtype().is_complex() => {
-                rows(&parts.chunks(2).map(|parts| form("list", parts)).collect::<Vec<_>>())
-            }
+            Some(parts) if array.dtype().is_complex() => rows(
+                &parts
+                    .chunks(2)
+                    .map(|parts| form("list", parts))
+                    .collect::<Vec<_>>(),
+            ),
             Some(elements) => rows(&elements),
             None => self.raw(array, array.len() > MAX_SPELLED),
         };
-        format!("(const {} {} {data})", array.dtype(), form("list", array.shape()))
+        format!(
+            "(const {} {} {data})",
+            array.dtype(),
+            form("list", array.shape())
+        )
     }
 
     fn blob(&mut self, bytes: &bytes::Bytes) -> String {
         let data = Tensor::from_shared(DType::U8, &[bytes.len()], bytes.clone());
-        self.raw(&data.expect("bytes fit their own length"), bytes.len() > MAX_INLINE_BYTES)
+        self.raw(
+            &data.expect("bytes fit their own length"),
+            bytes.len() > MAX_INLINE_BYTES,
+        )
     }
 
     fn raw(&mut self, data: &Tensor, large: bool) -> String {
@@ -283,18 +376,24 @@ fn users_name(op: &Op) -> Option<&str> {
 }
 
 fn form(head: &str, items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
-    items.into_iter().fold(format!("({head}"), |text, item| text + " " + &item.to_string()) + ")"
+    items.into_iter().fold(format!("({head}"), |text, item| {
+        text + " " + &item.to_string()
+    }) + ")"
 }
 
 fn rows(elements: &[String]) -> String {
     let start = if elements.len() > ROW { "\n  " } else { " " };
-    elements.chunks(ROW).fold("(list".to_owned(), |text, row| text + start + &row.join(" ")) + ")"
+    elements.chunks(ROW).fold("(list".to_owned(), |text, row| {
+        text + start + &row.join(" ")
+    }) + ")"
 }
 
 /// A dtype and sizes, either of which is `none` if it is not known.
 fn declaration(dtype: Option<DType>, shape: Option<&[Dim]>) -> Vec<String> {
     let sizes = shape.map_or(vec!["none".into()], |shape| shape.iter().map(dim).collect());
-    std::iter::once(dtype.map_or("none", DType::name).into()).chain(sizes).collect()
+    std::iter::once(dtype.map_or("none", DType::name).into())
+        .chain(sizes)
+        .collect()
 }
 
 fn dim(size: &Dim) -> String {
@@ -307,10 +406,18 @@ fn dim(size: &Dim) -> String {
 /// A foreign op's name or an attribute's, quoted unless it is one token.
 fn head(text: &str) -> String {
     let plain = |c: char| c.is_alphanumeric() || (c.is_ascii_graphic() && !"();\"".contains(c));
-    if !text.is_empty() && text.chars().all(plain) { text.into() } else { quote(text) }
+    if !text.is_empty() && text.chars().all(plain) {
+        text.into()
+    } else {
+        quote(text)
+    }
 }
 
 /// A tensor's name, quoted also where it would read as something else.
 fn word(name: &str) -> String {
-    if name.starts_with('%') || literal(name).is_some() { quote(name) } else { head(name) }
+    if name.starts_with('%') || literal(name).is_some() {
+        quote(name)
+    } else {
+        head(name)
+    }
 }

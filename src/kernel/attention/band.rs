@@ -46,7 +46,12 @@ impl Band<'_> {
     }
 
     #[inline(always)]
-    fn attend<I: Isa, const VECTORS: usize>(&self, isa: I, scratch: &mut [f32], mut out: MatrixMut) {
+    fn attend<I: Isa, const VECTORS: usize>(
+        &self,
+        isa: I,
+        scratch: &mut [f32],
+        mut out: MatrixMut,
+    ) {
         let (count, depth, keys) = (self.query.rows(), self.query.columns(), self.key.rows());
         let (lanes, width) = (VECTORS * I::LANES, self.value.columns());
         let (queries, scratch) = scratch.split_at_mut(depth * lanes);
@@ -58,10 +63,25 @@ impl Band<'_> {
         let mut totals = [isa.splat(0.0); VECTORS];
         for first in (0..keys).step_by(BLOCK) {
             let block = first..keys.min(first + BLOCK);
-            let (scores, terms) = (&mut scores[..block.len() * lanes], &mut terms[..block.len() * lanes]);
-            multiply::<I, VECTORS>(isa, self.key.part(block.clone(), 0..depth), queries, None, scores);
+            let (scores, terms) = (
+                &mut scores[..block.len() * lanes],
+                &mut terms[..block.len() * lanes],
+            );
+            multiply::<I, VECTORS>(
+                isa,
+                self.key.part(block.clone(), 0..depth),
+                queries,
+                None,
+                scores,
+            );
             let before = tops;
-            self.mask_scores(isa, self.mask.part(0..count, block.clone()), terms, scores, &mut tops);
+            self.mask_scores(
+                isa,
+                self.mask.part(0..count, block.clone()),
+                terms,
+                scores,
+                &mut tops,
+            );
             let kept = weigh(isa, scores, before, tops, &mut totals);
             let values = self.value.part(block, 0..width).transposed();
             multiply(isa, values, scores, Some(kept), sums);
@@ -74,7 +94,11 @@ impl Band<'_> {
             }
             isa.store(total, &mut scores[vector * I::LANES..]);
         }
-        copy_matrix(self.level, Matrix::strided(sums, count, width, 1, lanes), out.part(0..count, 0..width));
+        copy_matrix(
+            self.level,
+            Matrix::strided(sums, count, width, 1, lanes),
+            out.part(0..count, 0..width),
+        );
         if self.guard {
             self.ignore_undefined(&scores[..count], out);
         }
@@ -99,18 +123,27 @@ impl Band<'_> {
         scores: &mut [f32],
         tops: &mut [I::Vector; VECTORS],
     ) {
-        let (lanes, shared) = (VECTORS * I::LANES, mask.row_stride() == 0 || mask.rows() == 1);
+        let (lanes, shared) = (
+            VECTORS * I::LANES,
+            mask.row_stride() == 0 || mask.rows() == 1,
+        );
         if !shared {
             self.spread(mask, terms, lanes);
         }
         let scale = isa.splat(self.scale);
-        for (key, (scores, terms)) in
-            scores.chunks_exact_mut(lanes).zip(terms.chunks_exact(lanes)).enumerate()
+        for (key, (scores, terms)) in scores
+            .chunks_exact_mut(lanes)
+            .zip(terms.chunks_exact(lanes))
+            .enumerate()
         {
             let common = isa.splat(mask.at(0, key));
             for (vector, top) in tops.iter_mut().enumerate() {
                 let at = vector * I::LANES;
-                let term = if shared { common } else { isa.load(&terms[at..]) };
+                let term = if shared {
+                    common
+                } else {
+                    isa.load(&terms[at..])
+                };
                 let masked = isa.load(&scores[at..]).mul_add(scale, term);
                 isa.store(masked, &mut scores[at..]);
                 // A NaN may be lost here, but not from the weights.
@@ -121,11 +154,17 @@ impl Band<'_> {
 
     /// Gives weights of zero to the queries whose probabilities are NaN, as their `totals` show.
     fn ignore_undefined(&self, totals: &[f32], mut out: MatrixMut) {
-        for (query, _) in totals.iter().enumerate().filter(|&(_, &total)| total.is_nan() || total == 0.0) {
+        for (query, _) in totals
+            .iter()
+            .enumerate()
+            .filter(|&(_, &total)| total.is_nan() || total == 0.0)
+        {
             let sums = out.row(query);
             sums.fill(0.0);
             for key in 0..self.value.rows() {
-                sums.iter_mut().enumerate().for_each(|(at, sum)| *sum += 0.0 * self.value.at(key, at));
+                sums.iter_mut()
+                    .enumerate()
+                    .for_each(|(at, sum)| *sum += 0.0 * self.value.at(key, at));
             }
         }
     }
@@ -199,7 +238,10 @@ fn multiply<I: Isa, const VECTORS: usize>(
         tiles!(8, rows / 8);
     } else {
         // Two tiles of four rows are faster than one of six and two of one.
-        tiles!(6, (rows / 6).saturating_sub(usize::from(matches!(rows % 6, 2 | 3))));
+        tiles!(
+            6,
+            (rows / 6).saturating_sub(usize::from(matches!(rows % 6, 2 | 3)))
+        );
     }
     tiles!(4, (rows - top) / 4);
     tiles!(1, rows - top);
@@ -238,7 +280,11 @@ fn multiply_tile<I: Isa, const ROWS: usize, const VECTORS: usize>(
             unsafe {
                 let to = out.as_mut_ptr().add(row * lanes + vector * I::LANES);
                 isa.write(
-                    if let Some(kept) = kept { isa.read(to).mul_add(kept[vector], sum) } else { sum },
+                    if let Some(kept) = kept {
+                        isa.read(to).mul_add(kept[vector], sum)
+                    } else {
+                        sum
+                    },
                     to,
                 );
             }

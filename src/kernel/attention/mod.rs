@@ -31,7 +31,13 @@ pub struct Attention<'a> {
 fn head<'a>(view: &View<'a, f32>, batch: usize, head: usize) -> Matrix<'a> {
     let (shape, strides) = (&view.layout.shape, &view.layout.strides);
     let start = view.layout.offset + batch * strides[0] + head * strides[1];
-    Matrix::strided(view.values.get(start..).unwrap_or_default(), shape[2], shape[3], strides[2], strides[3])
+    Matrix::strided(
+        view.values.get(start..).unwrap_or_default(),
+        shape[2],
+        shape[3],
+        strides[2],
+        strides[3],
+    )
 }
 
 impl Attention<'_> {
@@ -40,50 +46,84 @@ impl Attention<'_> {
         let [batches, heads, queries, depth] = self.query.layout.shape[..] else {
             panic!("a query has four axes")
         };
-        let [_, groups, keys, width] = self.value.layout.shape[..] else { panic!("a value has four axes") };
+        let [_, groups, keys, width] = self.value.layout.shape[..] else {
+            panic!("a value has four axes")
+        };
         if out.is_empty() || keys == 0 {
             return out.fill(0.0);
         }
         let (count, group_size) = (batches * groups, heads / groups);
         // The queries of a head are split only when there are too few heads to share out evenly.
         let uneven = !count.is_multiple_of(cpu.threads()) && count < 4 * cpu.threads();
-        let parts = if uneven { cpu.threads().min(queries.div_ceil(max_queries(cpu.level()))) } else { 1 };
+        let parts = if uneven {
+            cpu.threads()
+                .min(queries.div_ceil(max_queries(cpu.level())))
+        } else {
+            1
+        };
         let work = (group_size * queries / parts / 16 + 1) * keys * (depth + width);
         let grain = cpu.grain(count * parts, work);
         let out = MatrixMut::new(out, batches * queries, heads * width);
         cpu.run((count * parts).div_ceil(grain), &|task| {
             for item in task * grain..(count * parts).min((task + 1) * grain) {
-                let (batch, group, part) = (item / parts / groups, item / parts % groups, item % parts);
+                let (batch, group, part) =
+                    (item / parts / groups, item / parts % groups, item % parts);
                 let (first, end) = (queries * part / parts, queries * (part + 1) / parts);
                 let rows = batch * queries + first..batch * queries + end;
                 let columns = group * group_size * width..(group + 1) * group_size * width;
                 // SAFETY: each item has its own queries of its own group of heads.
-                self.compute_group(cpu.level(), (batch, group, first), unsafe { out.alias(rows, columns) });
+                self.compute_group(cpu.level(), (batch, group, first), unsafe {
+                    out.alias(rows, columns)
+                });
             }
         });
     }
 
     /// Fills `out` with the heads of one group, for the queries from `first` on.
-    fn compute_group(&self, level: Level, (batch, group, first): (usize, usize, usize), mut out: MatrixMut) {
-        let (key, value) = (head(&self.key, batch, group), head(&self.value, batch, group));
+    fn compute_group(
+        &self,
+        level: Level,
+        (batch, group, first): (usize, usize, usize),
+        mut out: MatrixMut,
+    ) {
+        let (key, value) = (
+            head(&self.key, batch, group),
+            head(&self.value, batch, group),
+        );
         let (keys, depth, width) = (key.rows(), key.columns(), value.columns());
         let (queries, group_size, lanes) = (out.rows(), out.columns() / width, level.lanes());
-        let (vectors, bands) = (queries.div_ceil(lanes), queries.div_ceil(max_queries(level)));
+        let (vectors, bands) = (
+            queries.div_ceil(lanes),
+            queries.div_ceil(max_queries(level)),
+        );
         // Rows that lie far apart crowd a few sets of the cache, so those that are read often are copied.
         let copied = if bands * group_size > 2 { keys } else { 0 };
         let band_len = scratch_len(level, depth, width).max(keys.next_multiple_of(MAX_LANES));
         with_scratch(band_len + copied * (depth + width), |scratch| {
             let (scratch, copies) = scratch.split_at_mut(band_len);
             let (key_copy, value_copy) = copies.split_at_mut(copied * depth);
-            let (key, value) = (compact(level, key, key_copy), compact(level, value, value_copy));
+            let (key, value) = (
+                compact(level, key, key_copy),
+                compact(level, value, value_copy),
+            );
             for member in 0..group_size {
-                let [query, mask] =
-                    [&self.query, &self.mask].map(|view| head(view, batch, group * group_size + member));
+                let [query, mask] = [&self.query, &self.mask]
+                    .map(|view| head(view, batch, group * group_size + member));
                 for index in 0..bands {
-                    let [top, end] = [index, index + 1].map(|at| queries.min(vectors * at / bands * lanes));
+                    let [top, end] =
+                        [index, index + 1].map(|at| queries.min(vectors * at / bands * lanes));
                     let rows = first + top..first + end;
-                    let (query, mask) = (query.part(rows.clone(), 0..depth), mask.part(rows, 0..keys));
-                    let band = Band { level, query, key, value, mask, scale: self.scale, guard: self.guard };
+                    let (query, mask) =
+                        (query.part(rows.clone(), 0..depth), mask.part(rows, 0..keys));
+                    let band = Band {
+                        level,
+                        query,
+                        key,
+                        value,
+                        mask,
+                        scale: self.scale,
+                        guard: self.guard,
+                    };
                     let mut out = out.part(top..end, member * width..(member + 1) * width);
                     if self.query.layout.shape[2] == 1 && band.is_single(lanes) {
                         dispatch!(level, isa => band.compute_single(isa, &mut scratch[..keys], out.row(0)));
@@ -101,7 +141,11 @@ fn compact<'a>(level: Level, matrix: Matrix<'a>, room: &'a mut [f32]) -> Matrix<
     if room.is_empty() {
         return matrix;
     }
-    copy_matrix(level, matrix, MatrixMut::new(room, matrix.rows(), matrix.columns()));
+    copy_matrix(
+        level,
+        matrix,
+        MatrixMut::new(room, matrix.rows(), matrix.columns()),
+    );
     Matrix::new(room, matrix.rows(), matrix.columns())
 }
 
@@ -116,20 +160,37 @@ mod tests {
         let group_size = shape[1] / attention.key.layout.shape[1];
         let mut out = Vec::new();
         for index in 0..shape[0] * shape[2] * shape[1] {
-            let (batch, row, own) =
-                (index / shape[1] / shape[2], index / shape[1] % shape[2], index % shape[1]);
-            let [query, mask] = [&attention.query, &attention.mask].map(|view| head(view, batch, own));
+            let (batch, row, own) = (
+                index / shape[1] / shape[2],
+                index / shape[1] % shape[2],
+                index % shape[1],
+            );
+            let [query, mask] =
+                [&attention.query, &attention.mask].map(|view| head(view, batch, own));
             let [key, value] =
                 [&attention.key, &attention.value].map(|view| head(view, batch, own / group_size));
-            let product = |at| (0..shape[3]).map(|k| query.at(row, k) * key.at(at, k)).sum::<f32>();
-            let scores: Vec<f64> =
-                (0..key.rows()).map(|at| (product(at) * attention.scale + mask.at(row, at)).into()).collect();
+            let product = |at| {
+                (0..shape[3])
+                    .map(|k| query.at(row, k) * key.at(at, k))
+                    .sum::<f32>()
+            };
+            let scores: Vec<f64> = (0..key.rows())
+                .map(|at| (product(at) * attention.scale + mask.at(row, at)).into())
+                .collect();
             let guarded = |weight: f64| {
-                if attention.guard && weight.is_nan() { 0.0 } else { weight as f32 }
+                if attention.guard && weight.is_nan() {
+                    0.0
+                } else {
+                    weight as f32
+                }
             };
             let weights: Vec<f32> = softmax(&scores).into_iter().map(guarded).collect();
             let mix = |column| {
-                weights.iter().enumerate().map(|(at, weight)| weight * value.at(at, column)).sum::<f32>()
+                weights
+                    .iter()
+                    .enumerate()
+                    .map(|(at, weight)| weight * value.at(at, column))
+                    .sum::<f32>()
             };
             out.extend((0..value.columns()).map(mix));
         }
@@ -153,14 +214,27 @@ mod tests {
             let values = noise(8000, 1);
             let view = |shape: [usize; 4], offset| View {
                 values: &values,
-                layout: Layout { offset, ..Layout::dense(&shape).permuted(&[0, 2, 1, 3]) },
+                layout: Layout {
+                    offset,
+                    ..Layout::dense(&shape).permuted(&[0, 2, 1, 3])
+                },
             };
-            let masks =
-                [(-0.5, false), (f32::MIN, false), (f32::NEG_INFINITY, false), (f32::NEG_INFINITY, true)];
+            let masks = [
+                (-0.5, false),
+                (f32::MIN, false),
+                (f32::NEG_INFINITY, false),
+                (f32::NEG_INFINITY, true),
+            ];
             for (hidden, guard) in masks {
                 // Query 0 sees nothing, and each later one a key more, from the last back.
                 let mask: Vec<f32> = (0..queries * keys)
-                    .map(|at| if at % keys + at / keys >= keys { 0.0 } else { hidden })
+                    .map(|at| {
+                        if at % keys + at / keys >= keys {
+                            0.0
+                        } else {
+                            hidden
+                        }
+                    })
                     .collect();
                 let attention = Attention {
                     query: view([batch, queries, heads, depth], 0),
@@ -168,7 +242,8 @@ mod tests {
                     value: view([batch, keys, groups, width], 2001),
                     mask: View {
                         values: &mask,
-                        layout: Layout::dense(&[queries, keys]).broadcast(&[batch, heads, queries, keys]),
+                        layout: Layout::dense(&[queries, keys])
+                            .broadcast(&[batch, heads, queries, keys]),
                     },
                     scale: 0.7,
                     guard,

@@ -22,7 +22,10 @@ impl Band<'_> {
         let (query, mut top) = (self.query.row(0), f32::NEG_INFINITY);
         for (key, score) in scores.iter_mut().enumerate() {
             let mut sum = isa.splat(0.0);
-            for (query, key) in query.chunks_exact(I::LANES).zip(self.key.row(key).chunks_exact(I::LANES)) {
+            for (query, key) in query
+                .chunks_exact(I::LANES)
+                .zip(self.key.row(key).chunks_exact(I::LANES))
+            {
                 sum = isa.load(query).mul_add(isa.load(key), sum);
             }
             *score = sum.reduce_sum() * self.scale + self.mask.at(0, key);
@@ -46,12 +49,20 @@ impl Band<'_> {
 
     /// Adds to `sums` the values from `first` on, times `weights`.
     #[inline(always)]
-    fn add_values<I: Isa, const N: usize>(&self, isa: I, first: usize, weights: [f32; N], sums: &mut [f32]) {
+    fn add_values<I: Isa, const N: usize>(
+        &self,
+        isa: I,
+        first: usize,
+        weights: [f32; N],
+        sums: &mut [f32],
+    ) {
         let values: [_; N] = std::array::from_fn(|index| self.value.row(first + index));
         for (index, sums) in sums.chunks_exact_mut(I::LANES).enumerate() {
             let mut sum = isa.load(sums);
             for (value, weight) in values.iter().zip(weights) {
-                sum = isa.load(&value[index * I::LANES..]).mul_add(isa.splat(weight), sum);
+                sum = isa
+                    .load(&value[index * I::LANES..])
+                    .mul_add(isa.splat(weight), sum);
             }
             isa.store(sum, sums);
         }

@@ -21,18 +21,33 @@ pub enum Pooling {
 
 /// Pools `input` into the channels-last `out`.
 pub fn pool(cpu: &Cpu, pooling: Pooling, input: Images, slides: [Slide; 2], out: &mut [f32]) {
-    assert_eq!(out.len(), input.batch * slides[0].outputs * slides[1].outputs * input.channels);
+    assert_eq!(
+        out.len(),
+        input.batch * slides[0].outputs * slides[1].outputs * input.channels
+    );
     if out.is_empty() {
         return;
     }
-    Output::fill(cpu, out, input.channels, Epilogue::default(), |output| match pooling {
-        Pooling::Max => slide(cpu, Max, input, slides, output),
-        Pooling::Sum => slide(cpu, Sum, input, slides, output),
-    });
+    Output::fill(
+        cpu,
+        out,
+        input.channels,
+        Epilogue::default(),
+        |output| match pooling {
+            Pooling::Max => slide(cpu, Max, input, slides, output),
+            Pooling::Sum => slide(cpu, Sum, input, slides, output),
+        },
+    );
 }
 
 /// Convolves each channel with its own filter. `weights` has a row of channels for each tap.
-pub(super) fn convolve(cpu: &Cpu, input: Images, weights: &[f32], slides: [Slide; 2], output: Output) {
+pub(super) fn convolve(
+    cpu: &Cpu,
+    input: Images,
+    weights: &[f32],
+    slides: [Slide; 2],
+    output: Output,
+) {
     assert!(weights.len() >= slides[0].taps * slides[1].taps * input.channels + MAX_LANES);
     slide(cpu, Weighted(weights), input, slides, output);
 }
@@ -45,7 +60,13 @@ trait Fold: Copy + Sync {
     ///
     /// # Safety
     /// `at` must be a tap times the channels, plus a channel.
-    unsafe fn fold<I: Isa>(self, isa: I, so_far: I::Vector, values: I::Vector, at: usize) -> I::Vector;
+    unsafe fn fold<I: Isa>(
+        self,
+        isa: I,
+        so_far: I::Vector,
+        values: I::Vector,
+        at: usize,
+    ) -> I::Vector;
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +76,13 @@ impl Fold for Max {
     const START: f32 = f32::NEG_INFINITY;
 
     #[inline(always)]
-    unsafe fn fold<I: Isa>(self, isa: I, so_far: I::Vector, values: I::Vector, _: usize) -> I::Vector {
+    unsafe fn fold<I: Isa>(
+        self,
+        isa: I,
+        so_far: I::Vector,
+        values: I::Vector,
+        _: usize,
+    ) -> I::Vector {
         math::max(isa, so_far, values)
     }
 }
@@ -67,7 +94,13 @@ impl Fold for Sum {
     const START: f32 = 0.0;
 
     #[inline(always)]
-    unsafe fn fold<I: Isa>(self, _: I, so_far: I::Vector, values: I::Vector, _: usize) -> I::Vector {
+    unsafe fn fold<I: Isa>(
+        self,
+        _: I,
+        so_far: I::Vector,
+        values: I::Vector,
+        _: usize,
+    ) -> I::Vector {
         so_far + values
     }
 }
@@ -80,7 +113,13 @@ impl Fold for Weighted<'_> {
     const START: f32 = 0.0;
 
     #[inline(always)]
-    unsafe fn fold<I: Isa>(self, isa: I, so_far: I::Vector, values: I::Vector, at: usize) -> I::Vector {
+    unsafe fn fold<I: Isa>(
+        self,
+        isa: I,
+        so_far: I::Vector,
+        values: I::Vector,
+        at: usize,
+    ) -> I::Vector {
         // SAFETY: the caller's promise, and the spare vector.
         values.mul_add(unsafe { isa.read(self.0.as_ptr().add(at)) }, so_far)
     }
@@ -89,9 +128,20 @@ impl Fold for Weighted<'_> {
 fn slide<F: Fold>(cpu: &Cpu, fold: F, input: Images, slides: [Slide; 2], output: Output) {
     let [rows, columns] = slides;
     let pixels = input.batch * rows.outputs * columns.outputs;
-    let grain = cpu.grain(pixels, input.channels.saturating_mul(rows.taps.saturating_mul(columns.taps)) / 4);
+    let grain = cpu.grain(
+        pixels,
+        input
+            .channels
+            .saturating_mul(rows.taps.saturating_mul(columns.taps))
+            / 4,
+    );
     input.with_dense(cpu, |input| {
-        let sliding = Sliding { fold, input, slides, output };
+        let sliding = Sliding {
+            fold,
+            input,
+            slides,
+            output,
+        };
         cpu.run(pixels.div_ceil(grain), &|task| {
             let (mut start, end) = (task * grain, pixels.min((task + 1) * grain));
             while start < end {
@@ -125,15 +175,19 @@ impl<F: Fold> Sliding<'_, F> {
     /// Computes `count` pixels of one row, from `start`. No two calls may overlap.
     #[inline(always)]
     fn run<I: Isa>(self, isa: I, start: usize, count: usize) {
-        let Self { input, slides: [rows, columns], .. } = self;
+        let Self {
+            input,
+            slides: [rows, columns],
+            ..
+        } = self;
         let (row, first) = (start / columns.outputs, start % columns.outputs);
         let (image, y) = (row / rows.outputs, row % rows.outputs);
         let down = rows.taps_inside(y, input.height);
         let mut x = first;
         while x < first + count {
             let across = columns.taps_inside(x, input.width);
-            let alike =
-                x + PIXELS <= first + count && columns.taps_inside(x + PIXELS - 1, input.width) == across;
+            let alike = x + PIXELS <= first + count
+                && columns.taps_inside(x + PIXELS - 1, input.width) == across;
             let pixels = if alike { PIXELS } else { 1 };
             let mut window = Window {
                 pixel: start + x - first,
@@ -143,11 +197,14 @@ impl<F: Fold> Sliding<'_, F> {
                 columns: across.len(),
             };
             if !down.is_empty() && !across.is_empty() {
-                let (left, right) =
-                    (columns.position(x, across.start), columns.position(x + pixels - 1, across.end - 1));
+                let (left, right) = (
+                    columns.position(x, across.start),
+                    columns.position(x + pixels - 1, across.end - 1),
+                );
                 let first = input.offset(image, rows.position(y, down.start), left);
                 let last = input.offset(image, rows.position(y, down.end - 1), right);
-                (window.values, window.rows) = (&input.values[first..last + input.channels], down.len());
+                (window.values, window.rows) =
+                    (&input.values[first..last + input.channels], down.len());
             }
             match alike {
                 true if const { I::REGISTERS >= 32 } => self.channels::<I, PIXELS, 4>(isa, &window),
@@ -183,12 +240,22 @@ impl<F: Fold> Sliding<'_, F> {
         window: &Window,
         channel: usize,
     ) {
-        let Self { fold, input, slides: [rows, columns], output } = self;
-        let len = if WHOLE { I::LANES } else { input.channels - channel };
+        let Self {
+            fold,
+            input,
+            slides: [rows, columns],
+            output,
+        } = self;
+        let len = if WHOLE {
+            I::LANES
+        } else {
+            input.channels - channel
+        };
         let mut folded = [[isa.splat(F::START); COUNT]; ACROSS];
         for row in 0..window.rows {
             for column in 0..window.columns {
-                let weights = (window.first_tap + row * columns.taps + column) * input.channels + channel;
+                let weights =
+                    (window.first_tap + row * columns.taps + column) * input.channels + channel;
                 for (pixel, folded) in folded.iter_mut().enumerate() {
                     let at = input.offset(
                         0,
@@ -200,7 +267,8 @@ impl<F: Fold> Sliding<'_, F> {
                         // within a pixel, and the tap is one of the filter's.
                         unsafe {
                             let from = window.values.as_ptr().add(at + channel + vector * I::LANES);
-                            let values = isa.load_padded(std::slice::from_raw_parts(from, len), 0.0);
+                            let values =
+                                isa.load_padded(std::slice::from_raw_parts(from, len), 0.0);
                             *folded = fold.fold(isa, *folded, values, weights + vector * I::LANES);
                         }
                     }
@@ -208,7 +276,10 @@ impl<F: Fold> Sliding<'_, F> {
             }
         }
         for vector in 0..COUNT {
-            let (first, sums) = (channel + vector * I::LANES, folded.iter().map(|folded| folded[vector]));
+            let (first, sums) = (
+                channel + vector * I::LANES,
+                folded.iter().map(|folded| folded[vector]),
+            );
             // SAFETY: this call of `run` alone has the pixels.
             unsafe { output.store(isa, (window.pixel, 1), first..first + len, sums) };
         }

@@ -28,7 +28,13 @@ struct Direct<'a> {
     output: Output<'a>,
 }
 
-pub(super) fn convolve(cpu: &Cpu, input: Images, filters: &Filters, slides: [Slide; 2], output: Output) {
+pub(super) fn convolve(
+    cpu: &Cpu,
+    input: Images,
+    filters: &Filters,
+    slides: [Slide; 2],
+    output: Output,
+) {
     let [rows, columns] = slides;
     let pixels = input.batch * rows.outputs * columns.outputs;
     let adjacent = filters.groups == 1 && columns.dilation == 1;
@@ -37,14 +43,27 @@ pub(super) fn convolve(cpu: &Cpu, input: Images, filters: &Filters, slides: [Sli
         let runs: SmallVec<[usize; 64]> = (0..rows.taps * columns.taps)
             .step_by(taps_per_run)
             .map(|tap| {
-                input.offset(0, tap / columns.taps * rows.dilation, tap % columns.taps * columns.dilation)
+                input.offset(
+                    0,
+                    tap / columns.taps * rows.dilation,
+                    tap % columns.taps * columns.dilation,
+                )
             })
             .collect();
         let run_len = taps_per_run * filters.inputs;
-        let direct = Direct { input, filters, slides, runs: &runs, run_len, output };
+        let direct = Direct {
+            input,
+            filters,
+            slides,
+            runs: &runs,
+            run_len,
+            output,
+        };
 
         let panels = filters.panels();
-        let blocks = pixels.div_ceil(BLOCK_PIXELS).max(cpu.threads().div_ceil(panels));
+        let blocks = pixels
+            .div_ceil(BLOCK_PIXELS)
+            .max(cpu.threads().div_ceil(panels));
         let block = pixels.div_ceil(blocks).next_multiple_of(MAX_ROWS);
         let items = pixels.div_ceil(block) * panels;
         let grain = cpu.grain(items, block * runs.len() * run_len);
@@ -62,17 +81,26 @@ impl Direct<'_> {
     /// Computes the channels of one panel for `pixels`. No two calls may overlap.
     #[inline(always)]
     fn block<I: Isa>(&self, isa: I, pixels: Range<usize>, panel: usize) {
-        let Self { input, slides: [rows, columns], output, .. } = *self;
+        let Self {
+            input,
+            slides: [rows, columns],
+            output,
+            ..
+        } = *self;
         let step = input.offset(0, 0, columns.stride);
         let weights = self.filters.panel(panel);
         let (group, channels) = self.filters.channels_of(panel);
         let next = self.filters.panel((panel + 1) % self.filters.panels());
         let mut prefetched = 0;
 
-        let (mut x, row) = (pixels.start % columns.outputs, pixels.start / columns.outputs);
+        let (mut x, row) = (
+            pixels.start % columns.outputs,
+            pixels.start / columns.outputs,
+        );
         let (mut y, mut image) = (row % rows.outputs, row / rows.outputs);
         let first_channel = group * self.filters.inputs;
-        let mut next_corner = input.offset(image, y * rows.stride, x * columns.stride) + first_channel;
+        let mut next_corner =
+            input.offset(image, y * rows.stride, x * columns.stride) + first_channel;
         let mut pixel = pixels.start;
         let mut sums = [[isa.splat(0.0); VECTORS]; MAX_ROWS];
         while pixel < pixels.end {

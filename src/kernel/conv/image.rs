@@ -22,7 +22,13 @@ pub struct Slide {
 
 impl Slide {
     /// The rows of a 1-D signal, seen as an image one pixel high.
-    pub const FLAT: Self = Self { taps: 1, stride: 1, dilation: 1, before: 0, outputs: 1 };
+    pub const FLAT: Self = Self {
+        taps: 1,
+        stride: 1,
+        dilation: 1,
+        before: 0,
+        outputs: 1,
+    };
 
     /// The length that the windows cover, padding included.
     pub fn extent(self) -> usize {
@@ -36,7 +42,11 @@ impl Slide {
         if start >= self.before && start + (self.taps - 1) * self.dilation < self.before + len {
             return 0..self.taps;
         }
-        let reaching = |at: usize| at.saturating_sub(start).div_ceil(self.dilation).min(self.taps);
+        let reaching = |at: usize| {
+            at.saturating_sub(start)
+                .div_ceil(self.dilation)
+                .min(self.taps)
+        };
         reaching(self.before)..reaching(self.before + len)
     }
 
@@ -62,13 +72,24 @@ impl<'a> Images<'a> {
     /// Dense `[batch, height, width, channels]`, which kernels read in place.
     pub fn channels_last(values: &'a [f32], shape: [usize; 4]) -> Self {
         let [_, height, width, channels] = shape;
-        Self::strided(values, shape, [height * width * channels, width * channels, channels, 1])
+        Self::strided(
+            values,
+            shape,
+            [height * width * channels, width * channels, channels, 1],
+        )
     }
 
     /// `shape` and `strides` are both in the order batch, height, width, channels.
     pub fn strided(values: &'a [f32], shape: [usize; 4], strides: [usize; 4]) -> Self {
         let [batch, height, width, channels] = shape;
-        Self { values, batch, height, width, channels, strides }
+        Self {
+            values,
+            batch,
+            height,
+            width,
+            channels,
+            strides,
+        }
     }
 
     /// Calls `body` with these images dense and channels last, copied only if they are not.
@@ -78,7 +99,12 @@ impl<'a> Images<'a> {
 
     /// As [`Self::with_dense`], with zeros added so that every window lies inside, and the first
     /// starts in the corner.
-    pub(super) fn with_padding(self, cpu: &Cpu, [rows, columns]: [Slide; 2], body: impl FnOnce(Images)) {
+    pub(super) fn with_padding(
+        self,
+        cpu: &Cpu,
+        [rows, columns]: [Slide; 2],
+        body: impl FnOnce(Images),
+    ) {
         let height = rows.extent().max(rows.before + self.height);
         let width = columns.extent().max(columns.before + self.width);
         self.with_canvas(cpu, [rows.before, columns.before], [height, width], body);
@@ -99,19 +125,24 @@ impl<'a> Images<'a> {
         }
         let (rows, row_len) = (self.batch * height, width * self.channels);
         with_scratch(rows * row_len, |canvas: &mut [f32]| {
-            cpu.chunks(canvas, cpu.grain(rows, row_len) * row_len, |offset, band| {
-                for (row, values) in (offset / row_len..).zip(band.chunks_mut(row_len)) {
-                    let Some(y) = (row % height).checked_sub(top).filter(|&y| y < self.height) else {
-                        values.fill(0.0);
-                        continue;
-                    };
-                    let (before, rest) = values.split_at_mut(left * self.channels);
-                    let (inside, after) = rest.split_at_mut(self.width * self.channels);
-                    before.fill(0.0);
-                    self.copy_row(cpu.level(), row / height, y, inside);
-                    after.fill(0.0);
-                }
-            });
+            cpu.chunks(
+                canvas,
+                cpu.grain(rows, row_len) * row_len,
+                |offset, band| {
+                    for (row, values) in (offset / row_len..).zip(band.chunks_mut(row_len)) {
+                        let Some(y) = (row % height).checked_sub(top).filter(|&y| y < self.height)
+                        else {
+                            values.fill(0.0);
+                            continue;
+                        };
+                        let (before, rest) = values.split_at_mut(left * self.channels);
+                        let (inside, after) = rest.split_at_mut(self.width * self.channels);
+                        before.fill(0.0);
+                        self.copy_row(cpu.level(), row / height, y, inside);
+                        after.fill(0.0);
+                    }
+                },
+            );
             body(Images::channels_last(canvas, shape));
         });
     }
@@ -133,7 +164,13 @@ impl<'a> Images<'a> {
                 }
             }
         } else {
-            let from = Matrix::strided(from, self.width, self.channels, pixel_stride, channel_stride);
+            let from = Matrix::strided(
+                from,
+                self.width,
+                self.channels,
+                pixel_stride,
+                channel_stride,
+            );
             copy_matrix(level, from, MatrixMut::new(to, self.width, self.channels));
         }
     }

@@ -48,7 +48,13 @@ impl Filters {
     }
 
     /// As [`Self::pack`], from the bytes of the floats, which need not be aligned.
-    pub fn pack_bytes(cpu: &Cpu, weights: &[u8], shape: [usize; 4], groups: usize, exact: bool) -> Self {
+    pub fn pack_bytes(
+        cpu: &Cpu,
+        weights: &[u8],
+        shape: [usize; 4],
+        groups: usize,
+        exact: bool,
+    ) -> Self {
         let weights = weights.as_chunks::<4>().0;
         let [channels, inputs, rows, columns] = shape;
         let taps = rows * columns;
@@ -84,7 +90,8 @@ impl Filters {
                 for first in (0..inputs).step_by(PACKED_INPUTS) {
                     let count = PACKED_INPUTS.min(inputs - first);
                     for (to, from) in aligned.chunks_mut(count * taps).zip(weights.chunks(depth)) {
-                        bytemuck::cast_slice_mut(to).copy_from_slice(&from[first * taps..][..count * taps]);
+                        bytemuck::cast_slice_mut(to)
+                            .copy_from_slice(&from[first * taps..][..count * taps]);
                     }
                     let from = Matrix::new(aligned, channels.len(), count * taps).transposed();
                     copy_matrix(
@@ -93,10 +100,19 @@ impl Filters {
                         MatrixMut::strided(rows, count * taps, channels.len(), width),
                     );
                     for tap in 0..taps {
-                        let from =
-                            Matrix::strided(&rows[tap * width..], count, channels.len(), taps * width, 1);
+                        let from = Matrix::strided(
+                            &rows[tap * width..],
+                            count,
+                            channels.len(),
+                            taps * width,
+                            1,
+                        );
                         let to = &mut panel[(tap * inputs + first) * width..];
-                        copy_matrix(cpu.level(), from, MatrixMut::strided(to, count, channels.len(), width));
+                        copy_matrix(
+                            cpu.level(),
+                            from,
+                            MatrixMut::strided(to, count, channels.len(), width),
+                        );
                     }
                 }
             });
@@ -128,7 +144,10 @@ impl Filters {
         let per_group = self.outputs.div_ceil(self.width);
         let group = panel / per_group;
         let start = group * self.outputs + panel % per_group * self.width;
-        (group, start..(start + self.width).min((group + 1) * self.outputs))
+        (
+            group,
+            start..(start + self.width).min((group + 1) * self.outputs),
+        )
     }
 }
 
@@ -145,7 +164,10 @@ pub fn convolve(
     assert_eq!(filters.width, tile::VECTORS * cpu.level().lanes());
     assert_eq!(input.channels, filters.groups * filters.inputs);
     assert_eq!(slides.map(|slide| slide.taps), filters.taps);
-    assert_eq!(out.len(), input.batch * slides[0].outputs * slides[1].outputs * channels);
+    assert_eq!(
+        out.len(),
+        input.batch * slides[0].outputs * slides[1].outputs * channels
+    );
     if out.is_empty() {
         return;
     }

@@ -38,13 +38,18 @@ impl Output<'_> {
         let pixels = values.len() / channels;
         let (activation, rest) = match epilogue.activation {
             Activation::Relu => (Activation::Clamp(0.0, f32::INFINITY), Activation::Identity),
-            cheap @ (Activation::Clamp(..) | Activation::HardSwish) => (cheap, Activation::Identity),
+            cheap @ (Activation::Clamp(..) | Activation::HardSwish) => {
+                (cheap, Activation::Identity)
+            }
             other => (Activation::Identity, other),
         };
         let bias = epilogue.bias.map(|bias| &bias[..channels]);
         let residual = epilogue.residual.map(|residual| {
             assert!(residual.has_dense_rows());
-            (residual.part(0..pixels, 0..channels).as_ptr(), residual.row_stride())
+            (
+                residual.part(0..pixels, 0..channels).as_ptr(),
+                residual.row_stride(),
+            )
         });
         compute(Output {
             values: values.as_mut_ptr(),
@@ -104,8 +109,12 @@ impl Output<'_> {
             };
         }
         match (self.activation, len == I::LANES) {
-            (Activation::Clamp(low, high), true) => each!(I::LANES, x => math::clamp(isa, x, low, high)),
-            (Activation::Clamp(low, high), false) => each!(len, x => math::clamp(isa, x, low, high)),
+            (Activation::Clamp(low, high), true) => {
+                each!(I::LANES, x => math::clamp(isa, x, low, high))
+            }
+            (Activation::Clamp(low, high), false) => {
+                each!(len, x => math::clamp(isa, x, low, high))
+            }
             (Activation::HardSwish, _) => each!(len, x => math::hard_swish(isa, x)),
             (_, true) => each!(I::LANES, x => x),
             (_, false) => each!(len, x => x),

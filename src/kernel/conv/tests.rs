@@ -25,16 +25,29 @@ impl Scene {
         let shape = [batch, axes[0][0], axes[1][0], channels];
         let slides = axes.map(|[len, taps, stride, dilation, before, after]| {
             let outputs = (len + before + after - (taps - 1) * dilation - 1) / stride + 1;
-            Slide { taps, stride, dilation, before, outputs }
+            Slide {
+                taps,
+                stride,
+                dilation,
+                before,
+                outputs,
+            }
         });
-        Self { shape, slides, values: noise(shape.iter().product(), 1) }
+        Self {
+            shape,
+            slides,
+            values: noise(shape.iter().product(), 1),
+        }
     }
 
     /// The values read as channels last, and as channels first.
     fn layouts(&self) -> [Images<'_>; 2] {
         let [_, height, width, channels] = self.shape;
         let planar = [channels * height * width, width, 1, height * width];
-        [Images::channels_last(&self.values, self.shape), Images::strided(&self.values, self.shape, planar)]
+        [
+            Images::channels_last(&self.values, self.shape),
+            Images::strided(&self.values, self.shape, planar),
+        ]
     }
 
     fn pixels(&self) -> usize {
@@ -42,12 +55,18 @@ impl Scene {
     }
 
     /// The taps under an output pixel that are inside the image, each with its value.
-    fn window(&self, planar: bool, pixel: usize, channel: usize) -> impl Iterator<Item = (usize, f64)> {
+    fn window(
+        &self,
+        planar: bool,
+        pixel: usize,
+        channel: usize,
+    ) -> impl Iterator<Item = (usize, f64)> {
         let ([_, height, width, channels], [rows, columns]) = (self.shape, self.slides);
         let (row, left) = (pixel / columns.outputs, pixel % columns.outputs);
         let (image, top) = (row / rows.outputs, row % rows.outputs);
         (0..rows.taps * columns.taps).filter_map(move |tap| {
-            let y = (top * rows.stride + tap / columns.taps * rows.dilation).checked_sub(rows.before)?;
+            let y = (top * rows.stride + tap / columns.taps * rows.dilation)
+                .checked_sub(rows.before)?;
             let x = (left * columns.stride + tap % columns.taps * columns.dilation)
                 .checked_sub(columns.before)?;
             let at = match planar {
@@ -63,33 +82,89 @@ impl Scene {
 fn convolutions_match_the_plain_loop() {
     // Name, batch, groups, inputs and outputs of a group, axes.
     let cases = [
-        ("pointwise", 2, 1, 19, 37, [[5, 1, 1, 1, 0, 0], [7, 1, 1, 1, 0, 0]]),
+        (
+            "pointwise",
+            2,
+            1,
+            19,
+            37,
+            [[5, 1, 1, 1, 0, 0], [7, 1, 1, 1, 0, 0]],
+        ),
         ("pointwise, strided", 1, 1, 8, 16, [[9, 1, 2, 1, 0, 0]; 2]),
-        ("stem", 2, 1, 3, 33, [[37, 7, 2, 1, 3, 3], [30, 7, 2, 1, 3, 3]]),
-        ("patches", 1, 1, 3, 20, [[30, 14, 14, 1, 0, 0], [45, 14, 14, 1, 0, 0]]),
+        (
+            "stem",
+            2,
+            1,
+            3,
+            33,
+            [[37, 7, 2, 1, 3, 3], [30, 7, 2, 1, 3, 3]],
+        ),
+        (
+            "patches",
+            1,
+            1,
+            3,
+            20,
+            [[30, 14, 14, 1, 0, 0], [45, 14, 14, 1, 0, 0]],
+        ),
         ("signal", 3, 1, 5, 9, [FLAT, [301, 3, 2, 1, 1, 1]]),
-        ("dilated, lopsided", 1, 1, 4, 5, [[11, 2, 1, 3, 0, 2], [13, 3, 2, 2, 4, 1]]),
+        (
+            "dilated, lopsided",
+            1,
+            1,
+            4,
+            5,
+            [[11, 2, 1, 3, 0, 2], [13, 3, 2, 2, 4, 1]],
+        ),
         ("grouped", 2, 3, 5, 18, [same(6), same(5)]),
         ("multiplier", 1, 4, 1, 2, [same(6), same(5)]),
         ("depthwise", 2, 83, 1, 1, [same(7), same(40)]),
-        ("depthwise, dilated", 1, 3, 1, 1, [[9, 5, 2, 2, 9, 3], [4, 3, 1, 3, 2, 7]]),
+        (
+            "depthwise, dilated",
+            1,
+            3,
+            1,
+            1,
+            [[9, 5, 2, 2, 9, 3], [4, 3, 1, 3, 2, 7]],
+        ),
         ("one pixel", 1, 1, 2, 1, [same(1); 2]),
-        ("only padding", 1, 1, 2, 3, [[0, 1, 1, 1, 1, 1], [0, 2, 1, 1, 2, 1]]),
+        (
+            "only padding",
+            1,
+            1,
+            2,
+            3,
+            [[0, 1, 1, 1, 1, 1], [0, 2, 1, 1, 2, 1]],
+        ),
         ("no images", 0, 1, 2, 3, [same(4); 2]),
         ("winograd, ragged", 1, 1, 67, 35, [same(11), same(15)]),
         ("winograd, few patches", 1, 1, 130, 40, [same(8), same(7)]),
-        ("winograd, lopsided", 1, 1, 32, 32, [[14, 3, 1, 1, 0, 0], [13, 3, 1, 1, 4, 1]]),
+        (
+            "winograd, lopsided",
+            1,
+            1,
+            32,
+            32,
+            [[14, 3, 1, 1, 0, 0], [13, 3, 1, 1, 4, 1]],
+        ),
         ("winograd, many blocks", 3, 1, 16, 17, [same(32), same(35)]),
     ];
-    let activations =
-        [Activation::Identity, Activation::Relu, Activation::Silu, Activation::Clamp(-0.5, 0.5)];
+    let activations = [
+        Activation::Identity,
+        Activation::Relu,
+        Activation::Silu,
+        Activation::Clamp(-0.5, 0.5),
+    ];
     let cpus = cpus();
     for (index, (name, batch, groups, inputs, outputs, axes)) in cases.into_iter().enumerate() {
         let scene = Scene::new(batch, groups * inputs, axes);
         let (channels, taps) = (groups * outputs, axes[0][1] * axes[1][1]);
         let shape = [channels, inputs, axes[0][1], axes[1][1]];
         let scale = ((inputs * taps) as f32).sqrt();
-        let weights: Vec<_> = noise(shape.iter().product(), 2).iter().map(|weight| weight / scale).collect();
+        let weights: Vec<_> = noise(shape.iter().product(), 2)
+            .iter()
+            .map(|weight| weight / scale)
+            .collect();
         let (bias, residual) = (noise(channels, 3), noise(scene.pixels() * channels, 4));
         for (planar, input) in [false, true].into_iter().zip(scene.layouts()) {
             let fused = Epilogue {
@@ -101,10 +176,17 @@ fn convolutions_match_the_plain_loop() {
             let expected: Vec<_> = (0..residual.len())
                 .map(|at| {
                     let (pixel, channel) = (at / channels, at % channels);
-                    let mut sum = if planar { 0.0 } else { f64::from(bias[channel] + residual[at]) };
+                    let mut sum = if planar {
+                        0.0
+                    } else {
+                        f64::from(bias[channel] + residual[at])
+                    };
                     for input in 0..inputs {
-                        for (tap, value) in scene.window(planar, pixel, channel / outputs * inputs + input) {
-                            sum += value * f64::from(weights[(channel * inputs + input) * taps + tap]);
+                        for (tap, value) in
+                            scene.window(planar, pixel, channel / outputs * inputs + input)
+                        {
+                            sum +=
+                                value * f64::from(weights[(channel * inputs + input) * taps + tap]);
                         }
                     }
                     activate(epilogue.activation, sum as f32)
@@ -131,7 +213,12 @@ fn convolutions_match_the_plain_loop() {
 #[test]
 fn pooling_matches_the_plain_loop() {
     let cases = [
-        ("overlapping", 2, 70, [[13, 3, 2, 1, 1, 1], [80, 3, 2, 1, 1, 1]]),
+        (
+            "overlapping",
+            2,
+            70,
+            [[13, 3, 2, 1, 1, 1], [80, 3, 2, 1, 1, 1]],
+        ),
         ("global", 3, 33, [[7, 7, 1, 1, 0, 0], [5, 5, 1, 1, 0, 0]]),
         ("signal", 1, 1, [FLAT, [50, 4, 3, 2, 2, 5]]),
         ("windows of padding", 1, 5, [[2, 2, 1, 1, 3, 3]; 2]),
@@ -139,13 +226,19 @@ fn pooling_matches_the_plain_loop() {
     ];
     for (name, batch, channels, axes) in cases {
         let mut scene = Scene::new(batch, channels, axes);
-        scene.values.iter_mut().skip(5).step_by(97).for_each(|value| *value = f32::NAN);
+        scene
+            .values
+            .iter_mut()
+            .skip(5)
+            .step_by(97)
+            .for_each(|value| *value = f32::NAN);
         for (planar, input) in [false, true].into_iter().zip(scene.layouts()) {
             for pooling in [Pooling::Max, Pooling::Sum] {
                 let expected: Vec<_> = (0..scene.pixels() * channels)
                     .map(|at| {
-                        let values =
-                            scene.window(planar, at / channels, at % channels).map(|(_, value)| value);
+                        let values = scene
+                            .window(planar, at / channels, at % channels)
+                            .map(|(_, value)| value);
                         let greater = |a: f64, b: f64| if a.is_nan() || a > b { a } else { b };
                         match pooling {
                             Pooling::Max => values.fold(f64::NEG_INFINITY, greater) as f32,

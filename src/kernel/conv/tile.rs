@@ -21,8 +21,16 @@ pub(in crate::kernel) type Sums<I> = [<I as Isa>::Vector; VECTORS];
 /// The height of the next tile when `left` rows remain: even cuts leave no sliver at the end.
 #[inline(always)]
 pub(in crate::kernel) fn next_height<I: Isa>(left: usize) -> usize {
-    let tallest = if I::REGISTERS >= 32 { MAX_ROWS } else { MAX_ROWS / 2 };
-    if left >= 4 * tallest { tallest } else { left.div_ceil(left.div_ceil(tallest)) }
+    let tallest = if I::REGISTERS >= 32 {
+        MAX_ROWS
+    } else {
+        MAX_ROWS / 2
+    };
+    if left >= 4 * tallest {
+        tallest
+    } else {
+        left.div_ceil(left.div_ceil(tallest))
+    }
 }
 
 /// Evaluates `$body` with the constant `$rows` bound to the least compiled tile height that is at
@@ -70,7 +78,10 @@ pub(in crate::kernel) unsafe fn accumulate<I: Isa, const ROWS: usize>(
                 let (low, high) = (isa.read(weights), isa.read(weights.add(I::LANES)));
                 for row in 0..ROWS {
                     let input = isa.splat(*rows[row].add($step));
-                    sums[row] = [input.mul_add(low, sums[row][0]), input.mul_add(high, sums[row][1])];
+                    sums[row] = [
+                        input.mul_add(low, sums[row][0]),
+                        input.mul_add(high, sums[row][1]),
+                    ];
                 }
             }
         };

@@ -45,12 +45,26 @@ pub(super) fn pays(batch: usize, filters: &Filters, slides: [Slide; 2]) -> bool 
         && POINTS as f64 * cost < (9 * batch * rows * columns) as f64 * pairs
 }
 
-pub(super) fn convolve(cpu: &Cpu, input: Images, filters: &Filters, slides: [Slide; 2], output: Output) {
-    let patches = input.batch * slides[0].outputs.div_ceil(PATCH) * slides[1].outputs.div_ceil(PATCH);
+pub(super) fn convolve(
+    cpu: &Cpu,
+    input: Images,
+    filters: &Filters,
+    slides: [Slide; 2],
+    output: Output,
+) {
+    let patches =
+        input.batch * slides[0].outputs.div_ceil(PATCH) * slides[1].outputs.div_ceil(PATCH);
     input.with_dense(cpu, |input| {
         let run = |cpu: &Cpu, index: usize, blocks: usize| {
             let patches = patches * index / blocks..patches * (index + 1) / blocks;
-            Block { input, filters, slides, patches, output }.run(cpu);
+            Block {
+                input,
+                filters,
+                slides,
+                patches,
+                output,
+            }
+            .run(cpu);
         };
         // Threads take whole blocks if there are enough, and otherwise share the panels of each.
         let blocks = patches.div_ceil(BLOCK_PATCHES);
@@ -92,11 +106,14 @@ impl Block<'_> {
             let width = self.filters.width;
             let weights_len = SIDE * (DEPTH * width + LINE);
             cpu.run(self.filters.panels(), &|panel| {
-                with_scratch(weights_len + POINTS * self.point_stride(width), |scratch: &mut [f32]| {
-                    let (weights, sums) = scratch.split_at_mut(weights_len);
-                    dispatch!(level, isa => self.multiply(isa, panel, inputs, weights, sums));
-                    dispatch!(level, isa => self.interpolate(isa, panel, sums));
-                });
+                with_scratch(
+                    weights_len + POINTS * self.point_stride(width),
+                    |scratch: &mut [f32]| {
+                        let (weights, sums) = scratch.split_at_mut(weights_len);
+                        dispatch!(level, isa => self.multiply(isa, panel, inputs, weights, sums));
+                        dispatch!(level, isa => self.interpolate(isa, panel, sums));
+                    },
+                );
             });
         });
     }
@@ -113,7 +130,10 @@ impl Block<'_> {
     fn corner(&self, patch: usize) -> (usize, usize, usize) {
         let down = self.slides[0].outputs.div_ceil(PATCH);
         let across = self.slides[1].outputs.div_ceil(PATCH);
-        let (row, column) = ((self.patches.start + patch) / across, (self.patches.start + patch) % across);
+        let (row, column) = (
+            (self.patches.start + patch) / across,
+            (self.patches.start + patch) % across,
+        );
         (row / down, row % down * PATCH, column * PATCH)
     }
 
@@ -129,7 +149,8 @@ impl Block<'_> {
             for (column, pixel) in pixels.iter_mut().enumerate() {
                 let x = (left + column).wrapping_sub(self.slides[1].before);
                 if y < self.input.height && x < self.input.width {
-                    *pixel = &self.input.values[self.input.offset(image, y, x) + slab * DEPTH..][..depth];
+                    *pixel = &self.input.values[self.input.offset(image, y, x) + slab * DEPTH..]
+                        [..depth];
                 }
             }
         }
@@ -151,7 +172,8 @@ impl Block<'_> {
             for column in 0..SIDE {
                 let values = evaluate_input(isa, column_of(&across, column));
                 for (row, value) in values.into_iter().enumerate() {
-                    let at = (slab * POINTS + row * SIDE + column) * stride + patch * DEPTH + channel;
+                    let at =
+                        (slab * POINTS + row * SIDE + column) * stride + patch * DEPTH + channel;
                     // SAFETY: this call alone has this slab of this patch.
                     isa.store(value, unsafe { inputs.slice(at..at + I::LANES) });
                 }
@@ -161,14 +183,26 @@ impl Block<'_> {
 
     /// Sums, at every point and patch, the products with one panel of filters.
     #[inline(always)]
-    fn multiply<I: Isa>(&self, isa: I, panel: usize, inputs: &[f32], weights: &mut [f32], sums: &mut [f32]) {
-        let (width, channels, count) = (VECTORS * I::LANES, self.filters.inputs, self.patches.len());
+    fn multiply<I: Isa>(
+        &self,
+        isa: I,
+        panel: usize,
+        inputs: &[f32],
+        weights: &mut [f32],
+        sums: &mut [f32],
+    ) {
+        let (width, channels, count) =
+            (VECTORS * I::LANES, self.filters.inputs, self.patches.len());
         let (input_stride, sum_stride) = (self.point_stride(DEPTH), self.point_stride(width));
         let plain = self.filters.panel(panel);
         for (slab, first) in (0..channels).step_by(DEPTH).enumerate() {
             let depth = DEPTH.min(channels - first);
             let taps = &plain[first * width..];
-            let next = if first + depth < channels { (first + depth) * width } else { plain.len() };
+            let next = if first + depth < channels {
+                (first + depth) * width
+            } else {
+                plain.len()
+            };
             for row in 0..SIDE {
                 isa.enter(
                     #[inline(always)]
@@ -188,8 +222,11 @@ impl Block<'_> {
                         let sums = &mut sums[patch * width..][..height * width];
                         let weights = &weights[..depth * width];
                         with_rows!(I, height, ROWS => multiply_tile::<I, ROWS>(isa, inputs, weights, sums, slab > 0, ahead));
-                        ahead =
-                            ahead.wrapping_add(if width > LINE && patch == 0 { DEPTH / 4 * LINE } else { 0 });
+                        ahead = ahead.wrapping_add(if width > LINE && patch == 0 {
+                            DEPTH / 4 * LINE
+                        } else {
+                            0
+                        });
                         patch += height;
                     }
                 }
@@ -224,7 +261,12 @@ impl Block<'_> {
                     let pixels = ((image * rows + top) * columns + left + column, columns);
                     // SAFETY: patches do not overlap, and this call alone has this panel.
                     unsafe {
-                        output.store(isa, pixels, start..channels.end, values.into_iter().take(rows - top))
+                        output.store(
+                            isa,
+                            pixels,
+                            start..channels.end,
+                            values.into_iter().take(rows - top),
+                        )
                     };
                 }
             }
@@ -235,7 +277,9 @@ impl Block<'_> {
 #[inline(always)]
 fn column_of<T: Copy, const WIDTH: usize>(rows: &[[T; WIDTH]; SIDE], column: usize) -> [T; SIDE] {
     let [a, b, c, d, e, f] = rows;
-    [a[column], b[column], c[column], d[column], e[column], f[column]]
+    [
+        a[column], b[column], c[column], d[column], e[column], f[column],
+    ]
 }
 
 /// Sets `sums` to the product of some patches and `weights`, or adds that to them if `resume`.
@@ -270,7 +314,14 @@ fn multiply_tile<I: Isa, const ROWS: usize>(
 
 /// Evaluates a slab of filters at one `row` of points. Its nine `taps` are `len` long and `apart`.
 #[inline(always)]
-fn evaluate_filters<I: Isa>(isa: I, taps: &[f32], apart: usize, len: usize, row: usize, out: &mut [f32]) {
+fn evaluate_filters<I: Isa>(
+    isa: I,
+    taps: &[f32],
+    apart: usize,
+    len: usize,
+    row: usize,
+    out: &mut [f32],
+) {
     let stride = DEPTH * VECTORS * I::LANES + LINE;
     assert!(taps.len() >= 8 * apart + len && len <= stride && out.len() >= SIDE * stride);
     let point = isa.splat([0.0, NEAR, -NEAR, FAR, -FAR, 0.0][row]);
@@ -306,13 +357,21 @@ fn evaluate_filters<I: Isa>(isa: I, taps: &[f32], apart: usize, len: usize, row:
 /// `even ± point * odd`: a polynomial at a point and at its negative.
 #[inline(always)]
 fn mirrored<I: Isa>(isa: I, even: I::Vector, odd: I::Vector, point: f32) -> (I::Vector, I::Vector) {
-    (odd.mul_add(isa.splat(point), even), odd.mul_add(isa.splat(-point), even))
+    (
+        odd.mul_add(isa.splat(point), even),
+        odd.mul_add(isa.splat(-point), even),
+    )
 }
 
 /// The polynomial with these coefficients at the six points.
 #[inline(always)]
 fn evaluate_filter<I: Isa>(isa: I, [first, middle, last]: [I::Vector; 3]) -> [I::Vector; SIDE] {
-    let near = mirrored(isa, last.mul_add(isa.splat(NEAR * NEAR), first), middle, NEAR);
+    let near = mirrored(
+        isa,
+        last.mul_add(isa.splat(NEAR * NEAR), first),
+        middle,
+        NEAR,
+    );
     let far = mirrored(isa, last.mul_add(isa.splat(FAR * FAR), first), middle, FAR);
     [first, near.0, near.1, far.0, far.1, last]
 }
@@ -337,11 +396,18 @@ fn interpolate<I: Isa>(isa: I, x: [I::Vector; SIDE]) -> [I::Vector; PATCH] {
     const GAP: f32 = FAR * FAR - NEAR * NEAR;
     let zero = isa.splat(1.0 / (NEAR * NEAR * FAR * FAR));
     let (near, far) = (-0.5 / (NEAR * NEAR * GAP), 0.5 / (FAR * FAR * GAP));
-    let (even_near, odd_near, even_far, odd_far) = (x[1] + x[2], x[1] - x[2], x[3] + x[4], x[3] - x[4]);
+    let (even_near, odd_near, even_far, odd_far) =
+        (x[1] + x[2], x[1] - x[2], x[3] + x[4], x[3] - x[4]);
     [
-        x[0].mul_add(zero, even_near.mul_add(isa.splat(near), even_far * isa.splat(far))),
+        x[0].mul_add(
+            zero,
+            even_near.mul_add(isa.splat(near), even_far * isa.splat(far)),
+        ),
         odd_near.mul_add(isa.splat(near * NEAR), odd_far * isa.splat(far * FAR)),
         (even_far - even_near) * isa.splat(0.5 / GAP),
-        odd_near.mul_add(isa.splat(-0.5 * NEAR / GAP), odd_far.mul_add(isa.splat(0.5 * FAR / GAP), x[5])),
+        odd_near.mul_add(
+            isa.splat(-0.5 * NEAR / GAP),
+            odd_far.mul_add(isa.splat(0.5 * FAR / GAP), x[5]),
+        ),
     ]
 }

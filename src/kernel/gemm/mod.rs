@@ -28,7 +28,10 @@ const PRODUCTS_PER_ELEMENT: usize = 8;
 
 /// The size of the fewest equal parts of `total` that are no larger than `limit`, in whole `unit`s.
 fn even_part(total: usize, limit: usize, unit: usize) -> usize {
-    total.div_ceil(total.div_ceil(limit.max(unit)).max(1)).next_multiple_of(unit).max(unit)
+    total
+        .div_ceil(total.div_ceil(limit.max(unit)).max(1))
+        .next_multiple_of(unit)
+        .max(unit)
 }
 
 /// `out = epilogue(a * b)`.
@@ -63,15 +66,26 @@ pub fn matmul_batch<'a>(
     let each = |cpu: &Cpu, offset: usize, out: &mut [f32]| {
         for (index, out) in out.chunks_mut(size).enumerate() {
             let (a, b) = operands(offset / size + index);
-            matmul(cpu, a, b, MatrixMut::new(out, rows, columns), &Epilogue::default());
+            matmul(
+                cpu,
+                a,
+                b,
+                MatrixMut::new(out, rows, columns),
+                &Epilogue::default(),
+            );
         }
     };
     let count = out.len() / size;
     if count < 2 * cpu.threads() {
         return each(cpu, 0, out);
     }
-    let grain = cpu.grain(count, size * depth / PRODUCTS_PER_ELEMENT + size + depth * columns);
-    cpu.chunks(out, grain * size, |offset, out| each(&cpu.alone(), offset, out));
+    let grain = cpu.grain(
+        count,
+        size * depth / PRODUCTS_PER_ELEMENT + size + depth * columns,
+    );
+    cpu.chunks(out, grain * size, |offset, out| {
+        each(&cpu.alone(), offset, out)
+    });
 }
 
 fn multiply(cpu: &Cpu, a: Matrix, b: &Packed<&[f32]>, out: MatrixMut, epilogue: &Epilogue) {
@@ -93,7 +107,10 @@ fn multiply(cpu: &Cpu, a: Matrix, b: &Packed<&[f32]>, out: MatrixMut, epilogue: 
     let panels = columns.div_ceil(b.width());
     let tiles = rows.div_ceil(TILE_ROWS) * panels;
     let tile_work = TILE_ROWS * b.width() * depth / PRODUCTS_PER_ELEMENT;
-    let (tasks, down) = (tiles.div_ceil(cpu.grain(tiles, tile_work)), rows.div_ceil(block_rows));
+    let (tasks, down) = (
+        tiles.div_ceil(cpu.grain(tiles, tile_work)),
+        rows.div_ceil(block_rows),
+    );
     let mut block_panels = panels.div_ceil(tasks.div_ceil(down));
     if tasks > 1 {
         block_panels = cpu.balanced((down, panels), block_panels);
@@ -101,13 +118,19 @@ fn multiply(cpu: &Cpu, a: Matrix, b: &Packed<&[f32]>, out: MatrixMut, epilogue: 
     let across = panels.div_ceil(block_panels);
     let splits_rows = rows >= MIN_SHARED_ROWS || across < cpu.threads();
     if across * down < tasks && block_panels == 1 && splits_rows {
-        block_rows = rows.div_ceil(tasks.div_ceil(across)).next_multiple_of(TILE_ROWS);
+        block_rows = rows
+            .div_ceil(tasks.div_ceil(across))
+            .next_multiple_of(TILE_ROWS);
     }
-    cpu.tiles(out, (block_rows, block_panels * b.width()), |row, column, out| {
-        let a = a.part(row..row + out.rows(), 0..depth);
-        let epilogue = epilogue.starting_at(row, column);
-        multiply_block(cpu.level(), a, (b, column), block_depth, out, &epilogue);
-    });
+    cpu.tiles(
+        out,
+        (block_rows, block_panels * b.width()),
+        |row, column, out| {
+            let a = a.part(row..row + out.rows(), 0..depth);
+            let epilogue = epilogue.starting_at(row, column);
+            multiply_block(cpu.level(), a, (b, column), block_depth, out, &epilogue);
+        },
+    );
 }
 
 /// Multiplies `a` by the columns of `b` from `first` on.
@@ -124,15 +147,27 @@ fn multiply_block(
         let end = depth.min(start + block_depth);
         for left in (0..columns).step_by(b.width()) {
             let right = columns.min(left + b.width());
-            let bias = epilogue.bias.map(|bias| Matrix::strided(&bias[left..], rows, right - left, 0, 1));
-            let residual = epilogue.residual.map(|residual| residual.part(0..rows, left..right));
+            let bias = epilogue
+                .bias
+                .map(|bias| Matrix::strided(&bias[left..], rows, right - left, 0, 1));
+            let residual = epilogue
+                .residual
+                .map(|residual| residual.part(0..rows, left..right));
             let strip = Strip {
                 a: a.part(0..rows, start..end),
                 b: b.starting_at(start, first + left),
                 out: out.part(0..rows, left..right),
                 accumulate: start > 0,
-                addends: if start == 0 { [bias, residual] } else { [None; 2] },
-                activation: if end == depth { epilogue.activation } else { Activation::Identity },
+                addends: if start == 0 {
+                    [bias, residual]
+                } else {
+                    [None; 2]
+                },
+                activation: if end == depth {
+                    epilogue.activation
+                } else {
+                    Activation::Identity
+                },
                 upcoming: match (right < columns, end < depth) {
                     (true, _) => b.starting_at(start, first + right),
                     (false, true) => b.starting_at(end, first),
@@ -154,16 +189,28 @@ mod tests {
             let (row, column) = (index / b.columns(), index % b.columns());
             let products = (0..a.columns()).map(|k| f64::from(a.at(row, k) * b.at(k, column)));
             let bias = epilogue.bias.map_or(0.0, |bias| bias[column]);
-            let residual = epilogue.residual.map_or(0.0, |residual| residual.at(row, column));
-            activate(epilogue.activation, products.sum::<f64>() as f32 + bias + residual)
+            let residual = epilogue
+                .residual
+                .map_or(0.0, |residual| residual.at(row, column));
+            activate(
+                epilogue.activation,
+                products.sum::<f64>() as f32 + bias + residual,
+            )
         };
         (0..a.rows() * b.columns()).map(element).collect()
     }
 
     #[test]
     fn products_match_the_plain_loop() {
-        let mut sizes =
-            vec![(0, 3, 4), (3, 0, 4), (3, 4, 0), (1, 1, 1), (1, 900, 200), (7, 1601, 65), (400, 390, 17)];
+        let mut sizes = vec![
+            (0, 3, 4),
+            (3, 0, 4),
+            (3, 4, 0),
+            (1, 1, 1),
+            (1, 900, 200),
+            (7, 1601, 65),
+            (400, 390, 17),
+        ];
         for rows in [1, 2, 3, 4, 5, 6, 7, 13] {
             sizes.extend([7, 8, 15, 16, 17, 63, 64, 65].map(|columns| (rows, rows + 2, columns)));
         }
@@ -176,7 +223,11 @@ mod tests {
                 activation: Activation::Relu,
             };
             let layouts = [
-                (Matrix::new(&a, rows, depth), Matrix::new(&b, depth, columns), fused),
+                (
+                    Matrix::new(&a, rows, depth),
+                    Matrix::new(&b, depth, columns),
+                    fused,
+                ),
                 (
                     Matrix::new(&a, depth, rows).transposed(),
                     Matrix::new(&b, columns, depth).transposed(),
@@ -187,7 +238,13 @@ mod tests {
                 let expected = plain(a, b, &epilogue);
                 for cpu in cpus() {
                     let mut out = vec![f32::NAN; rows * columns];
-                    matmul(&cpu, a, b, MatrixMut::new(&mut out, rows, columns), &epilogue);
+                    matmul(
+                        &cpu,
+                        a,
+                        b,
+                        MatrixMut::new(&mut out, rows, columns),
+                        &epilogue,
+                    );
                     // Up to 1,601 roundings of sums near 10.
                     assert_close(&cpu, &out, &expected, 1e-4, (rows, depth, columns));
                 }
@@ -203,12 +260,28 @@ mod tests {
             let mut packed = Packed::zeroed(cpu.level(), 40, 100);
             for columns in [70..100, 0..3, 3..70] {
                 for rows in [33..40, 0..33] {
-                    packed.fill(&cpu, (rows.start, columns.start), b.part(rows, columns.clone()));
+                    packed.fill(
+                        &cpu,
+                        (rows.start, columns.start),
+                        b.part(rows, columns.clone()),
+                    );
                 }
             }
             let mut out = vec![0.0; 500];
-            gemm(&cpu, a, &packed, MatrixMut::new(&mut out, 5, 100), &Epilogue::default());
-            assert_close(&cpu, &out, &plain(a, b, &Epilogue::default()), 1e-5, "parts");
+            gemm(
+                &cpu,
+                a,
+                &packed,
+                MatrixMut::new(&mut out, 5, 100),
+                &Epilogue::default(),
+            );
+            assert_close(
+                &cpu,
+                &out,
+                &plain(a, b, &Epilogue::default()),
+                1e-5,
+                "parts",
+            );
         }
     }
 }

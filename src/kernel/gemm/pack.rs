@@ -35,7 +35,12 @@ impl Packed {
     /// A matrix of zeros, to [`fill`](Self::fill) part by part.
     pub fn zeroed(level: Level, rows: usize, columns: usize) -> Self {
         let values = Buffer::lasting(packed_len(level, rows, columns));
-        Self { values, rows, columns, width: panel_width(level) }
+        Self {
+            values,
+            rows,
+            columns,
+            width: panel_width(level),
+        }
     }
 }
 
@@ -46,7 +51,12 @@ impl<'a> Packed<&'a mut [f32]> {
         let values = &mut scratch[..packed_len(cpu.level(), rows, columns)];
         // Leftovers in the padding could be denormals, which are slow.
         values[columns / width * width * rows..].fill(0.0);
-        let mut packed = Self { values, rows, columns, width };
+        let mut packed = Self {
+            values,
+            rows,
+            columns,
+            width,
+        };
         packed.fill(cpu, (0, 0), matrix);
         packed
     }
@@ -58,25 +68,43 @@ impl<Values: std::ops::DerefMut<Target = [f32]>> Packed<Values> {
         let (rows, width, end) = (matrix.rows(), self.width, first + matrix.columns());
         assert!(first_row + rows <= self.rows && end <= self.columns);
         let (panel_len, panels) = (self.rows * width, first / width..end.div_ceil(width));
-        let pass = if matrix.has_dense_rows() { ROWS_PER_PASS } else { rows };
+        let pass = if matrix.has_dense_rows() {
+            ROWS_PER_PASS
+        } else {
+            rows
+        };
         let values = &mut self.values[panels.start * panel_len..panels.end * panel_len];
-        cpu.chunks(values, cpu.grain(panels.len(), rows * width) * panel_len, |offset, chunk| {
-            for top in (0..rows).step_by(pass) {
-                let pass = top..rows.min(top + pass);
-                for (index, panel) in chunk.chunks_mut(panel_len).enumerate() {
-                    let left = (panels.start + offset / panel_len + index) * width;
-                    let (from, to) = (left.max(first), end.min(left + width));
-                    let source = matrix.part(pass.clone(), from - first..to - first);
-                    let mut panel = MatrixMut::new(&mut panel[first_row * width..], rows, width);
-                    copy_matrix(cpu.level(), source, panel.part(pass.clone(), from - left..to - left));
+        cpu.chunks(
+            values,
+            cpu.grain(panels.len(), rows * width) * panel_len,
+            |offset, chunk| {
+                for top in (0..rows).step_by(pass) {
+                    let pass = top..rows.min(top + pass);
+                    for (index, panel) in chunk.chunks_mut(panel_len).enumerate() {
+                        let left = (panels.start + offset / panel_len + index) * width;
+                        let (from, to) = (left.max(first), end.min(left + width));
+                        let source = matrix.part(pass.clone(), from - first..to - first);
+                        let mut panel =
+                            MatrixMut::new(&mut panel[first_row * width..], rows, width);
+                        copy_matrix(
+                            cpu.level(),
+                            source,
+                            panel.part(pass.clone(), from - left..to - left),
+                        );
+                    }
                 }
-            }
-        });
+            },
+        );
     }
 
     /// The same matrix, borrowed.
     pub(super) fn borrowed(&self) -> Packed<&[f32]> {
-        Packed { values: &self.values, rows: self.rows, columns: self.columns, width: self.width }
+        Packed {
+            values: &self.values,
+            rows: self.rows,
+            columns: self.columns,
+            width: self.width,
+        }
     }
 }
 
@@ -93,7 +121,10 @@ impl<Values> Packed<Values> {
 
     /// With the padding counted as columns, so that every tile of a product is a full one.
     pub fn padded(self) -> Self {
-        Self { columns: self.columns.next_multiple_of(self.width), ..self }
+        Self {
+            columns: self.columns.next_multiple_of(self.width),
+            ..self
+        }
     }
 
     /// Columns in a panel.
@@ -105,6 +136,8 @@ impl<Values> Packed<Values> {
 impl Packed<&[f32]> {
     /// Everything from row `row` of the panel that starts at `column`.
     pub(super) fn starting_at(&self, row: usize, column: usize) -> &[f32] {
-        self.values.get(column * self.rows + row * self.width..).unwrap_or_default()
+        self.values
+            .get(column * self.rows + row * self.width..)
+            .unwrap_or_default()
     }
 }

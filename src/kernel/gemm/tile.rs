@@ -47,7 +47,10 @@ struct Rows {
 impl Rows {
     #[inline(always)]
     fn of(matrix: Matrix) -> Self {
-        Self { start: matrix.as_ptr(), stride: matrix.row_stride() }
+        Self {
+            start: matrix.as_ptr(),
+            stride: matrix.row_stride(),
+        }
     }
 
     #[inline(always)]
@@ -57,7 +60,10 @@ impl Rows {
 
     #[inline(always)]
     fn skip(self, rows: usize) -> Self {
-        Self { start: self.row(rows), ..self }
+        Self {
+            start: self.row(rows),
+            ..self
+        }
     }
 }
 
@@ -83,9 +89,14 @@ impl Strip<'_> {
         assert!(self.a.rows() == rows && self.a.has_dense_rows());
         assert!(columns <= width && self.b.len() >= depth * width);
         for addend in self.addends.iter().flatten() {
-            assert!(addend.rows() >= rows && addend.columns() >= columns && addend.has_dense_rows());
+            assert!(
+                addend.rows() >= rows && addend.columns() >= columns && addend.has_dense_rows()
+            );
         }
-        let out = Rows { start: self.out.as_mut_ptr(), stride: self.out.row_stride() };
+        let out = Rows {
+            start: self.out.as_mut_ptr(),
+            stride: self.out.row_stride(),
+        };
         let mut addends = self.addends.map(|addend| addend.map(Rows::of));
         if self.accumulate {
             assert!(addends[0].is_none());
@@ -103,16 +114,24 @@ impl Strip<'_> {
                 a: Rows::of(self.a).skip(top),
                 b: self.b.as_ptr(),
                 out: out.skip(top),
-                addends: [addends[0].map(|all| all.skip(top)), addends[1].map(|all| all.skip(top))],
+                addends: [
+                    addends[0].map(|all| all.skip(top)),
+                    addends[1].map(|all| all.skip(top)),
+                ],
                 upcoming: self.upcoming.as_ptr(),
                 turn: (index, tiles),
             };
             // SAFETY: the assertions above cover `height` rows from `top`, `columns` wide.
             unsafe {
-                if columns == width { tile.full(isa, height) } else { tile.narrow(isa, height, columns) }
+                if columns == width {
+                    tile.full(isa, height)
+                } else {
+                    tile.narrow(isa, height, columns)
+                }
             }
             if self.activation != Activation::Identity {
-                self.activation.apply(isa, &mut self.out.part(top..top + height, 0..columns));
+                self.activation
+                    .apply(isa, &mut self.out.part(top..top + height, 0..columns));
             }
             top += height;
         }
@@ -153,16 +172,29 @@ impl Tile {
     #[inline(always)]
     unsafe fn narrow<I: Isa>(&self, isa: I, height: usize, columns: usize) {
         let mut spare = [[0.0; MAX_WIDTH]; TILE_ROWS];
-        let out = Rows { start: spare.as_mut_ptr().cast(), stride: MAX_WIDTH };
+        let out = Rows {
+            start: spare.as_mut_ptr().cast(),
+            stride: MAX_WIDTH,
+        };
         // SAFETY: `spare` holds any tile; the rest is the caller's promise.
         unsafe {
-            Self { out, addends: [None; 2], ..*self }.full(isa, height);
+            Self {
+                out,
+                addends: [None; 2],
+                ..*self
+            }
+            .full(isa, height);
             for (row, sums) in spare.iter_mut().enumerate().take(height) {
                 for addend in self.addends.iter().flatten() {
                     let terms = std::slice::from_raw_parts(addend.row(row), columns);
-                    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+                    sums.iter_mut()
+                        .zip(terms)
+                        .for_each(|(sum, term)| *sum += term);
                 }
-                self.out.row(row).cast_mut().copy_from_nonoverlapping(sums.as_ptr(), columns);
+                self.out
+                    .row(row)
+                    .cast_mut()
+                    .copy_from_nonoverlapping(sums.as_ptr(), columns);
             }
         }
     }
@@ -183,10 +215,13 @@ impl Tile {
         }
         let mut sums = [[isa.splat(0.0); VECTORS]; ROWS];
         // Memory delivers several streams faster than one. Low tiles are the ones that wait for it.
-        let streams = (UNROLL * width * 4 / CACHE_LINE / if ROWS < TILE_ROWS { 1 } else { 2 }).min(8);
+        let streams =
+            (UNROLL * width * 4 / CACHE_LINE / if ROWS < TILE_ROWS { 1 } else { 2 }).min(8);
         let stream_bytes = 4 * self.depth * width / streams;
         let advance = (4 * UNROLL * width / streams).div_ceil(self.turn.1);
-        let mut upcoming = self.upcoming.wrapping_byte_add(stream_bytes * self.turn.0 / self.turn.1);
+        let mut upcoming = self
+            .upcoming
+            .wrapping_byte_add(stream_bytes * self.turn.0 / self.turn.1);
         let mut step = 0;
         // SAFETY: the caller's promise; `step` stays below `depth`.
         unsafe {

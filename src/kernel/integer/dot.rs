@@ -66,7 +66,12 @@ macro_rules! portable {
             }
 
             #[inline(always)]
-            fn dot(self, mut sums: Words<Self>, inputs: Words<Self>, weights: Words<Self>) -> Words<Self> {
+            fn dot(
+                self,
+                mut sums: Words<Self>,
+                inputs: Words<Self>,
+                weights: Words<Self>,
+            ) -> Words<Self> {
                 for shift in [0, 8, 16, 24] {
                     let signed = (((weights >> shift) & 0xff) ^ 0x80) - 0x80;
                     sums += ((inputs >> shift) & 0xff) * signed;
@@ -108,7 +113,12 @@ mod x86 {
                 }
 
                 #[inline(always)]
-                fn dot(self, $sums: Words<Self>, $inputs: Words<Self>, $weights: Words<Self>) -> Words<Self> {
+                fn dot(
+                    self,
+                    $sums: Words<Self>,
+                    $inputs: Words<Self>,
+                    $weights: Words<Self>,
+                ) -> Words<Self> {
                     // SAFETY: the token proves the instructions.
                     $wrap(self.token(), unsafe { $dot })
                 }

@@ -60,21 +60,34 @@ impl ByteWeights {
         assert_eq!(weights.values.len(), depth * columns);
         let flip = if weights.signed { 0 } else { 0x80 };
         let signed = |byte: u8| i32::from((byte ^ flip).cast_signed());
-        let (terms, width) =
-            (dispatch_dot!(cpu.level(), isa => dot::terms(isa)), VECTORS * cpu.level().lanes());
+        let (terms, width) = (
+            dispatch_dot!(cpu.level(), isa => dot::terms(isa)),
+            VECTORS * cpu.level().lanes(),
+        );
         let panel_len = depth.next_multiple_of(terms) * width;
         let mut values = Buffer::lasting(columns.div_ceil(width) * panel_len);
         cpu.chunks(&mut values, panel_len, |offset, panel| {
             dispatch_dot!(cpu.level(), isa => pack_panel(isa, &weights, offset / panel_len * width, panel));
         });
-        let zero_points: Vec<_> = (0..columns).map(|column| signed(weights.zero_point(column))).collect();
-        let mut sums: Vec<_> = zero_points.iter().map(|point| point.wrapping_mul(-(depth as i32))).collect();
+        let zero_points: Vec<_> = (0..columns)
+            .map(|column| signed(weights.zero_point(column)))
+            .collect();
+        let mut sums: Vec<_> = zero_points
+            .iter()
+            .map(|point| point.wrapping_mul(-(depth as i32)))
+            .collect();
         for row in weights.values.chunks_exact(columns.max(1)) {
             for (sum, &weight) in sums.iter_mut().zip(row) {
                 *sum = sum.wrapping_add(signed(weight));
             }
         }
-        Self { values, depth, width, zero_points, sums }
+        Self {
+            values,
+            depth,
+            width,
+            zero_points,
+            sums,
+        }
     }
 }
 
@@ -103,7 +116,13 @@ fn pack_panel<I: Dot>(_: I, weights: &ByteMatrix, first: usize, panel: &mut [u8]
 
 /// The product of `inputs` and `weights`, each less its zero points. Sums wrap.
 pub fn multiply(cpu: &Cpu, inputs: ByteMatrix, weights: &ByteWeights, out: &mut [i32]) {
-    product(cpu, inputs, weights, bytemuck::cast_slice_mut(out), &|_, _, _| {});
+    product(
+        cpu,
+        inputs,
+        weights,
+        bytemuck::cast_slice_mut(out),
+        &|_, _, _| {},
+    );
 }
 
 /// As [`multiply`], then converted to floats, multiplied by `scales`, which has one for each
@@ -117,16 +136,22 @@ pub fn multiply_scaled(
     out: &mut [f32],
 ) {
     assert_eq!(scales.len(), weights.sums.len());
-    product(cpu, inputs, weights, out, &|first_row, first_column, block| {
-        dispatch!(cpu.level(), isa => {
-            for row in 0..block.rows() {
-                for (value, scale) in block.row(row).iter_mut().zip(&scales[first_column..]) {
-                    *value = value.to_bits().cast_signed() as f32 * scale;
+    product(
+        cpu,
+        inputs,
+        weights,
+        out,
+        &|first_row, first_column, block| {
+            dispatch!(cpu.level(), isa => {
+                for row in 0..block.rows() {
+                    for (value, scale) in block.row(row).iter_mut().zip(&scales[first_column..]) {
+                        *value = value.to_bits().cast_signed() as f32 * scale;
+                    }
                 }
-            }
-            epilogue.starting_at(first_row, first_column).apply(isa, block);
-        });
-    });
+                epilogue.starting_at(first_row, first_column).apply(isa, block);
+            });
+        },
+    );
 }
 
 /// Writes the bits of integer sums to `out`, and hands each block to `finish` with its position.
@@ -138,18 +163,25 @@ fn product(
     finish: &(dyn Fn(usize, usize, &mut MatrixMut) + Sync),
 ) {
     let ([rows, depth], columns, level) = (inputs.shape, weights.sums.len(), cpu.level());
-    assert_eq!((inputs.values.len(), depth, out.len()), (rows * depth, weights.depth, rows * columns));
+    assert_eq!(
+        (inputs.values.len(), depth, out.len()),
+        (rows * depth, weights.depth, rows * columns)
+    );
     assert_eq!(weights.width, VECTORS * level.lanes());
     if out.is_empty() {
         return;
     }
     let stride = depth.div_ceil(dispatch_dot!(level, isa => dot::terms(isa))) + ROW_FACTS;
     with_scratch(rows * stride, |packed: &mut [u32]| {
-        cpu.chunks(packed, cpu.grain(rows, depth / 4) * stride, |offset, packed| {
-            for (row, packed) in (offset / stride..).zip(packed.chunks_exact_mut(stride)) {
-                dispatch_dot!(level, isa => pack_row(isa, &inputs, row, packed));
-            }
-        });
+        cpu.chunks(
+            packed,
+            cpu.grain(rows, depth / 4) * stride,
+            |offset, packed| {
+                for (row, packed) in (offset / stride..).zip(packed.chunks_exact_mut(stride)) {
+                    dispatch_dot!(level, isa => pack_row(isa, &inputs, row, packed));
+                }
+            },
+        );
         let height = rows.div_ceil(rows.div_ceil(BLOCK_ROWS));
         let panels = cpu.grain(columns.div_ceil(weights.width), rows * depth / 2);
         let width = (panels * weights.width).min(BLOCK_COLUMNS);
@@ -174,13 +206,23 @@ fn pack_row<I: Dot>(_: I, inputs: &ByteMatrix, row: usize, packed: &mut [u32]) {
     }
     if I::TERMS == 2 {
         let terms: &mut [u16] = bytemuck::cast_slice_mut(words);
-        terms.iter_mut().zip(values).for_each(|(term, value)| *term = (value ^ flip).into());
+        terms
+            .iter_mut()
+            .zip(values)
+            .for_each(|(term, value)| *term = (value ^ flip).into());
     } else {
         let terms: &mut [u8] = bytemuck::cast_slice_mut(words);
-        terms.iter_mut().zip(values).for_each(|(term, value)| *term = value ^ flip);
-        words.iter_mut().for_each(|word| *word = u32::from_le(*word));
+        terms
+            .iter_mut()
+            .zip(values)
+            .for_each(|(term, value)| *term = value ^ flip);
+        words
+            .iter_mut()
+            .for_each(|word| *word = u32::from_le(*word));
     }
-    facts[0] = values.iter().fold(0, |sum: u32, value| sum.wrapping_add((value ^ flip).into()));
+    facts[0] = values
+        .iter()
+        .fold(0, |sum: u32, value| sum.wrapping_add((value ^ flip).into()));
     facts[1] = (inputs.zero_point(row) ^ flip).into();
 }
 
@@ -212,8 +254,9 @@ fn multiply_block<I: Dot>(
         let (row_sum, row_point) = (packed[words].cast_signed(), packed[words + 1].cast_signed());
         let values: &mut [i32] = bytemuck::cast_slice_mut(block.row(row));
         for ((value, point), sum) in values.iter_mut().zip(zero_points).zip(sums) {
-            *value =
-                value.wrapping_sub(row_point.wrapping_mul(*sum)).wrapping_sub(point.wrapping_mul(row_sum));
+            *value = value
+                .wrapping_sub(row_point.wrapping_mul(*sum))
+                .wrapping_sub(point.wrapping_mul(row_sum));
         }
     }
 }
@@ -242,7 +285,10 @@ fn multiply_tile<I: Dot, const ROWS: usize>(
             let (low, high) = (isa.weights(weights), isa.weights(weights.add(half)));
             for row in 0..ROWS {
                 let inputs = isa.words(*rows[row].add(word));
-                sums[row] = [isa.dot(sums[row][0], inputs, low), isa.dot(sums[row][1], inputs, high)];
+                sums[row] = [
+                    isa.dot(sums[row][0], inputs, low),
+                    isa.dot(sums[row][1], inputs, high),
+                ];
             }
         }
     }

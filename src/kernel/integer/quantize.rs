@@ -29,8 +29,15 @@ impl Quantization {
             above.fetch_max(high.abs().to_bits(), Relaxed);
         });
         let [below, above] = [below, above].map(|bits| f32::from_bits(bits.into_inner()));
-        let scale = if above + below == 0.0 { 1.0 } else { (above + below) / 255.0 };
-        Self { scale, zero_point: (below / scale).round_ties_even() as u8 }
+        let scale = if above + below == 0.0 {
+            1.0
+        } else {
+            (above + below) / 255.0
+        };
+        Self {
+            scale,
+            zero_point: (below / scale).round_ties_even() as u8,
+        }
     }
 }
 
@@ -61,13 +68,18 @@ pub fn quantize(cpu: &Cpu, values: &[f32], quantization: Quantization, out: &mut
     assert_eq!(values.len(), out.len());
     let Quantization { scale, zero_point } = quantization;
     let (low, high) = (-f32::from(zero_point), f32::from(u8::MAX - zero_point));
-    cpu.chunks(out, cpu.grain(values.len(), 1).next_multiple_of(64), |offset, out| {
-        let (values, scale, low, high, zero_point) = (&values[offset..], scale, low, high, zero_point);
-        dispatch!(cpu.level(), _isa => for (byte, value) in out.iter_mut().zip(values) {
-            let steps = value / scale;
-            let steps = if steps > low { steps } else { low };
-            let steps = if steps < high { steps } else { high };
-            *byte = ((steps + ROUNDER).to_bits() as u8).wrapping_add(zero_point);
-        });
-    });
+    cpu.chunks(
+        out,
+        cpu.grain(values.len(), 1).next_multiple_of(64),
+        |offset, out| {
+            let (values, scale, low, high, zero_point) =
+                (&values[offset..], scale, low, high, zero_point);
+            dispatch!(cpu.level(), _isa => for (byte, value) in out.iter_mut().zip(values) {
+                let steps = value / scale;
+                let steps = if steps > low { steps } else { low };
+                let steps = if steps < high { steps } else { high };
+                *byte = ((steps + ROUNDER).to_bits() as u8).wrapping_add(zero_point);
+            });
+        },
+    );
 }

@@ -17,29 +17,45 @@ fn plain_product(inputs: ByteMatrix, weights: ByteMatrix) -> Vec<i32> {
     let ([rows, depth], columns) = (inputs.shape, weights.shape[1]);
     let centred = |matrix: ByteMatrix, at: usize, line: usize| {
         let widen = |byte: u8| {
-            if matrix.signed { i32::from(byte as i8) } else { i32::from(byte) }
+            if matrix.signed {
+                i32::from(byte as i8)
+            } else {
+                i32::from(byte)
+            }
         };
         widen(matrix.values[at]) - widen(matrix.zero_points[line % matrix.zero_points.len()])
     };
     let sum = |row: usize, column: usize| {
         (0..depth)
             .map(|step| {
-                centred(inputs, row * depth + step, row) * centred(weights, step * columns + column, column)
+                centred(inputs, row * depth + step, row)
+                    * centred(weights, step * columns + column, column)
             })
             .sum()
     };
-    (0..rows * columns).map(|at| sum(at / columns, at % columns)).collect()
+    (0..rows * columns)
+        .map(|at| sum(at / columns, at % columns))
+        .collect()
 }
 
 #[test]
 fn products_are_exact() {
     let cpus = cpus();
-    for [rows, depth, columns] in
-        [[1, 1, 1], [0, 3, 2], [3, 0, 5], [2, 3, 0], [5, 7, 17], [13, 66, 33], [75, 129, 270]]
-    {
-        for (signed_inputs, signed_weights, per_line) in
-            [(false, true, false), (false, false, true), (true, true, true), (true, false, false)]
-        {
+    for [rows, depth, columns] in [
+        [1, 1, 1],
+        [0, 3, 2],
+        [3, 0, 5],
+        [2, 3, 0],
+        [5, 7, 17],
+        [13, 66, 33],
+        [75, 129, 270],
+    ] {
+        for (signed_inputs, signed_weights, per_line) in [
+            (false, true, false),
+            (false, false, true),
+            (true, true, true),
+            (true, false, false),
+        ] {
             let case = (rows, depth, columns, signed_inputs, signed_weights);
             let points = |lines, seed| bytes(if per_line { lines } else { 1 }, seed);
             let inputs = ByteMatrix {
@@ -56,9 +72,16 @@ fn products_are_exact() {
             };
             let expected = plain_product(inputs, weights);
             let (scales, bias) = (noise(columns, 5), noise(columns, 6));
-            let epilogue = Epilogue { bias: Some(&bias), residual: None, activation: Activation::Relu };
+            let epilogue = Epilogue {
+                bias: Some(&bias),
+                residual: None,
+                activation: Activation::Relu,
+            };
             let finish = |(at, &sum): (usize, &i32)| {
-                activate(Activation::Relu, sum as f32 * scales[at % columns] + bias[at % columns])
+                activate(
+                    Activation::Relu,
+                    sum as f32 * scales[at % columns] + bias[at % columns],
+                )
             };
             let expected_floats: Vec<_> = expected.iter().enumerate().map(finish).collect();
             for cpu in &cpus {
@@ -89,7 +112,11 @@ fn quantization_spans_the_values_and_zero() {
             for copies in [1, 9001] {
                 let repeated = values.repeat(copies);
                 let quantization = Quantization::spanning(&cpu, &repeated);
-                assert_eq!(quantization, Quantization { scale, zero_point }, "{values:?}");
+                assert_eq!(
+                    quantization,
+                    Quantization { scale, zero_point },
+                    "{values:?}"
+                );
                 let mut actual = vec![9; repeated.len()];
                 quantize(&cpu, &repeated, quantization, &mut actual);
                 assert!(actual == expected.repeat(copies), "{values:?}");

@@ -18,7 +18,8 @@ pub struct Avx512(Avx2);
 
 impl Avx512 {
     pub fn detect(base: Avx2) -> Option<Self> {
-        (has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl")).then_some(Self(base))
+        (has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl"))
+            .then_some(Self(base))
     }
 
     #[inline(always)]
@@ -165,7 +166,10 @@ impl Vector for Floats {
     #[inline(always)]
     fn load(token: Avx512, from: &[f32]) -> Self {
         // SAFETY: the token proves AVX-512, and the slice has a vector's length.
-        Self(unsafe { _mm512_loadu_ps(from[..Self::LANES].as_ptr()) }, token)
+        Self(
+            unsafe { _mm512_loadu_ps(from[..Self::LANES].as_ptr()) },
+            token,
+        )
     }
 
     #[inline(always)]
@@ -177,7 +181,10 @@ impl Vector for Floats {
     #[inline(always)]
     fn with_first(self, values: &[f32]) -> Self {
         // SAFETY: the token proves AVX-512, and lanes outside the mask touch no memory.
-        Self(unsafe { _mm512_mask_loadu_ps(self.0, first(values.len()), values.as_ptr()) }, self.1)
+        Self(
+            unsafe { _mm512_mask_loadu_ps(self.0, first(values.len()), values.as_ptr()) },
+            self.1,
+        )
     }
 
     #[inline(always)]

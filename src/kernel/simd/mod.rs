@@ -106,7 +106,9 @@ pub trait Isa: Copy + Send + Sync + 'static {
     #[inline(always)]
     unsafe fn write(self, vector: Self::Vector, to: *mut f32) {
         // SAFETY: the caller's promise.
-        self.store(vector, unsafe { std::slice::from_raw_parts_mut(to, Self::LANES) });
+        self.store(vector, unsafe {
+            std::slice::from_raw_parts_mut(to, Self::LANES)
+        });
     }
 
     /// Replaces each vector of `values` by `function` of it. Spare lanes hold zero.

@@ -13,12 +13,18 @@ pub const MANTISSA_BITS: u32 = 23;
 
 /// The four operations, with `Other` on the right.
 pub trait Arithmetic<Other>:
-    Add<Other, Output = Self> + Sub<Other, Output = Self> + Mul<Other, Output = Self> + Div<Other, Output = Self>
+    Add<Other, Output = Self>
+    + Sub<Other, Output = Self>
+    + Mul<Other, Output = Self>
+    + Div<Other, Output = Self>
 {
 }
 
 impl<T, Other> Arithmetic<Other> for T where
-    T: Add<Other, Output = T> + Sub<Other, Output = T> + Mul<Other, Output = T> + Div<Other, Output = T>
+    T: Add<Other, Output = T>
+        + Sub<Other, Output = T>
+        + Mul<Other, Output = T>
+        + Div<Other, Output = T>
 {
 }
 
@@ -61,7 +67,9 @@ impl<V: Vector> Operand<V> for f32 {
 }
 
 /// Floats in a register. Methods named like those of `f32` do the same in each lane.
-pub trait Vector: Copy + Arithmetic<Self> + Arithmetic<f32> + AddAssign + Neg<Output = Self> {
+pub trait Vector:
+    Copy + Arithmetic<Self> + Arithmetic<f32> + AddAssign + Neg<Output = Self>
+{
     /// Proof that the CPU has its instructions.
     type Token: Copy;
     type Mask: Mask<Self>;

@@ -36,9 +36,12 @@ pub fn levels() -> impl Iterator<Item = Level> {
     let avx2 = fearless_simd::Level::new().as_avx2();
     let avx512 = avx2.and_then(Avx512::detect);
     let levels = [
-        avx512.filter(|_| has!("avx512vnni")).map(|isa| Level::Avx512(isa, Some(Vnni(isa)))),
+        avx512
+            .filter(|_| has!("avx512vnni"))
+            .map(|isa| Level::Avx512(isa, Some(Vnni(isa)))),
         avx512.map(|isa| Level::Avx512(isa, None)),
-        avx2.filter(|_| has!("avxvnni")).map(|isa| Level::Avx2(isa, Some(Vnni(isa)))),
+        avx2.filter(|_| has!("avxvnni"))
+            .map(|isa| Level::Avx2(isa, Some(Vnni(isa)))),
         avx2.map(|isa| Level::Avx2(isa, None)),
         #[cfg(test)]
         avx2.map(|isa| Level::Wide(Wide(isa))),

@@ -71,7 +71,11 @@ pub static FUNCTIONS: &[Function] = &[
 ];
 
 fn position(length: usize, index: i64) -> Result<usize> {
-    let position = if index < 0 { index + length as i64 } else { index };
+    let position = if index < 0 {
+        index + length as i64
+    } else {
+        index
+    };
     ensure!(
         (0..length as i64).contains(&position),
         Model,
@@ -81,13 +85,22 @@ fn position(length: usize, index: i64) -> Result<usize> {
 }
 
 fn count(count: i64) -> Result<usize> {
-    ensure!(count <= MAX_ITEMS as i64, Limit, "a list has over {MAX_ITEMS} items");
+    ensure!(
+        count <= MAX_ITEMS as i64,
+        Limit,
+        "a list has over {MAX_ITEMS} items"
+    );
     Ok(count.max(0) as usize)
 }
 
 fn split(args: Args<'_>) -> Result<(&[Value], &[Value])> {
     let (count, items) = (args.int(0), args.list(1));
-    let middle = usize::try_from(if count < 0 { count + items.len() as i64 } else { count }).ok();
+    let middle = usize::try_from(if count < 0 {
+        count + items.len() as i64
+    } else {
+        count
+    })
+    .ok();
     let halves = middle.and_then(|middle| items.split_at_checked(middle));
     halves.ok_or_else(|| error!(Model, "cannot split {} at {count}", args.0[1]))
 }

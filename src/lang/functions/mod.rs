@@ -34,7 +34,14 @@ const fn function(
     doc: &'static str,
     body: fn(&mut dyn Host, Args) -> Outcome,
 ) -> Function {
-    Function { name, usage, params, result, doc, body }
+    Function {
+        name,
+        usage,
+        params,
+        result,
+        doc,
+        body,
+    }
 }
 
 impl Function {
@@ -65,5 +72,9 @@ impl Function {
 /// Every function by name, in the order of the reference.
 pub static FUNCTIONS: LazyLock<IndexMap<&'static str, &'static Function>> = LazyLock::new(|| {
     let tables = [numbers::FUNCTIONS, lists::FUNCTIONS, tensors::FUNCTIONS];
-    tables.into_iter().flatten().map(|function| (function.name, function)).collect()
+    tables
+        .into_iter()
+        .flatten()
+        .map(|function| (function.name, function))
+        .collect()
 });

@@ -46,7 +46,10 @@ pub static FUNCTIONS: &[Function] = &[
 ];
 
 pub fn decided(verdict: Verdict) -> Outcome {
-    verdict.known().map(Value::from).ok_or(Stuck::Unknown("the sizes prove neither answer"))
+    verdict
+        .known()
+        .map(Value::from)
+        .ok_or(Stuck::Unknown("the sizes prove neither answer"))
 }
 
 pub fn equal(facts: &Facts, a: &Value, b: &Value) -> Verdict {
@@ -62,9 +65,10 @@ pub fn equal(facts: &Facts, a: &Value, b: &Value) -> Verdict {
         }
         // Two tensors may hold the same data without being known to.
         (Value::Tensor(a), Value::Tensor(b)) if a != b => Verdict::Unknown,
-        (Value::Float(_), Value::Float(_) | Value::Dim(_)) | (Value::Dim(_), Value::Float(_)) => {
-            a.as_float().zip(b.as_float()).map_or(Verdict::Unknown, |(a, b)| (a == b).into())
-        }
+        (Value::Float(_), Value::Float(_) | Value::Dim(_)) | (Value::Dim(_), Value::Float(_)) => a
+            .as_float()
+            .zip(b.as_float())
+            .map_or(Verdict::Unknown, |(a, b)| (a == b).into()),
         _ => (a == b).into(),
     }
 }
@@ -78,11 +82,24 @@ fn float(value: &Value) -> Outcome<f64> {
 
 fn floats(args: Args, combine: fn(f64, f64) -> f64) -> Outcome {
     let first = float(&args.0[0])?;
-    args.0[1..].iter().try_fold(first, |total, arg| Ok(combine(total, float(arg)?))).map(Value::from)
+    args.0[1..]
+        .iter()
+        .try_fold(first, |total, arg| Ok(combine(total, float(arg)?)))
+        .map(Value::from)
 }
 
-fn arithmetic(host: &dyn Host, args: Args, operator: Operator, combine: fn(f64, f64) -> f64) -> Outcome {
-    match args.0.iter().map(|arg| arg.as_dim().cloned()).collect::<Option<Vec<Dim>>>() {
+fn arithmetic(
+    host: &dyn Host,
+    args: Args,
+    operator: Operator,
+    combine: fn(f64, f64) -> f64,
+) -> Outcome {
+    match args
+        .0
+        .iter()
+        .map(|arg| arg.as_dim().cloned())
+        .collect::<Option<Vec<Dim>>>()
+    {
         Some(dims) => Ok(host.facts().simplify(&operator.apply(&dims)).into()),
         None => floats(args, combine),
     }
@@ -94,7 +111,11 @@ fn divide(host: &dyn Host, args: Args, operator: Operator) -> Outcome {
 }
 
 fn compare(host: &dyn Host, args: Args, sign: &str, holds: fn(&f64, &f64) -> bool) -> Outcome {
-    match args.0[0].as_dim().zip(args.0[1].as_dim()).and_then(|(a, b)| Relation::written(a, sign, b)) {
+    match args.0[0]
+        .as_dim()
+        .zip(args.0[1].as_dim())
+        .and_then(|(a, b)| Relation::written(a, sign, b))
+    {
         Some(relation) => decided(host.facts().verdict(relation)),
         None => Ok(holds(&float(&args.0[0])?, &float(&args.0[1])?).into()),
     }

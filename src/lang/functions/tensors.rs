@@ -74,7 +74,10 @@ pub static FUNCTIONS: &[Function] = &[
 ];
 
 fn ty<'h>(host: &'h dyn Host, args: Args) -> Outcome<&'h Type> {
-    host.info(args.tensor(0)).ty.as_ref().ok_or(Stuck::Unknown("the type of a tensor is not known"))
+    host.info(args.tensor(0))
+        .ty
+        .as_ref()
+        .ok_or(Stuck::Unknown("the type of a tensor is not known"))
 }
 
 fn dtype(host: &dyn Host, args: Args) -> Outcome<DType> {
@@ -88,19 +91,26 @@ fn dtype(host: &dyn Host, args: Args) -> Outcome<DType> {
 
 fn holds(wide: DType, narrow: DType) -> bool {
     let digits = |dtype: DType| {
-        [(2, 11), (4, 24), (8, 53)].iter().find(|d| d.0 == dtype.real().size()).map_or(0, |d| d.1)
+        [(2, 11), (4, 24), (8, 53)]
+            .iter()
+            .find(|d| d.0 == dtype.real().size())
+            .map_or(0, |d| d.1)
     };
     match (wide.range(), narrow.range()) {
         (Some(wide), Some(narrow)) => wide.0 <= narrow.0 && narrow.1 <= wide.1,
         (None, Some(narrow)) => narrow.1 < 1 << digits(wide),
-        (None, None) => digits(wide) >= digits(narrow) && (wide.is_complex() || !narrow.is_complex()),
+        (None, None) => {
+            digits(wide) >= digits(narrow) && (wide.is_complex() || !narrow.is_complex())
+        }
         (Some(_), None) => false,
     }
 }
 
 fn extreme(dtype: DType, sign: f64) -> Value {
     match (dtype.range(), dtype.real()) {
-        (Some((least, most)), _) => i64::try_from(if sign < 0.0 { least } else { most }).unwrap_or(-1).into(),
+        (Some((least, most)), _) => i64::try_from(if sign < 0.0 { least } else { most })
+            .unwrap_or(-1)
+            .into(),
         (_, DType::F16) => (sign * f64::from(half::f16::MAX)).into(),
         (_, DType::F32) => (sign * f64::from(f32::MAX)).into(),
         _ => (sign * f64::MAX).into(),
@@ -112,11 +122,17 @@ fn elements(array: &crate::Tensor) -> Outcome<Vec<Value>> {
         dtype if dtype.is_complex() || array.len() > MAX_LISTED => {
             Err(Stuck::Unknown("a constant is complex, or large"))
         }
-        dtype if dtype.is_float() => Ok(array.widen::<f64>()?.into_iter().map(Value::from).collect()),
+        dtype if dtype.is_float() => {
+            Ok(array.widen::<f64>()?.into_iter().map(Value::from).collect())
+        }
         _ => {
-            let integers =
-                array.widen::<i128>()?.into_iter().map(|value| i64::try_from(value).ok().map(Value::from));
-            integers.collect::<Option<_>>().ok_or(Stuck::Unknown("an integer is past 2^63"))
+            let integers = array
+                .widen::<i128>()?
+                .into_iter()
+                .map(|value| i64::try_from(value).ok().map(Value::from));
+            integers
+                .collect::<Option<_>>()
+                .ok_or(Stuck::Unknown("an integer is past 2^63"))
         }
     }
 }
@@ -126,7 +142,10 @@ fn values(host: &dyn Host, x: &Value) -> Outcome<Vec<Value>> {
     match x {
         Value::Array(array) => elements(array),
         Value::Tensor(id) => match (&host.info(*id).contents, &host.info(*id).constant) {
-            (Some(contents), _) => Ok(contents.iter().map(|dim| host.facts().simplify(dim).into()).collect()),
+            (Some(contents), _) => Ok(contents
+                .iter()
+                .map(|dim| host.facts().simplify(dim).into())
+                .collect()),
             (_, Some(array)) => elements(array),
             _ => Err(unknown),
         },
@@ -139,10 +158,18 @@ fn values(host: &dyn Host, x: &Value) -> Outcome<Vec<Value>> {
 fn value(host: &dyn Host, x: &Value) -> Outcome {
     let differ = Stuck::Unknown("the elements of a tensor are not all the same");
     match x.as_tensor().map(|id| host.info(id)) {
-        Some(Info { fill: Some(fill), .. }) => return Ok(elements(fill)?.remove(0)),
-        Some(Info { constant: Some(_), .. }) => return Err(differ),
+        Some(Info {
+            fill: Some(fill), ..
+        }) => return Ok(elements(fill)?.remove(0)),
+        Some(Info {
+            constant: Some(_), ..
+        }) => return Err(differ),
         _ => {}
     }
     let values = values(host, x)?;
-    values.first().filter(|first| values.iter().all(|other| other == *first)).cloned().ok_or(differ)
+    values
+        .first()
+        .filter(|first| values.iter().all(|other| other == *first))
+        .cloned()
+        .ok_or(differ)
 }

@@ -11,17 +11,35 @@ use crate::onnx::import::{Context, Importer};
 use crate::onnx::{attributes, proto};
 
 /// Gives every standard call the version `opset`, which extraction found it to fit, and new bodies.
-pub fn retarget(graph: &mut Graph, opset: i64, optimize: &dyn Fn(&Graph) -> Result<Graph>) -> Result<()> {
+pub fn retarget(
+    graph: &mut Graph,
+    opset: i64,
+    optimize: &dyn Fn(&Graph) -> Result<Graph>,
+) -> Result<()> {
     let context = Context::of(graph);
     for id in graph.ids() {
-        let Some(call) = graph.node(id).op.as_foreign().filter(|call| call.name.starts_with("onnx.")) else {
+        let Some(call) = graph
+            .node(id)
+            .op
+            .as_foreign()
+            .filter(|call| call.name.starts_with("onnx."))
+        else {
             continue;
         };
-        let mut moved = Foreign { version: opset, ..Foreign::clone(call) };
-        let operands = graph.node(id).args.iter().map(|arg| Some(&graph.node(arg.as_tensor()?).info));
+        let mut moved = Foreign {
+            version: opset,
+            ..Foreign::clone(call)
+        };
+        let operands = graph
+            .node(id)
+            .args
+            .iter()
+            .map(|arg| Some(&graph.node(arg.as_tensor()?).info));
         let operands: Vec<_> = operands.collect();
-        for (name, value) in
-            moved.attributes.iter_mut().filter(|(_, value)| attributes::subgraph(value).is_some())
+        for (name, value) in moved
+            .attributes
+            .iter_mut()
+            .filter(|(_, value)| attributes::subgraph(value).is_some())
         {
             let importer = Importer::new(&context, call.version, 0);
             let typed = match &**name {
@@ -39,11 +57,20 @@ pub fn retarget(graph: &mut Graph, opset: i64, optimize: &dyn Fn(&Graph) -> Resu
                 );
                 continue;
             };
-            let body = optimize(&Graph { envelope: graph.envelope.clone(), ..typed.graph });
+            let body = optimize(&Graph {
+                envelope: graph.envelope.clone(),
+                ..typed.graph
+            });
             let body = body.and_then(|body| nodes::write(&body, opset, typed.body.source, true));
-            let body = body.map_err(|error| error.at(format_args!("{}: in `{name}`", graph.describe(id))))?;
+            let body = body
+                .map_err(|error| error.at(format_args!("{}: in `{name}`", graph.describe(id))))?;
             let (name, kind, g) = (name.to_string(), proto::Attribute::GRAPH, Some(body.into()));
-            *value = attributes::blob(&proto::Attribute { name, kind, g, ..Default::default() });
+            *value = attributes::blob(&proto::Attribute {
+                name,
+                kind,
+                g,
+                ..Default::default()
+            });
         }
         graph.nodes[id.index()].op = Op::Foreign(Arc::new(moved));
     }

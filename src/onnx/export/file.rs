@@ -26,7 +26,11 @@ const RAW_DATA: u32 = 9;
 pub fn write(mut model: proto::Model, path: &Path, external_data: bool) -> Result<()> {
     let external = external_data || model.encoded_len() > MAX_MESSAGE;
     let mut graph = model.graph.take().unwrap_or_default();
-    let side_file = if external { move_weights(&mut graph, path)? } else { None };
+    let side_file = if external {
+        move_weights(&mut graph, path)?
+    } else {
+        None
+    };
     let length = graph.encoded_len();
     ensure!(
         length + model.encoded_len() < MAX_MESSAGE,
@@ -36,13 +40,21 @@ pub fn write(mut model: proto::Model, path: &Path, external_data: bool) -> Resul
     let weights = std::mem::take(&mut graph.initializer);
     // The fields of a message may come in any order, so each large one goes last.
     write_atomically(path, |file| {
-        file.write_all(&[model.encode_to_vec(), field(GRAPH, length), graph.encode_to_vec()].concat())?;
+        file.write_all(
+            &[
+                model.encode_to_vec(),
+                field(GRAPH, length),
+                graph.encode_to_vec(),
+            ]
+            .concat(),
+        )?;
         for mut tensor in weights {
             file.write_all(&field(INITIALIZER, tensor.encoded_len()))?;
             let raw = tensor.raw_data.take();
             file.write_all(&tensor.encode_to_vec())?;
             raw.into_iter().try_for_each(|raw| {
-                file.write_all(&field(RAW_DATA, raw.len())).and_then(|()| file.write_all(&raw))
+                file.write_all(&field(RAW_DATA, raw.len()))
+                    .and_then(|()| file.write_all(&raw))
             })?;
         }
         Ok(())
@@ -64,14 +76,21 @@ fn move_weights(graph: &mut proto::Graph, path: &Path) -> Result<Option<String>>
     let (mut store, mut moved) = (Store::default(), Vec::new());
     for tensor in &mut graph.initializer {
         if let Some(raw) = tensor.raw_data.take_if(|raw| raw.len() >= MIN_EXTERNAL) {
-            moved.push((tensor, raw.len(), store.add(&Tensor::from_shared(DType::U8, &[raw.len()], raw)?)));
+            moved.push((
+                tensor,
+                raw.len(),
+                store.add(&Tensor::from_shared(DType::U8, &[raw.len()], raw)?),
+            ));
         }
     }
     let name = store.save_beside(path)?;
     for (tensor, length, offset) in moved {
         let location = proto::Entry::new("location", name.as_deref().unwrap_or_default());
-        tensor.external_data =
-            vec![location, proto::Entry::new("offset", offset), proto::Entry::new("length", length)];
+        tensor.external_data = vec![
+            location,
+            proto::Entry::new("offset", offset),
+            proto::Entry::new("length", length),
+        ];
         tensor.data_location = 1;
     }
     Ok(name)

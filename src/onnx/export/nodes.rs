@@ -24,10 +24,15 @@ impl Output {
     /// Adds a standard node with one output, and returns the name of that.
     pub fn node(&mut self, op: &str, inputs: &[&str], attributes: &[(&str, i64)]) -> String {
         let name = self.names.fresh(&op.to_lowercase());
-        let mut node =
-            proto::Node::new(op, inputs.iter().map(|&input| input.into()).collect(), vec![name.clone()]);
+        let mut node = proto::Node::new(
+            op,
+            inputs.iter().map(|&input| input.into()).collect(),
+            vec![name.clone()],
+        );
         node.attribute.extend(
-            attributes.iter().filter_map(|&(key, value)| attributes::write(key, &value.into(), false)),
+            attributes
+                .iter()
+                .filter_map(|&(key, value)| attributes::write(key, &value.into(), false)),
         );
         self.graph.node.push(node);
         name
@@ -41,7 +46,10 @@ impl Output {
     }
 
     fn initializer(&mut self, name: &str, data: &Tensor) {
-        self.graph.initializer.push(proto::Tensor { name: name.into(), ..data::write(data) });
+        self.graph.initializer.push(proto::Tensor {
+            name: name.into(),
+            ..data::write(data)
+        });
     }
 }
 
@@ -58,14 +66,41 @@ struct Writer<'g> {
 
 /// `declared` has the inputs, outputs and metadata of the source. A `body` keeps its own interface,
 /// and reads its other inputs from the graph around it.
-pub fn write(graph: &Graph, opset: i64, mut declared: proto::Graph, body: bool) -> Result<proto::Graph> {
-    let notes =
-        std::mem::take(&mut declared.node).into_iter().map(|node| (node.name.clone(), node)).collect();
-    let (inputs, outputs) = (std::mem::take(&mut declared.input), std::mem::take(&mut declared.output));
-    let name = if declared.name.is_empty() { "main".into() } else { declared.name };
-    let proto::Graph { doc_string, metadata_props, .. } = declared;
-    let empty = proto::Graph { name, doc_string, metadata_props, ..Default::default() };
-    let mut out = Output { graph: empty, opset, names: Names::default() };
+pub fn write(
+    graph: &Graph,
+    opset: i64,
+    mut declared: proto::Graph,
+    body: bool,
+) -> Result<proto::Graph> {
+    let notes = std::mem::take(&mut declared.node)
+        .into_iter()
+        .map(|node| (node.name.clone(), node))
+        .collect();
+    let (inputs, outputs) = (
+        std::mem::take(&mut declared.input),
+        std::mem::take(&mut declared.output),
+    );
+    let name = if declared.name.is_empty() {
+        "main".into()
+    } else {
+        declared.name
+    };
+    let proto::Graph {
+        doc_string,
+        metadata_props,
+        ..
+    } = declared;
+    let empty = proto::Graph {
+        name,
+        doc_string,
+        metadata_props,
+        ..Default::default()
+    };
+    let mut out = Output {
+        graph: empty,
+        opset,
+        names: Names::default(),
+    };
     let mut words = FxHashMap::default();
     let interface = graph.inputs.iter().map(|input| (&input.name, input.node));
     let interface = interface.chain(graph.outputs.iter().map(|(name, id)| (name, *id)));
@@ -77,21 +112,44 @@ pub fn write(graph: &Graph, opset: i64, mut declared: proto::Graph, body: bool) 
             words.entry(id).or_insert_with(|| name.to_string());
         }
     }
-    let mut writer = Writer { graph, out, sizes: Sizes::new(graph), words, labels: Names::default(), notes };
+    let mut writer = Writer {
+        graph,
+        out,
+        sizes: Sizes::new(graph),
+        words,
+        labels: Names::default(),
+        notes,
+    };
     writer.nodes()?;
     let Writer { out, words, .. } = &mut writer;
 
     let mut made = FxHashSet::default();
-    for (name, id) in graph.outputs.iter().filter(|(name, id)| words[id] != **name && made.insert(name)) {
-        out.graph.node.push(proto::Node::new("Identity", vec![words[id].clone()], vec![name.to_string()]));
+    for (name, id) in graph
+        .outputs
+        .iter()
+        .filter(|(name, id)| words[id] != **name && made.insert(name))
+    {
+        out.graph.node.push(proto::Node::new(
+            "Identity",
+            vec![words[id].clone()],
+            vec![name.to_string()],
+        ));
     }
     for input in &graph.inputs {
-        input.default.iter().for_each(|default| out.initializer(&input.name, default));
+        input
+            .default
+            .iter()
+            .for_each(|default| out.initializer(&input.name, default));
     }
     let interface: FxHashSet<&str> = graph.outputs.iter().map(|output| &*output.0).collect();
-    out.graph.value_info.retain(|info| !interface.contains(&*info.name));
-    (out.graph.input, out.graph.output) =
-        if body { (inputs, outputs) } else { declare(graph, &inputs, &outputs) };
+    out.graph
+        .value_info
+        .retain(|info| !interface.contains(&*info.name));
+    (out.graph.input, out.graph.output) = if body {
+        (inputs, outputs)
+    } else {
+        declare(graph, &inputs, &outputs)
+    };
     // The sizes of a body go by symbols that mean nothing outside it.
     out.graph.value_info.retain(|_| !body);
     Ok(writer.out.graph)
@@ -102,7 +160,12 @@ impl Writer<'_> {
         let (graph, live) = (self.graph, self.graph.live(&|_| true));
         let mut results: FxHashMap<(NodeId, usize), NodeId> = FxHashMap::default();
         for &id in live.iter().filter(|&&id| graph.node(id).op.is(RESULT)) {
-            results.entry((graph.node(id).args().tensor(0), graph.node(id).args().size(1))).or_insert(id);
+            results
+                .entry((
+                    graph.node(id).args().tensor(0),
+                    graph.node(id).args().size(1),
+                ))
+                .or_insert(id);
         }
         for id in live {
             let node = graph.node(id);
@@ -110,16 +173,21 @@ impl Writer<'_> {
                 (Some(call), _) => self.call(id, call, &results)?,
                 (_, Some(INPUT)) => {}
                 (_, Some(RESULT)) => {
-                    let word = self.words[&results[&(node.args().tensor(0), node.args().size(1))]].clone();
+                    let word =
+                        self.words[&results[&(node.args().tensor(0), node.args().size(1))]].clone();
                     self.words.insert(id, word);
                 }
                 (_, Some(CONSTANT)) => match self.words.get(&id) {
                     Some(name) => self.out.initializer(name, node.args().array(0)),
-                    None => drop(self.words.insert(id, self.out.constant(node.args().array(0)))),
+                    None => drop(
+                        self.words
+                            .insert(id, self.out.constant(node.args().array(0))),
+                    ),
                 },
-                (_, Some(SIZES)) => {
-                    drop(self.words.insert(id, self.sizes.tensor(&mut self.out, node.args())?))
-                }
+                (_, Some(SIZES)) => drop(
+                    self.words
+                        .insert(id, self.sizes.tensor(&mut self.out, node.args())?),
+                ),
                 _ => bail!(Target, "{} is not an ONNX op", graph.describe(id)),
             }
         }
@@ -133,18 +201,27 @@ impl Writer<'_> {
         results: &FxHashMap<(NodeId, usize), NodeId>,
     ) -> Result<()> {
         let (domain, op) = call.name.rsplit_once('.').unwrap_or_default();
-        let word =
-            |arg: &crate::op::Value| arg.as_tensor().map(|id| self.words[&id].clone()).unwrap_or_default();
+        let word = |arg: &crate::op::Value| {
+            arg.as_tensor()
+                .map(|id| self.words[&id].clone())
+                .unwrap_or_default()
+        };
         let mut inputs: Vec<String> = self.graph.node(id).args.iter().map(word).collect();
         let captured = inputs.split_off(inputs.len() - call.captures.len());
         let mut node = proto::Node::new(op, inputs, Vec::new());
-        node.domain = if domain == STANDARD { String::new() } else { domain.into() };
+        node.domain = if domain == STANDARD {
+            String::new()
+        } else {
+            domain.into()
+        };
 
         let schema = Schema::of(&call.name, self.out.opset);
         for (key, value) in &call.attributes {
-            let Some(attribute) =
-                attributes::write(key, value, schema.is_some_and(|schema| schema.takes_floats(key)))
-            else {
+            let Some(attribute) = attributes::write(
+                key,
+                value,
+                schema.is_some_and(|schema| schema.takes_floats(key)),
+            ) else {
                 bail!(
                     Target,
                     "{}: ONNX has no attribute like `{key}`, which is {value}",
@@ -159,8 +236,9 @@ impl Writer<'_> {
                 .position(|own| **own == *name)
                 .map_or_else(|| name.into(), |at| captured[at].clone())
         };
-        node.subgraphs_mut()
-            .for_each(|inner| scopes::rename(inner, &outer, &mut |name| self.out.names.fresh(name)));
+        node.subgraphs_mut().for_each(|inner| {
+            scopes::rename(inner, &outer, &mut |name| self.out.names.fresh(name))
+        });
 
         for index in 0..call.outputs {
             let result = results.get(&(id, index));
@@ -168,8 +246,14 @@ impl Writer<'_> {
             let name = name.unwrap_or_else(|| self.out.names.fresh(&op.to_lowercase()));
             if let Some(ty) = result.and_then(|&id| self.graph.ty(id)) {
                 self.sizes.observe(&name, &ty.shape);
-                let info = proto::ValueInfo { name: name.clone(), ..Default::default() };
-                self.out.graph.value_info.push(typed(info, ty, &|_, _| None));
+                let info = proto::ValueInfo {
+                    name: name.clone(),
+                    ..Default::default()
+                };
+                self.out
+                    .graph
+                    .value_info
+                    .push(typed(info, ty, &|_, _| None));
             }
             self.words.extend(result.map(|&id| (id, name.clone())));
             node.output.push(name);
@@ -191,13 +275,22 @@ fn typed(
     kept: &dyn Fn(usize, &Dim) -> Option<proto::Dimension>,
 ) -> proto::ValueInfo {
     let dimension = |(axis, dim): (usize, &Dim)| match dim.as_int() {
-        Some(size) => proto::Dimension { value: Some(size), ..Default::default() },
-        None => kept(axis, dim)
-            .unwrap_or_else(|| proto::Dimension { param: Some(dim.to_string()), ..Default::default() }),
+        Some(size) => proto::Dimension {
+            value: Some(size),
+            ..Default::default()
+        },
+        None => kept(axis, dim).unwrap_or_else(|| proto::Dimension {
+            param: Some(dim.to_string()),
+            ..Default::default()
+        }),
     };
-    let shape = Some(proto::Shape { dim: ty.shape.iter().enumerate().map(dimension).collect() });
-    info.ty.get_or_insert_default().tensor =
-        Some(proto::TensorType { elem_type: data::code(ty.dtype), shape });
+    let shape = Some(proto::Shape {
+        dim: ty.shape.iter().enumerate().map(dimension).collect(),
+    });
+    info.ty.get_or_insert_default().tensor = Some(proto::TensorType {
+        elem_type: data::code(ty.dtype),
+        shape,
+    });
     info
 }
 
@@ -207,23 +300,39 @@ fn declare(
     inputs: &[proto::ValueInfo],
     outputs: &[proto::ValueInfo],
 ) -> (Vec<proto::ValueInfo>, Vec<proto::ValueInfo>) {
-    let [own_inputs, own_outputs] =
-        [inputs, outputs].map(|infos| FxHashMap::from_iter(infos.iter().map(|info| (&*info.name, info))));
-    let sizes: FxHashSet<&str> =
-        inputs.iter().filter_map(|info| info.dims()).flatten().filter_map(|dim| dim.name()).collect();
+    let [own_inputs, own_outputs] = [inputs, outputs]
+        .map(|infos| FxHashMap::from_iter(infos.iter().map(|info| (&*info.name, info))));
+    let sizes: FxHashSet<&str> = inputs
+        .iter()
+        .filter_map(|info| info.dims())
+        .flatten()
+        .filter_map(|dim| dim.name())
+        .collect();
     let describe = |name: &str, ty: Option<&Type>, is_input: bool| {
-        let own = if is_input { &own_inputs } else { &own_outputs }.get(name).copied();
-        let info =
-            own.cloned().unwrap_or_else(|| proto::ValueInfo { name: name.into(), ..Default::default() });
+        let own = if is_input { &own_inputs } else { &own_outputs }
+            .get(name)
+            .copied();
+        let info = own.cloned().unwrap_or_else(|| proto::ValueInfo {
+            name: name.into(),
+            ..Default::default()
+        });
         let Some(ty) = ty else { return info };
-        let dims = own.and_then(|own| own.dims()).filter(|dims| dims.len() == ty.rank());
+        let dims = own
+            .and_then(|own| own.dims())
+            .filter(|dims| dims.len() == ty.rank());
         // An output may not claim to have an input's size, or a fixed one, unless inference agrees.
-        let fits = |dim: &&proto::Dimension| is_input || dim.name().is_some_and(|name| !sizes.contains(name));
-        typed(info, ty, &|axis, _| dims.map(|dims| &dims[axis]).filter(fits).cloned())
+        let fits = |dim: &&proto::Dimension| {
+            is_input || dim.name().is_some_and(|name| !sizes.contains(name))
+        };
+        typed(info, ty, &|axis, _| {
+            dims.map(|dims| &dims[axis]).filter(fits).cloned()
+        })
     };
     let input = |input: &crate::graph::Input| {
         let fixed = |dim: &Dim| {
-            Some(graph.facts.simplify(dim)).filter(|dim| dim.as_int().is_some()).unwrap_or(dim.clone())
+            Some(graph.facts.simplify(dim))
+                .filter(|dim| dim.as_int().is_some())
+                .unwrap_or(dim.clone())
         };
         let ty = input
             .dtype
@@ -233,6 +342,9 @@ fn declare(
     };
     (
         graph.inputs.iter().map(input).collect(),
-        graph.outputs().map(|(name, ty)| describe(name, ty, false)).collect(),
+        graph
+            .outputs()
+            .map(|(name, ty)| describe(name, ty, false))
+            .collect(),
     )
 }

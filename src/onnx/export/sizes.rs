@@ -21,7 +21,9 @@ pub fn ops_for_sizes(args: Args, facts: &Facts, opset: i64) -> Vec<&'static str>
     ops.extend((args.list(1).len() != 1).then_some("onnx.Reshape"));
     ops.extend((args.dtype(0) != DType::I64).then_some("onnx.Cast"));
     while let Some(dim) = open.pop() {
-        let Some((operator, operands)) = dim.parts() else { continue };
+        let Some((operator, operands)) = dim.parts() else {
+            continue;
+        };
         let each: &[&str] = match operator {
             Operator::Add => &["onnx.Add"],
             Operator::Mul => &["onnx.Mul"],
@@ -41,7 +43,9 @@ pub fn ops_for_sizes(args: Args, facts: &Facts, opset: i64) -> Vec<&'static str>
 
 /// Whether rounding a quotient toward zero, as ONNX does, rounds it down.
 fn truncates(operands: &[Dim], facts: &Facts) -> bool {
-    operands.iter().all(|operand| facts.proves(operand.at_least(0)))
+    operands
+        .iter()
+        .all(|operand| facts.proves(operand.at_least(0)))
 }
 
 pub struct Sizes<'g> {
@@ -57,9 +61,18 @@ pub struct Sizes<'g> {
 impl<'g> Sizes<'g> {
     pub fn new(graph: &'g Graph) -> Self {
         let (shapes, axes, measured, vectors) = Default::default();
-        let mut sizes = Self { facts: &graph.facts, shapes, axes, measured, vectors };
+        let mut sizes = Self {
+            facts: &graph.facts,
+            shapes,
+            axes,
+            measured,
+            vectors,
+        };
         for input in &graph.inputs {
-            let shapes = input.shape().into_iter().chain(graph.ty(input.node).map(|ty| &ty.shape[..]));
+            let shapes = input
+                .shape()
+                .into_iter()
+                .chain(graph.ty(input.node).map(|ty| &ty.shape[..]));
             shapes.for_each(|shape| sizes.observe(&input.name, shape));
         }
         sizes
@@ -69,8 +82,14 @@ impl<'g> Sizes<'g> {
     pub fn observe(&mut self, tensor: &str, shape: &[Dim]) {
         if !self.shapes.contains_key(shape) {
             self.shapes.insert(shape.to_vec(), tensor.into());
-            for (axis, dim) in shape.iter().enumerate().filter(|(_, dim)| dim.as_int().is_none()) {
-                self.axes.entry(dim.clone()).or_insert_with(|| (tensor.into(), axis));
+            for (axis, dim) in shape
+                .iter()
+                .enumerate()
+                .filter(|(_, dim)| dim.as_int().is_none())
+            {
+                self.axes
+                    .entry(dim.clone())
+                    .or_insert_with(|| (tensor.into(), axis));
             }
         }
     }
@@ -83,7 +102,11 @@ impl<'g> Sizes<'g> {
             name = out.node("Reshape", &[&name, &shape], &[]);
         }
         if args.dtype(0) != DType::I64 {
-            name = out.node("Cast", &[&name], &[("to", data::code(args.dtype(0)).into())]);
+            name = out.node(
+                "Cast",
+                &[&name],
+                &[("to", data::code(args.dtype(0)).into())],
+            );
         }
         Ok(name)
     }
@@ -99,8 +122,14 @@ impl<'g> Sizes<'g> {
             (.., [dim]) => self.single(out, dim)?,
             _ => {
                 let runs = dims.chunk_by(|a, b| a.as_int().is_some() && b.as_int().is_some());
-                let pieces = runs.map(|run| self.vector(out, run)).collect::<Result<Vec<_>>>()?;
-                out.node("Concat", &Vec::from_iter(pieces.iter().map(String::as_str)), &[("axis", 0)])
+                let pieces = runs
+                    .map(|run| self.vector(out, run))
+                    .collect::<Result<Vec<_>>>()?;
+                out.node(
+                    "Concat",
+                    &Vec::from_iter(pieces.iter().map(String::as_str)),
+                    &[("axis", 0)],
+                )
             }
         };
         self.vectors.insert(dims.to_vec(), name.clone());
@@ -108,7 +137,10 @@ impl<'g> Sizes<'g> {
     }
 
     fn measure(&mut self, out: &mut Output, tensor: &str) -> String {
-        self.measured.entry(tensor.into()).or_insert_with(|| out.node("Shape", &[tensor], &[])).clone()
+        self.measured
+            .entry(tensor.into())
+            .or_insert_with(|| out.node("Shape", &[tensor], &[]))
+            .clone()
     }
 
     fn single(&mut self, out: &mut Output, dim: &Dim) -> Result<String> {
@@ -120,11 +152,15 @@ impl<'g> Sizes<'g> {
                     &[("start", axis as i64), ("end", axis as i64 + 1)],
                 ));
             }
-            let (shape, index) = (self.measure(out, &tensor), self.vector(out, &[axis.into()])?);
+            let (shape, index) = (
+                self.measure(out, &tensor),
+                self.vector(out, &[axis.into()])?,
+            );
             return Ok(out.node("Gather", &[&shape, &index], &[]));
         }
-        let (operator, operands) =
-            dim.parts().ok_or_else(|| error!(Target, "no tensor has the size `{dim}`"))?;
+        let (operator, operands) = dim
+            .parts()
+            .ok_or_else(|| error!(Target, "no tensor has the size `{dim}`"))?;
         let mut total = self.vector(out, &operands[..1])?;
         for operand in &operands[1..] {
             let other = self.vector(out, std::slice::from_ref(operand))?;
@@ -142,14 +178,25 @@ impl<'g> Sizes<'g> {
                 Operator::Min if out.opset >= INTEGER_EXTREMES => out.node("Min", &[a, b], &[]),
                 Operator::Max if out.opset >= INTEGER_EXTREMES => out.node("Max", &[a, b], &[]),
                 Operator::Min | Operator::Max => {
-                    let less =
-                        out.node("Less", &if operator == Operator::Min { [a, b] } else { [b, a] }, &[]);
+                    let less = out.node(
+                        "Less",
+                        &if operator == Operator::Min {
+                            [a, b]
+                        } else {
+                            [b, a]
+                        },
+                        &[],
+                    );
                     out.node("Where", &[&less, a, b], &[])
                 }
                 Operator::Broadcast => {
                     let one = self.vector(out, &[1.into()])?;
                     let excess = out.node("Sub", &[a, &one], &[]);
-                    let decides = out.node("Cast", &[&excess], &[("to", data::code(DType::Bool).into())]);
+                    let decides = out.node(
+                        "Cast",
+                        &[&excess],
+                        &[("to", data::code(DType::Bool).into())],
+                    );
                     out.node("Where", &[&decides, a, b], &[])
                 }
             };

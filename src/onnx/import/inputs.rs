@@ -22,15 +22,23 @@ impl Importer<'_> {
             source.initializer.iter().map(|t| (&*t.name, t)).collect();
         // Before IR 4 every initializer had to be listed as an input.
         let frozen = options.freeze || ir_version < 4;
-        let is_constant = |tensor: &&proto::Tensor| frozen || data::dtype(tensor.data_type).is_none();
-        source.input.retain(|input| !defaults.get(&*input.name).is_some_and(is_constant));
+        let is_constant =
+            |tensor: &&proto::Tensor| frozen || data::dtype(tensor.data_type).is_none();
+        source
+            .input
+            .retain(|input| !defaults.get(&*input.name).is_some_and(is_constant));
         let mut symbols = Symbols::new(&source.input);
         let mut scope = Scope::default();
         for input in &mut source.input {
-            let dtype = input.tensor().and_then(|tensor| data::dtype(tensor.elem_type));
-            let default = defaults.get(&*input.name).map(|tensor| data::read(tensor, &self.context.maps));
-            let default =
-                default.transpose().map_err(|error| error.at(format!("initializer `{}`", input.name)))?;
+            let dtype = input
+                .tensor()
+                .and_then(|tensor| data::dtype(tensor.elem_type));
+            let default = defaults
+                .get(&*input.name)
+                .map(|tensor| data::read(tensor, &self.context.maps));
+            let default = default
+                .transpose()
+                .map_err(|error| error.at(format!("initializer `{}`", input.name)))?;
             let id = options.input(
                 &mut self.builder,
                 &input.name,
@@ -39,7 +47,9 @@ impl Importer<'_> {
                 default.flatten(),
             )?;
             if let Some(tensor) = input.ty.as_mut().and_then(|ty| ty.tensor.as_mut()) {
-                tensor.shape.take_if(|_| options.shapes.contains_key(&input.name));
+                tensor
+                    .shape
+                    .take_if(|_| options.shapes.contains_key(&input.name));
             }
             scope.insert(input.name.clone(), id);
         }
@@ -56,8 +66,15 @@ struct Symbols {
 
 impl Symbols {
     fn new(inputs: &[proto::ValueInfo]) -> Self {
-        let mut symbols = Self { taken: Names::default(), by_name: FxHashMap::default() };
-        let names = inputs.iter().filter_map(|input| input.dims()).flatten().filter_map(|dim| dim.name());
+        let mut symbols = Self {
+            taken: Names::default(),
+            by_name: FxHashMap::default(),
+        };
+        let names = inputs
+            .iter()
+            .filter_map(|input| input.dims())
+            .flatten()
+            .filter_map(|dim| dim.name());
         for name in names.filter(|&name| identifier(name) == name) {
             symbols.taken.claim(name);
             symbols.by_name.insert(name.into(), Dim::symbol(name));
@@ -69,7 +86,11 @@ impl Symbols {
         let mut fresh = |wish: &str| Dim::symbol(&self.taken.fresh(&identifier(wish)));
         let dim = |(axis, dim): (usize, &proto::Dimension)| match (dim.size(), dim.name()) {
             (Some(size), _) => size.into(),
-            (_, Some(name)) => self.by_name.entry(name.into()).or_insert_with(|| fresh(name)).clone(),
+            (_, Some(name)) => self
+                .by_name
+                .entry(name.into())
+                .or_insert_with(|| fresh(name))
+                .clone(),
             _ => fresh(&format!("{}_{axis}", input.name)),
         };
         Some(input.dims()?.iter().enumerate().map(dim).collect())
@@ -79,14 +100,38 @@ impl Symbols {
 /// Makes `names` the outputs, and drops the nodes, weights and inputs that they do not need.
 pub fn cut(graph: &mut proto::Graph, names: &[String]) -> Result<()> {
     let declared = |name: &String| {
-        let known = graph.output.iter().chain(&graph.value_info).find(|info| info.name == *name);
-        known.cloned().unwrap_or_else(|| proto::ValueInfo { name: name.clone(), ..Default::default() })
+        let known = graph
+            .output
+            .iter()
+            .chain(&graph.value_info)
+            .find(|info| info.name == *name);
+        known.cloned().unwrap_or_else(|| proto::ValueInfo {
+            name: name.clone(),
+            ..Default::default()
+        })
     };
-    graph.output = names.iter().collect::<IndexSet<_>>().into_iter().map(declared).collect();
-    graph.node = scopes::sorted(graph, &|_| false, true)?.into_iter().cloned().collect();
-    let (inputs, weights) = (std::mem::take(&mut graph.input), std::mem::take(&mut graph.initializer));
+    graph.output = names
+        .iter()
+        .collect::<IndexSet<_>>()
+        .into_iter()
+        .map(declared)
+        .collect();
+    graph.node = scopes::sorted(graph, &|_| false, true)?
+        .into_iter()
+        .cloned()
+        .collect();
+    let (inputs, weights) = (
+        std::mem::take(&mut graph.input),
+        std::mem::take(&mut graph.initializer),
+    );
     let needed: FxHashSet<String> = scopes::free(graph).into_iter().map(String::from).collect();
-    graph.input = inputs.into_iter().filter(|input| needed.contains(&input.name)).collect();
-    graph.initializer = weights.into_iter().filter(|weight| needed.contains(&weight.name)).collect();
+    graph.input = inputs
+        .into_iter()
+        .filter(|input| needed.contains(&input.name))
+        .collect();
+    graph.initializer = weights
+        .into_iter()
+        .filter(|weight| needed.contains(&weight.name))
+        .collect();
     Ok(())
 }

@@ -36,13 +36,24 @@ pub struct Context {
 }
 
 pub fn domain_name(domain: &str) -> &str {
-    if matches!(domain, "" | "ai.onnx") { STANDARD } else { domain }
+    if matches!(domain, "" | "ai.onnx") {
+        STANDARD
+    } else {
+        domain
+    }
 }
 
 impl Context {
     fn new(rules: &Rules, opsets: &[proto::Opset], maps: Maps) -> Self {
-        let opsets = opsets.iter().map(|opset| (domain_name(opset.domain()).into(), opset.version)).collect();
-        Self { rules: rules.clone(), opsets, maps }
+        let opsets = opsets
+            .iter()
+            .map(|opset| (domain_name(opset.domain()).into(), opset.version))
+            .collect();
+        Self {
+            rules: rules.clone(),
+            opsets,
+            maps,
+        }
     }
 
     /// The context in which the subgraphs of `graph` are read.
@@ -53,14 +64,31 @@ impl Context {
 
 /// The model that `graph` came from, less its initializers and what its nodes do.
 pub fn envelope(graph: &Graph) -> proto::Model {
-    graph.envelope.clone().and_then(|bytes| proto::Model::decode(bytes).ok()).unwrap_or_default()
+    graph
+        .envelope
+        .clone()
+        .and_then(|bytes| proto::Model::decode(bytes).ok())
+        .unwrap_or_default()
 }
 
-pub fn model(mut model: proto::Model, maps: Maps, options: &Import, cut: &[String]) -> Result<Graph> {
+pub fn model(
+    mut model: proto::Model,
+    maps: Maps,
+    options: &Import,
+    cut: &[String],
+) -> Result<Graph> {
     functions::inline(&mut model)?;
     let context = Context::new(&options.rules, &model.opset_import, maps);
-    ensure!(!context.opsets.is_empty(), Model, "the model names no opset; is the file cut short?");
-    let opset = context.opsets.get(STANDARD).copied().unwrap_or(OLDEST_OPSET);
+    ensure!(
+        !context.opsets.is_empty(),
+        Model,
+        "the model names no opset; is the file cut short?"
+    );
+    let opset = context
+        .opsets
+        .get(STANDARD)
+        .copied()
+        .unwrap_or(OLDEST_OPSET);
     let mut source = model.graph.take().unwrap_or_default();
     if !cut.is_empty() {
         inputs::cut(&mut source, cut)?;
@@ -70,12 +98,30 @@ pub fn model(mut model: proto::Model, maps: Maps, options: &Import, cut: &[Strin
     let mut scope = importer.inputs(&mut source, options, model.ir_version)?;
     options.assume(&mut importer.builder)?;
     let outputs = importer.graph(&source, &mut scope)?;
-    let mut graph = importer.finish(source.output.iter().map(|output| &*output.name).zip(outputs))?;
+    let mut graph = importer.finish(
+        source
+            .output
+            .iter()
+            .map(|output| &*output.name)
+            .zip(outputs),
+    )?;
 
     (source.initializer, source.sparse_initializer) = Default::default();
-    source.node.retain(|node| !node.doc_string.is_empty() || !node.metadata_props.is_empty());
-    source.node.iter_mut().for_each(|node| (node.input, node.output, node.attribute) = Default::default());
-    graph.envelope = Some(proto::Model { graph: Some(source), ..model }.encode_to_vec().into());
+    source
+        .node
+        .retain(|node| !node.doc_string.is_empty() || !node.metadata_props.is_empty());
+    source
+        .node
+        .iter_mut()
+        .for_each(|node| (node.input, node.output, node.attribute) = Default::default());
+    graph.envelope = Some(
+        proto::Model {
+            graph: Some(source),
+            ..model
+        }
+        .encode_to_vec()
+        .into(),
+    );
     Ok(graph)
 }
 
@@ -104,17 +150,34 @@ pub struct Importer<'a> {
 impl<'a> Importer<'a> {
     pub fn new(context: &'a Context, opset: i64, depth: usize) -> Self {
         let builder = Builder::with_rules(&context.rules);
-        Self { builder, context, opset, depth, results: FxHashMap::default(), instances: 0 }
+        Self {
+            builder,
+            context,
+            opset,
+            depth,
+            results: FxHashMap::default(),
+            instances: 0,
+        }
     }
 
     /// A subgraph as a graph of its own. Its inputs are those of `operands` that are variables.
-    pub fn subgraph(mut self, source: &proto::Graph, operands: &[(&str, Operand)]) -> Result<Graph> {
+    pub fn subgraph(
+        mut self,
+        source: &proto::Graph,
+        operands: &[(&str, Operand)],
+    ) -> Result<Graph> {
         let mut scope = Scope::default();
         for (name, operand) in operands {
             scope.insert((*name).into(), self.operand(name, operand)?);
         }
         let outputs = self.graph(source, &mut scope)?;
-        self.finish(source.output.iter().map(|output| &*output.name).zip(outputs))
+        self.finish(
+            source
+                .output
+                .iter()
+                .map(|output| &*output.name)
+                .zip(outputs),
+        )
     }
 
     /// A graph of the meaning of one call. Its inputs are those of `operands` that are variables.
@@ -122,19 +185,31 @@ impl<'a> Importer<'a> {
         let mut inputs = Vec::new();
         for (at, operand) in operands.iter().enumerate() {
             let name = format!("operand {at}");
-            inputs.push(operand.as_ref().map(|operand| self.operand(&name, operand)).transpose()?.into());
+            inputs.push(
+                operand
+                    .as_ref()
+                    .map(|operand| self.operand(&name, operand))
+                    .transpose()?
+                    .into(),
+            );
         }
-        let unknown =
-            error!(Unsupported, "`{}` is not supported at version {}", foreign.name, foreign.version);
+        let unknown = error!(
+            Unsupported,
+            "`{}` is not supported at version {}", foreign.name, foreign.version
+        );
         let outputs = self.meanings(foreign, &inputs)?.ok_or(unknown)?;
-        let names: Vec<_> = (0..foreign.outputs).map(|at| format!("result {at}")).collect();
+        let names: Vec<_> = (0..foreign.outputs)
+            .map(|at| format!("result {at}"))
+            .collect();
         self.finish(names.iter().map(String::as_str).zip(outputs))
     }
 
     fn operand(&mut self, name: &str, operand: &Operand) -> Result<NodeId> {
         match operand {
             Operand::Constant(tensor) => self.builder.constant(tensor.clone()),
-            Operand::Variable(dtype, shape) => self.builder.add_input(name, *dtype, shape.clone(), None),
+            Operand::Variable(dtype, shape) => {
+                self.builder.add_input(name, *dtype, shape.clone(), None)
+            }
         }
     }
 
@@ -148,10 +223,11 @@ impl<'a> Importer<'a> {
     /// Adds the initializers and nodes of a graph whose inputs are in `scope`, and returns its outputs.
     fn graph(&mut self, source: &proto::Graph, scope: &mut Scope) -> Result<Vec<NodeId>> {
         for tensor in &source.initializer {
-            if !scope.contains_key(&tensor.name) || source.input.iter().all(|input| input.name != tensor.name)
+            if !scope.contains_key(&tensor.name)
+                || source.input.iter().all(|input| input.name != tensor.name)
             {
-                let id =
-                    attributes::read_tensor(tensor, &self.context.maps).and_then(|data| self.constant(data));
+                let id = attributes::read_tensor(tensor, &self.context.maps)
+                    .and_then(|data| self.constant(data));
                 self.bind(
                     scope,
                     &tensor.name,
@@ -161,19 +237,29 @@ impl<'a> Importer<'a> {
         }
         for sparse in &source.sparse_initializer {
             let name = sparse.values.as_ref().map_or("", |values| &values.name);
-            let id =
-                self.sparse_constant(sparse).map_err(|error| error.at(format!("initializer `{name}`")))?;
+            let id = self
+                .sparse_constant(sparse)
+                .map_err(|error| error.at(format!("initializer `{name}`")))?;
             self.bind(scope, name, id);
         }
         for node in scopes::sorted(source, &|name| scope.contains_key(name), false)? {
             let place = node.describe();
             self.builder.blame(&*place);
             let outputs = self.node(node, scope).map_err(|error| error.at(place))?;
-            for (name, id) in node.output.iter().zip(outputs).filter(|(name, _)| !name.is_empty()) {
+            for (name, id) in node
+                .output
+                .iter()
+                .zip(outputs)
+                .filter(|(name, _)| !name.is_empty())
+            {
                 self.bind(scope, name, id);
             }
         }
-        source.output.iter().map(|output| look_up(scope, &output.name)).collect()
+        source
+            .output
+            .iter()
+            .map(|output| look_up(scope, &output.name))
+            .collect()
     }
 
     fn bind(&mut self, scope: &mut Scope, name: &str, id: NodeId) {
@@ -186,15 +272,21 @@ impl<'a> Importer<'a> {
 
     fn node(&mut self, node: &proto::Node, scope: &Scope) -> Result<Vec<NodeId>> {
         let (domain, used) = (domain_name(&node.domain), |names: &[String]| {
-            names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+            names
+                .iter()
+                .rposition(|name| !name.is_empty())
+                .map_or(0, |last| last + 1)
         });
         let standard = domain == STANDARD;
         if standard && node.op_type == "Constant" {
             ensure!(used(&node.output) == 1, Model, "a constant has one output");
             return Ok(vec![self.constant_node(node)?]);
         }
-        let version =
-            if standard { self.opset } else { self.context.opsets.get(domain).copied().unwrap_or(1) };
+        let version = if standard {
+            self.opset
+        } else {
+            self.context.opsets.get(domain).copied().unwrap_or(1)
+        };
         ensure!(
             !standard
                 || version >= OLDEST_OPSET
@@ -208,12 +300,17 @@ impl<'a> Importer<'a> {
             "that is not the name of an op"
         );
         let captures = scopes::captures(node);
-        let names =
-            node.input[..used(&node.input)].iter().map(String::as_str).chain(captures.iter().copied());
-        let inputs =
-            names.map(
-                |name| if name.is_empty() { Ok(Value::None) } else { look_up(scope, name).map(Value::from) },
-            );
+        let names = node.input[..used(&node.input)]
+            .iter()
+            .map(String::as_str)
+            .chain(captures.iter().copied());
+        let inputs = names.map(|name| {
+            if name.is_empty() {
+                Ok(Value::None)
+            } else {
+                look_up(scope, name).map(Value::from)
+            }
+        });
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
 
         let mut foreign = Foreign {
@@ -230,8 +327,11 @@ impl<'a> Importer<'a> {
         };
         for attribute in &node.attribute {
             let value = attributes::read(attribute, &self.context.maps);
-            let value = value.map_err(|error| error.at(format!("attribute `{}`", attribute.name)))?;
-            foreign.attributes.push((attribute.name.as_str().into(), value));
+            let value =
+                value.map_err(|error| error.at(format!("attribute `{}`", attribute.name)))?;
+            foreign
+                .attributes
+                .push((attribute.name.as_str().into(), value));
         }
         lang::sort_attributes(&mut foreign.attributes)?;
         let repeatable = match standard {
@@ -260,14 +360,21 @@ impl<'a> Importer<'a> {
             Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Limit) => None,
             meanings => meanings?,
         };
-        let outlines = if meanings.is_some() { Vec::new() } else { self.outlines(foreign, inputs) };
+        let outlines = if meanings.is_some() {
+            Vec::new()
+        } else {
+            self.outlines(foreign, inputs)
+        };
         let mut results = Vec::new();
         for index in 0..foreign.outputs {
             results.push(match &meanings {
-                Some(meanings) => lang::result_meaning(&mut self.builder, call, index, meanings[index])?,
+                Some(meanings) => {
+                    lang::result_meaning(&mut self.builder, call, index, meanings[index])?
+                }
                 None => {
                     let (dtype, sizes) = outlines.get(index).cloned().flatten().unzip();
-                    let fill = |size: Option<Dim>| size.unwrap_or_else(|| self.builder.fresh_symbol());
+                    let fill =
+                        |size: Option<Dim>| size.unwrap_or_else(|| self.builder.fresh_symbol());
                     let shape = sizes.map(|sizes| sizes.into_iter().map(fill).collect());
                     self.builder.result(call, index, dtype, shape)?
                 }
@@ -278,8 +385,12 @@ impl<'a> Importer<'a> {
     }
 
     fn meanings(&mut self, foreign: &Foreign, inputs: &[Value]) -> Result<Option<Vec<NodeId>>> {
-        self.builder.settings = vec![("opset", foreign.version.into()), ("outputs", foreign.outputs.into())];
-        self.builder.attempt(|builder| lang::define(builder, foreign, inputs))
+        self.builder.settings = vec![
+            ("opset", foreign.version.into()),
+            ("outputs", foreign.outputs.into()),
+        ];
+        self.builder
+            .attempt(|builder| lang::define(builder, foreign, inputs))
     }
 
     fn constant_node(&mut self, node: &proto::Node) -> Result<NodeId> {
@@ -299,9 +410,19 @@ impl<'a> Importer<'a> {
             ("value_floats", ..) => data::write(&Tensor::vector(attribute.floats.clone())),
             ("value_int", ..) => data::write(&Tensor::scalar(attribute.i())),
             ("value_ints", ..) => data::write(&Tensor::vector(attribute.ints.clone())),
-            ("value_string", ..) => strings(Vec::new(), vec![attribute.s.clone().unwrap_or_default()]),
-            ("value_strings", ..) => strings(vec![attribute.strings.len() as i64], attribute.strings.clone()),
-            (name, ..) => return Err(error!(Model, "the attribute `{name}` is not the value of a constant")),
+            ("value_string", ..) => {
+                strings(Vec::new(), vec![attribute.s.clone().unwrap_or_default()])
+            }
+            ("value_strings", ..) => strings(
+                vec![attribute.strings.len() as i64],
+                attribute.strings.clone(),
+            ),
+            (name, ..) => {
+                return Err(error!(
+                    Model,
+                    "the attribute `{name}` is not the value of a constant"
+                ));
+            }
         };
         self.constant(attributes::read_tensor(&tensor, &self.context.maps)?)
     }
@@ -321,18 +442,31 @@ impl<'a> Importer<'a> {
     fn sparse_constant(&mut self, sparse: &proto::SparseTensor) -> Result<NodeId> {
         let dense = self.builder.constant(data::densify(sparse)?)?;
         let (kind, sparse_tensor) = (proto::Attribute::SPARSE_TENSOR, Some(sparse.clone().into()));
-        let attribute = proto::Attribute { kind, sparse_tensor, ..Default::default() };
+        let attribute = proto::Attribute {
+            kind,
+            sparse_tensor,
+            ..Default::default()
+        };
         let call = self.constant_call("sparse_value", attributes::blob(&attribute))?;
         lang::result_meaning(&mut self.builder, call, 0, dense)
     }
 
     fn constant_call(&mut self, attribute: &str, value: Value) -> Result<NodeId> {
         let (name, attributes) = ("onnx.Constant".into(), vec![(attribute.into(), value)]);
-        let foreign = Foreign { name, version: self.opset, attributes, outputs: 1, ..Foreign::default() };
+        let foreign = Foreign {
+            name,
+            version: self.opset,
+            attributes,
+            outputs: 1,
+            ..Foreign::default()
+        };
         self.builder.foreign(foreign, Vec::new())
     }
 }
 
 fn look_up(scope: &Scope, name: &str) -> Result<NodeId> {
-    scope.get(name).copied().ok_or_else(|| error!(Model, "nothing defines `{name}`"))
+    scope
+        .get(name)
+        .copied()
+        .ok_or_else(|| error!(Model, "nothing defines `{name}`"))
 }

@@ -36,14 +36,20 @@ const MAX_PIECES: usize = 1024;
 pub fn resolver(graph: &Graph) -> Arc<Resolver> {
     let plainly = |graph: &Graph, resolver: Arc<Resolver>| -> Result<Compiled> {
         let graph = graph.clone();
-        Ok(Box::new(move |inputs| graph.evaluate_plainly(inputs, &*resolver)))
+        Ok(Box::new(move |inputs| {
+            graph.evaluate_plainly(inputs, &*resolver)
+        }))
     };
     resolver_with(graph, Arc::new(plainly))
 }
 
 /// The resolver for the opaque calls of `graph`, which hands each piece to `compile`.
 pub fn resolver_with(graph: &Graph, compile: Arc<Compile>) -> Arc<Resolver> {
-    Runner::resolver(Arc::new(Shared { context: Context::of(graph), compile, streams: Default::default() }))
+    Runner::resolver(Arc::new(Shared {
+        context: Context::of(graph),
+        compile,
+        streams: Default::default(),
+    }))
 }
 
 struct Shared {
@@ -64,12 +70,18 @@ struct Runner {
 
 impl Runner {
     fn resolver(shared: Arc<Shared>) -> Arc<Resolver> {
-        let runner = Self { shared, pieces: Mutex::default(), bodies: Default::default() };
+        let runner = Self {
+            shared,
+            pieces: Mutex::default(),
+            bodies: Default::default(),
+        };
         Arc::new(move |foreign, operands| match &*foreign.name {
             "onnx.If" => runner.branch(foreign, operands),
             "onnx.Loop" => runner.repeat(foreign, operands),
             "onnx.Scan" => runner.scan(foreign, operands),
-            name if random::OPS.contains(&name) => Ok(vec![runner.shared.streams.draw(foreign, operands)?]),
+            name if random::OPS.contains(&name) => {
+                Ok(vec![runner.shared.streams.draw(foreign, operands)?])
+            }
             _ => runner.single(foreign, operands),
         })
     }
@@ -91,14 +103,21 @@ impl Runner {
                 }
             };
             let operands: Vec<_> = tensors.iter().enumerate().map(operand).collect();
-            let import =
-                |importer: Importer, operands: &[Option<Operand>]| match importer.single(foreign, operands) {
-                    Err(error) if error.kind() == ErrorKind::Unsupported && attempt + 1 < attempts.len() => {
-                        Ok(None)
-                    }
-                    graph => graph.map(Some),
-                };
-            let name = if attempt + 1 < attempts.len() { "attempt" } else { "last attempt" };
+            let import = |importer: Importer, operands: &[Option<Operand>]| match importer
+                .single(foreign, operands)
+            {
+                Err(error)
+                    if error.kind() == ErrorKind::Unsupported && attempt + 1 < attempts.len() =>
+                {
+                    Ok(None)
+                }
+                graph => graph.map(Some),
+            };
+            let name = if attempt + 1 < attempts.len() {
+                "attempt"
+            } else {
+                "last attempt"
+            };
             if let Some(piece) = self.piece((foreign.clone(), name, operands), import)? {
                 return piece(&variables);
             }
@@ -115,9 +134,13 @@ impl Runner {
         if let Some(piece) = pieces().get(&key) {
             return Ok(piece.clone());
         }
-        let graph = import(Importer::new(&self.shared.context, key.0.version, 0), &key.2)?;
-        let compile =
-            |graph| (self.shared.compile)(&graph, Self::resolver(self.shared.clone())).map(Arc::new);
+        let graph = import(
+            Importer::new(&self.shared.context, key.0.version, 0),
+            &key.2,
+        )?;
+        let compile = |graph| {
+            (self.shared.compile)(&graph, Self::resolver(self.shared.clone())).map(Arc::new)
+        };
         let piece = graph.map(compile).transpose()?;
         let mut pieces = pieces();
         if pieces.len() >= MAX_PIECES {

@@ -29,7 +29,8 @@ impl Streams {
         let number = |name: &str| foreign.attribute(name).and_then(Value::as_float);
         let like = operands.first().and_then(Option::as_ref);
         let sizes = foreign.attribute("shape").and_then(Value::as_list);
-        let sizes = sizes.and_then(|sizes| sizes.iter().map(|size| size.as_dim()?.as_size()).collect());
+        let sizes =
+            sizes.and_then(|sizes| sizes.iter().map(|size| size.as_dim()?.as_size()).collect());
         let Some(shape): Option<Vec<usize>> = like.map(|x| x.shape().to_vec()).or(sizes) else {
             bail!(Model, "it has neither an input nor a valid `shape`")
         };
@@ -40,19 +41,29 @@ impl Streams {
         };
         let mut streams = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let seed = || number("seed").map_or_else(|| RandomState::new().hash_one(()), f64::to_bits);
-        let random = streams.entry(foreign.clone()).or_insert_with(|| Random::new(seed()));
+        let random = streams
+            .entry(foreign.clone())
+            .or_insert_with(|| Random::new(seed()));
         let count = element_count(&shape)?;
         let values: Vec<f64> = match (&*foreign.name, like) {
-            ("onnx.Bernoulli", Some(chances)) => {
-                chances.widen::<f64>()?.into_iter().map(|chance| (random.unit() < chance).into()).collect()
-            }
+            ("onnx.Bernoulli", Some(chances)) => chances
+                .widen::<f64>()?
+                .into_iter()
+                .map(|chance| (random.unit() < chance).into())
+                .collect(),
             ("onnx.RandomNormal" | "onnx.RandomNormalLike", _) => {
-                let (mean, scale) = (number("mean").unwrap_or(0.0), number("scale").unwrap_or(1.0));
+                let (mean, scale) = (
+                    number("mean").unwrap_or(0.0),
+                    number("scale").unwrap_or(1.0),
+                );
                 collect(count, (0..count).map(|_| mean + scale * normal(random)))?
             }
             _ => {
                 let (low, high) = (number("low").unwrap_or(0.0), number("high").unwrap_or(1.0));
-                collect(count, (0..count).map(|_| low + (high - low) * random.unit()))?
+                collect(
+                    count,
+                    (0..count).map(|_| low + (high - low) * random.unit()),
+                )?
             }
         };
         Tensor::narrow(dtype, &shape, &values)

@@ -52,18 +52,30 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, place, instances, .. } = self;
+        let Self {
+            name,
+            place,
+            instances,
+            ..
+        } = self;
         let plural = if *instances == 1 { "" } else { "s" };
         match (self.failed(), self.passed()) {
-            (true, _) => write!(f, "{place}: `{name}` is wrong ({instances} instance{plural} tried)")?,
+            (true, _) => write!(
+                f,
+                "{place}: `{name}` is wrong ({instances} instance{plural} tried)"
+            )?,
             (_, true) => write!(f, "{place}: `{name}` holds on {instances} instance{plural}")?,
             _ => write!(
                 f,
                 "{place}: `{name}` is unchecked: no instance could be made and run; give it an example"
             )?,
         }
-        self.failures.iter().try_for_each(|failure| write!(f, "\n{failure}"))?;
-        self.counterexample.iter().try_for_each(|graph| write!(f, "\ncounterexample\n{}", graph.trim_end()))
+        self.failures
+            .iter()
+            .try_for_each(|failure| write!(f, "\n{failure}"))?;
+        self.counterexample
+            .iter()
+            .try_for_each(|graph| write!(f, "\ncounterexample\n{}", graph.trim_end()))
     }
 }
 
@@ -86,11 +98,14 @@ impl Rules {
     pub fn check_only(&self, text: &str) -> impl Iterator<Item = Finding> {
         let builtin = self.entries().all(|(entry, _)| entry.builtin);
         let chosen = self.active().filter(move |entry| entry.builtin == builtin);
-        let chosen =
-            chosen.filter(move |entry| entry.name.contains(text) || entry.at.source.name.contains(text));
-        let testable =
-            |entry: &Entry| matches!(entry.form, Form::Rule(_) | Form::Fact(_)) || !entry.examples.is_empty();
-        chosen.filter(move |entry| testable(entry)).map(|entry| check(self, entry))
+        let chosen = chosen
+            .filter(move |entry| entry.name.contains(text) || entry.at.source.name.contains(text));
+        let testable = |entry: &Entry| {
+            matches!(entry.form, Form::Rule(_) | Form::Fact(_)) || !entry.examples.is_empty()
+        };
+        chosen
+            .filter(move |entry| testable(entry))
+            .map(|entry| check(self, entry))
     }
 }
 
@@ -101,13 +116,24 @@ fn check(rules: &Rules, entry: &Entry) -> Finding {
     for example in entry.examples.iter() {
         let outcome = match &entry.form {
             Form::Rule(rule) if !rule.is_on_dims() => {
-                rule_example(rules, rule, example, &mut evidence, random).map(|seed| seeds.push(seed))
+                rule_example(rules, rule, example, &mut evidence, random)
+                    .map(|seed| seeds.push(seed))
             }
-            Form::Rule(_) | Form::Fact(_) => sizes::example(rules, &entry.form, example, &mut evidence),
+            Form::Rule(_) | Form::Fact(_) => {
+                sizes::example(rules, &entry.form, example, &mut evidence)
+            }
             Form::Op(_) | Form::Definition(_) => op_example(rules, example, &mut evidence, random),
         };
-        let kind = if example.fires { "example" } else { "near miss" };
-        failures.extend(outcome.err().map(|error| format!("{}: in this {kind}, {error}", example.at)));
+        let kind = if example.fires {
+            "example"
+        } else {
+            "near miss"
+        };
+        failures.extend(
+            outcome
+                .err()
+                .map(|error| format!("{}: in this {kind}, {error}", example.at)),
+        );
     }
     for attempt in 0..ATTEMPTS {
         match &entry.form {
@@ -115,24 +141,37 @@ fn check(rules: &Rules, entry: &Entry) -> Finding {
             Form::Rule(rule) if !rule.is_on_dims() => {
                 let maker = Maker::new(rules, rule, random);
                 let varies = !seeds.is_empty() && attempt % 3 > 0;
-                let instance =
-                    if varies { maker.vary(&seeds[attempt / 3 % seeds.len()]) } else { maker.invent() };
+                let instance = if varies {
+                    maker.vary(&seeds[attempt / 3 % seeds.len()])
+                } else {
+                    maker.invent()
+                };
                 if let Some((mut probe, start)) = instance {
                     let results = probe.rewrite(rule, start);
                     evidence.compare(&probe, start, &results, rule.rounds, random);
                 }
             }
-            Form::Rule(_) | Form::Fact(_) => sizes::invent(rules, &entry.form, &mut evidence, random),
+            Form::Rule(_) | Form::Fact(_) => {
+                sizes::invent(rules, &entry.form, &mut evidence, random)
+            }
             Form::Op(_) | Form::Definition(_) => break,
         }
     }
     let (name, place) = (entry.name.to_string(), entry.at.to_string());
     let counterexample = evidence.smallest.map(|smallest| smallest.1);
-    Finding { name, place, instances: evidence.instances, failures, counterexample }
+    Finding {
+        name,
+        place,
+        instances: evidence.instances,
+        failures,
+        counterexample,
+    }
 }
 
 fn tensor(value: Value) -> Result<NodeId> {
-    value.as_tensor().ok_or_else(|| error!(Rules, "{value} is not a tensor"))
+    value
+        .as_tensor()
+        .ok_or_else(|| error!(Rules, "{value} is not a tensor"))
 }
 
 /// Checks an example or a near miss, and hands it back as a graph to vary.
@@ -148,29 +187,51 @@ fn rule_example(
     let results = probe.rewrite(rule, start);
     evidence.compare(&probe, start, &results, rule.rounds, random);
     let Some(&first) = results.first() else {
-        return if example.fires { Err(probe.why_not(rule, start)) } else { Ok((probe, start)) };
+        return if example.fires {
+            Err(probe.why_not(rule, start))
+        } else {
+            Ok((probe, start))
+        };
     };
     if !example.fires {
-        return Err(error!(Rules, "the rule fires, and gives {}", probe.show(first)));
+        return Err(error!(
+            Rules,
+            "the rule fires, and gives {}",
+            probe.show(first)
+        ));
     }
     if let Some(goal) = &example.goal {
         let goal = tensor(probe.evaluate(goal, &bindings)?)?;
         if !results.iter().any(|&result| probe.same(result, goal)) {
-            return Err(error!(Rules, "the rule gives {}, not {}", probe.show(first), probe.show(goal)));
+            return Err(error!(
+                Rules,
+                "the rule gives {}, not {}",
+                probe.show(first),
+                probe.show(goal)
+            ));
         }
     }
     Ok((probe, start))
 }
 
 /// An op's example must run, with the type that was inferred, and agree with its goal.
-fn op_example(rules: &Rules, example: &Example, evidence: &mut Evidence, random: &mut Random) -> Result<()> {
+fn op_example(
+    rules: &Rules,
+    example: &Example,
+    evidence: &mut Evidence,
+    random: &mut Random,
+) -> Result<()> {
     let (mut probe, bindings) = Probe::for_example(rules, example, random)?;
     let start = match probe.evaluate(&example.start, &bindings).and_then(tensor) {
         Ok(_) if !example.fires => return Err(error!(Rules, "the op takes these arguments")),
         Err(_) if !example.fires => return Ok(()),
         start => start?,
     };
-    let goal = example.goal.as_ref().map(|goal| tensor(probe.evaluate(goal, &bindings)?)).transpose()?;
+    let goal = example
+        .goal
+        .as_ref()
+        .map(|goal| tensor(probe.evaluate(goal, &bindings)?))
+        .transpose()?;
     let failure = evidence.compare(&probe, start, &[goal.unwrap_or(start)], true, random);
     failure.map_or(Ok(()), |error| Err(error.at("no run succeeds")))
 }

@@ -27,23 +27,39 @@ pub struct Probe {
 
 impl Probe {
     pub fn new(rules: &Rules) -> Self {
-        Self { builder: Builder::with_rules(rules), strict: false }
+        Self {
+            builder: Builder::with_rules(rules),
+            strict: false,
+        }
     }
 
     /// A probe with the tensors and assumptions of an example, and the bindings that name those tensors.
-    pub fn for_example(rules: &Rules, example: &Example, random: &mut Random) -> Result<(Self, Bindings)> {
+    pub fn for_example(
+        rules: &Rules,
+        example: &Example,
+        random: &mut Random,
+    ) -> Result<(Self, Bindings)> {
         let (mut probe, mut bindings) = (Self::new(rules), vec![None; example.variables]);
         for (binding, declared) in bindings.iter_mut().zip(&example.tensors) {
             let shape = Type::new(declared.dtype, declared.shape.clone()).static_shape();
             let tensor = match shape.filter(|_| declared.constant) {
-                Some(shape) => probe.builder.constant(numbers(declared.dtype, &shape, &[], random)?)?,
-                None => probe.builder.input(&declared.name, declared.dtype, &declared.shape)?,
+                Some(shape) => {
+                    probe
+                        .builder
+                        .constant(numbers(declared.dtype, &shape, &[], random)?)?
+                }
+                None => probe
+                    .builder
+                    .input(&declared.name, declared.dtype, &declared.shape)?,
             };
             *binding = Some(tensor.into());
         }
         probe.builder.blame(ASSUMED);
         for assumption in &example.assumptions {
-            probe.conditions(assumption, &bindings)?.into_iter().try_for_each(|one| probe.require(one))?;
+            probe
+                .conditions(assumption, &bindings)?
+                .into_iter()
+                .try_for_each(|one| probe.require(one))?;
         }
         probe.builder.blame("an op");
         Ok((probe, bindings))
@@ -60,7 +76,10 @@ impl Probe {
     /// All that `rule` turns `root` into, for any target. A result of another type is among them.
     pub fn rewrite(&mut self, rule: &Rule, root: NodeId) -> Vec<NodeId> {
         let outcomes = self.outcomes(rule, root).into_iter().flatten();
-        outcomes.collect::<indexmap::IndexSet<_>>().into_iter().collect()
+        outcomes
+            .collect::<indexmap::IndexSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     /// Why `rule` gives nothing for `root`.
@@ -82,7 +101,11 @@ impl Probe {
                 let expected = self.info(root).ty.clone();
                 let mut frame = Frame::with(self, found.bindings);
                 frame.expected = expected;
-                outcomes.push(frame.run(&rule.body).map_err(|refusal| refusal.explain(&frame, &rule.body)));
+                outcomes.push(
+                    frame
+                        .run(&rule.body)
+                        .map_err(|refusal| refusal.explain(&frame, &rule.body)),
+                );
             }
         }
         self.strict = false;
@@ -100,7 +123,11 @@ impl Probe {
     pub fn same(&self, a: NodeId, b: NodeId) -> bool {
         let alike = |a: &Node, b: &Node| {
             let swapped = || self.same_values(&a.args, &[b.args[1].clone(), b.args[0].clone()]);
-            let call = |node: &Node| node.op.as_foreign().map(|op| (op.name.clone(), op.attributes.clone()));
+            let call = |node: &Node| {
+                node.op
+                    .as_foreign()
+                    .map(|op| (op.name.clone(), op.attributes.clone()))
+            };
             (a.op == b.op || (call(a).is_some() && call(a) == call(b)))
                 && (self.same_values(&a.args, &b.args) || (a.op.commutes() && swapped()))
         };
@@ -124,11 +151,25 @@ impl Probe {
     }
 
     fn term(&self, value: &Value, depth: usize) -> String {
-        let all = |values: &[Value]| join(values.iter().map(|value| self.term(value, depth - 1)), " ");
-        match (value, value.as_tensor().map(|id| self.builder.graph().node(id))) {
+        let all =
+            |values: &[Value]| join(values.iter().map(|value| self.term(value, depth - 1)), " ");
+        match (
+            value,
+            value.as_tensor().map(|id| self.builder.graph().node(id)),
+        ) {
             (Value::List(_) | Value::Tensor(_), _) if depth == 0 => "...".into(),
             (Value::List(items), _) => format!("(list {})", all(items)),
-            (_, Some(Node { info: Info { constant: Some(array), .. }, .. })) => format!("{array:?}"),
+            (
+                _,
+                Some(Node {
+                    info:
+                        Info {
+                            constant: Some(array),
+                            ..
+                        },
+                    ..
+                }),
+            ) => format!("{array:?}"),
             (_, Some(node)) if node.op.is(INPUT) => node.args().text(0).into(),
             (_, Some(node)) if node.op.is(RESULT) => self.term(&node.args[0], depth),
             (_, Some(node)) => format!("({} {})", node.op.name(), all(&node.args)),
@@ -140,13 +181,26 @@ impl Probe {
 /// The targets that the rule could tell apart.
 fn targets(rule: &Rule) -> Vec<Target> {
     let mut asks = rule.exports;
-    for expr in rule.body.clauses.iter().map(|clause| &clause.expr).chain([&rule.body.result]) {
+    for expr in rule
+        .body
+        .clauses
+        .iter()
+        .map(|clause| &clause.expr)
+        .chain([&rule.body.result])
+    {
         expr.walk(&mut |expr| {
             asks |= matches!(expr, Expr::Function(function, _) if function.name == "setting")
         });
     }
-    let cpu = [Target::cpu(), Target::cpu().no_scalars(), Target::cpu().only(None::<String>)];
-    let all = cpu.into_iter().filter(|_| !rule.exports).chain(OPSETS.map(Target::onnx));
+    let cpu = [
+        Target::cpu(),
+        Target::cpu().no_scalars(),
+        Target::cpu().only(None::<String>),
+    ];
+    let all = cpu
+        .into_iter()
+        .filter(|_| !rule.exports)
+        .chain(OPSETS.map(Target::onnx));
     all.take(if asks { usize::MAX } else { 1 }).collect()
 }
 
@@ -160,7 +214,11 @@ impl Context for Probe {
     }
 
     fn require(&mut self, condition: Condition) -> Result<()> {
-        ensure!(!self.strict || self.facts().proves(condition.clone()), Model, "`{condition}` is not proved");
+        ensure!(
+            !self.strict || self.facts().proves(condition.clone()),
+            Model,
+            "`{condition}` is not proved"
+        );
         self.builder.require(condition)
     }
 }
@@ -179,9 +237,16 @@ impl Host for Probe {
     }
 
     fn spellings(&self, tensor: NodeId, wanted: &dyn Fn(&Op) -> bool) -> SmallVec<[Spelling; 2]> {
-        let forms = self.forms(tensor).enumerate().filter(|(_, node)| wanted(&node.op));
+        let forms = self
+            .forms(tensor)
+            .enumerate()
+            .filter(|(_, node)| wanted(&node.op));
         forms
-            .map(|(index, node)| Spelling { op: node.op.clone(), args: node.args[..].into(), index })
+            .map(|(index, node)| Spelling {
+                op: node.op.clone(),
+                args: node.args[..].into(),
+                index,
+            })
             .collect()
     }
 
@@ -190,6 +255,10 @@ impl Host for Probe {
     }
 
     fn fresh_name(&mut self) -> Option<Value> {
-        if self.strict { None } else { self.builder.fresh_name() }
+        if self.strict {
+            None
+        } else {
+            self.builder.fresh_name()
+        }
     }
 }

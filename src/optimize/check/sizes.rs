@@ -16,8 +16,10 @@ const RANGE: usize = 7;
 const MAX_SYMBOLS: usize = 5;
 
 /// What a variable of a pattern may stand for.
-const OPERANDS: [&str; 16] =
-    ["A", "A", "B", "B", "C", "C", "D", "2", "3", "4", "-2", "A + 1", "B + 2", "C - 2", "2*D", "D + 1"];
+const OPERANDS: [&str; 16] = [
+    "A", "A", "B", "B", "C", "C", "D", "2", "3", "4", "-2", "A + 1", "B + 2", "C - 2", "2*D",
+    "D + 1",
+];
 
 /// What a form starts from: a size, or a premise.
 enum Start {
@@ -25,7 +27,12 @@ enum Start {
     Premise(Relation),
 }
 
-pub fn example(rules: &Rules, form: &Form, example: &Example, evidence: &mut Evidence) -> Result<()> {
+pub fn example(
+    rules: &Rules,
+    form: &Form,
+    example: &Example,
+    evidence: &mut Evidence,
+) -> Result<()> {
     let (mut probe, bindings) = Probe::for_example(rules, example, &mut Random::new(0))?;
     let mut read = |expr| -> Result<Start> {
         Ok(match form {
@@ -39,7 +46,10 @@ pub fn example(rules: &Rules, form: &Form, example: &Example, evidence: &mut Evi
             ),
         })
     };
-    let (start, goal) = (read(&example.start)?, example.goal.as_ref().map(&mut read).transpose()?);
+    let (start, goal) = (
+        read(&example.start)?,
+        example.goal.as_ref().map(&mut read).transpose()?,
+    );
     let claims = test(&mut probe, form, &start, evidence);
     let goal = goal.map(|goal| match (&start, goal) {
         (Start::Size(start), Start::Size(goal)) => start.equals(&goal),
@@ -52,18 +62,29 @@ pub fn example(rules: &Rules, form: &Form, example: &Example, evidence: &mut Evi
         join(claims.iter().map(|claim| format!("`{claim}`")), ", ")
     };
     let Some(goal) = goal else {
-        ensure!(claims.is_empty() != example.fires, Rules, "it concludes {found}");
+        ensure!(
+            claims.is_empty() != example.fires,
+            Rules,
+            "it concludes {found}"
+        );
         return Ok(());
     };
     // The normal form may leave a rule nothing to do.
-    let swapped = Relation { left: goal.right.clone(), right: goal.left.clone(), ..goal.clone() };
+    let swapped = Relation {
+        left: goal.right.clone(),
+        right: goal.left.clone(),
+        ..goal.clone()
+    };
     let reached = claims.contains(&goal) || claims.contains(&swapped) || goal.left == goal.right;
     ensure!(reached, Rules, "it concludes {found}, not `{goal}`");
     Ok(())
 }
 
 fn single(conditions: Vec<Condition>) -> Result<Relation> {
-    let relations: Vec<Relation> = conditions.into_iter().flat_map(|condition| condition.0).collect();
+    let relations: Vec<Relation> = conditions
+        .into_iter()
+        .flat_map(|condition| condition.0)
+        .collect();
     <[Relation; 1]>::try_from(relations)
         .map(|[one]| one)
         .map_err(|_| error!(Rules, "expected one comparison"))
@@ -96,7 +117,9 @@ fn instance(
         }
         Pattern::Literal(value) => value.as_dim().cloned(),
         Pattern::Dim(operator, operands) => {
-            let [a, b] = operands.each_ref().map(|operand| instance(operand, bindings, random));
+            let [a, b] = operands
+                .each_ref()
+                .map(|operand| instance(operand, bindings, random));
             Some(operator.apply(&[a?, b?])).filter(|dim| !dim.overflowed())
         }
         Pattern::Either(branches) => instance(random.pick(branches), bindings, random),
@@ -107,11 +130,18 @@ fn instance(
 
 /// What the form concludes from `start`. Each conclusion is evaluated wherever `start` holds.
 fn test(probe: &mut Probe, form: &Form, start: &Start, evidence: &mut Evidence) -> Vec<Relation> {
-    let mut given: Vec<Condition> = probe.facts().constraints().iter().map(|c| c.condition.clone()).collect();
+    let mut given: Vec<Condition> = probe
+        .facts()
+        .constraints()
+        .iter()
+        .map(|c| c.condition.clone())
+        .collect();
     let claims = match (form, start) {
-        (Form::Rule(rule), Start::Size(size)) => {
-            rule.rewrite_dim(probe, size).iter().map(|other| size.equals(other)).collect()
-        }
+        (Form::Rule(rule), Start::Size(size)) => rule
+            .rewrite_dim(probe, size)
+            .iter()
+            .map(|other| size.equals(other))
+            .collect(),
         (Form::Fact(fact), Start::Premise(premise)) => {
             given.push(premise.clone().into());
             fact.conclusions(probe, premise)
@@ -121,20 +151,35 @@ fn test(probe: &mut Probe, form: &Form, start: &Start, evidence: &mut Evidence) 
     let mut evaluated = false;
     for claim in &claims {
         let stated = given.iter().cloned().chain([claim.clone().into()]);
-        let symbols: IndexSet<_> = stated.flat_map(|condition: Condition| condition.symbols()).collect();
+        let symbols: IndexSet<_> = stated
+            .flat_map(|condition: Condition| condition.symbols())
+            .collect();
         for_each_index(
-            &vec![if symbols.len() <= MAX_SYMBOLS { RANGE } else { 0 }; symbols.len()],
+            &vec![
+                if symbols.len() <= MAX_SYMBOLS {
+                    RANGE
+                } else {
+                    0
+                };
+                symbols.len()
+            ],
             |values| {
-                let sizes: Sizes =
-                    symbols.iter().cloned().zip(values.iter().map(|&value| value as i64)).collect();
-                let Some(left) =
-                    claim.left.at(&sizes).filter(|_| given.iter().all(|one| one.holds_at(&sizes)))
+                let sizes: Sizes = symbols
+                    .iter()
+                    .cloned()
+                    .zip(values.iter().map(|&value| value as i64))
+                    .collect();
+                let Some(left) = claim
+                    .left
+                    .at(&sizes)
+                    .filter(|_| given.iter().all(|one| one.holds_at(&sizes)))
                 else {
                     return;
                 };
                 evaluated = true;
                 if claim.holds_at(&sizes) != Some(true) {
-                    let size = claim.left.length() + claim.right.length() + values.iter().sum::<usize>();
+                    let size =
+                        claim.left.length() + claim.right.length() + values.iter().sum::<usize>();
                     evidence.offer(size, || runnable(claim, left, &sizes));
                 }
             },
@@ -146,12 +191,24 @@ fn test(probe: &mut Probe, form: &Form, start: &Start, evidence: &mut Evidence) 
 
 /// A graph whose outputs are the two sides of a claim, at sizes that it assumes.
 fn runnable(claim: &Relation, left: i64, sizes: &Sizes) -> String {
-    let right = claim.right.at(sizes).map_or("undefined".into(), |right| right.to_string());
-    let values = join(sizes.iter().map(|(symbol, size)| format!("{symbol} == {size}")), " and ");
-    let side = |name: &str, dim: &Dim| format!("(let {name} (sizes i64 (list) (list {})))\n", term(dim));
+    let right = claim
+        .right
+        .at(sizes)
+        .map_or("undefined".into(), |right| right.to_string());
+    let values = join(
+        sizes
+            .iter()
+            .map(|(symbol, size)| format!("{symbol} == {size}")),
+        " and ",
+    );
+    let side =
+        |name: &str, dim: &Dim| format!("(let {name} (sizes i64 (list) (list {})))\n", term(dim));
     let inputs = match sizes.is_empty() {
         true => String::new(),
-        false => format!("(input x bool {})\n(assume \"{values}\")\n", join(sizes.keys(), " ")),
+        false => format!(
+            "(input x bool {})\n(assume \"{values}\")\n",
+            join(sizes.keys(), " ")
+        ),
     };
     let sides = side("left", &claim.left) + &side("right", &claim.right);
     format!(
@@ -162,7 +219,11 @@ fn runnable(claim: &Relation, left: i64, sizes: &Sizes) -> String {
 fn term(dim: &Dim) -> String {
     match dim.parts() {
         Some((operator, operands)) => {
-            format!("({} {})", operator.name(), join(operands.iter().map(term), " "))
+            format!(
+                "({} {})",
+                operator.name(),
+                join(operands.iter().map(term), " ")
+            )
         }
         None => dim.to_string(),
     }

@@ -74,9 +74,16 @@ impl<'p> Extraction<'p> {
             Reverse((choice.cost >= ILLEGAL, choice.seniority, class, at))
         };
         for (class, own) in choices.iter().enumerate() {
-            waiting.push(own.iter().map(|choice| choice.children.len()).collect::<Vec<_>>());
+            waiting.push(
+                own.iter()
+                    .map(|choice| choice.children.len())
+                    .collect::<Vec<_>>(),
+            );
             for (at, choice) in own.iter().enumerate() {
-                choice.children.iter().for_each(|&child| users[child].push((class, at)));
+                choice
+                    .children
+                    .iter()
+                    .for_each(|&child| users[child].push((class, at)));
                 ready.extend(choice.children.is_empty().then(|| entry(class, at)));
             }
         }
@@ -84,7 +91,11 @@ impl<'p> Extraction<'p> {
         while let Some(Reverse((.., class, choice))) = ready.pop() {
             if states[class].rank == 0 {
                 settled += 1;
-                states[class] = State { choice, uses: 0, rank: settled };
+                states[class] = State {
+                    choice,
+                    uses: 0,
+                    rank: settled,
+                };
                 for &(parent, at) in &users[class] {
                     waiting[parent][at] -= 1;
                     ready.extend((waiting[parent][at] == 0).then(|| entry(parent, at)));
@@ -105,7 +116,9 @@ impl<'p> Extraction<'p> {
             far_sighted: false,
             journal: Vec::new(),
         };
-        roots.iter().for_each(|&root| this.acquire(root, &Plan::default(), usize::MAX));
+        roots
+            .iter()
+            .for_each(|&root| this.acquire(root, &Plan::default(), usize::MAX));
         this
     }
 
@@ -129,13 +142,19 @@ impl<'p> Extraction<'p> {
     /// The live classes, each after those that it needs, and as near to them as can be.
     pub fn order(&self) -> Vec<Class> {
         let (mut order, mut seen) = (Vec::new(), vec![false; self.states.len()]);
-        let mut stack: Vec<(Class, bool)> = self.roots.iter().rev().map(|&root| (root, false)).collect();
+        let mut stack: Vec<(Class, bool)> =
+            self.roots.iter().rev().map(|&root| (root, false)).collect();
         while let Some((class, done)) = stack.pop() {
             if done {
                 order.push(class);
             } else if !std::mem::replace(&mut seen[class], true) {
                 stack.push((class, true));
-                stack.extend(self.children(class).iter().rev().map(|&child| (child, false)));
+                stack.extend(
+                    self.children(class)
+                        .iter()
+                        .rev()
+                        .map(|&child| (child, false)),
+                );
             }
         }
         order
@@ -145,7 +164,10 @@ impl<'p> Extraction<'p> {
     pub fn improve(&mut self) {
         for round in 0..MAX_ROUNDS {
             let (before, order) = (self.total, self.order());
-            order.iter().enumerate().for_each(|(rank, &class)| self.states[class].rank = rank + 1);
+            order
+                .iter()
+                .enumerate()
+                .for_each(|(rank, &class)| self.states[class].rank = rank + 1);
             for far_sighted in [false, true] {
                 self.far_sighted = far_sighted;
                 self.descend(self.order().into());
@@ -180,13 +202,20 @@ impl<'p> Extraction<'p> {
         while let Some(class) = queue.pop_front() {
             self.journal.clear();
             if self.switch_if_cheaper(class) {
-                queue.extend(self.journal.iter().map(|entry| entry.0).filter(|&other| other != class));
+                queue.extend(
+                    self.journal
+                        .iter()
+                        .map(|entry| entry.0)
+                        .filter(|&other| other != class),
+                );
             }
         }
     }
 
     fn switch_if_cheaper(&mut self, class: Class) -> bool {
-        let best = self.best_other(class, None).filter(|best| best.0 < self.total);
+        let best = self
+            .best_other(class, None)
+            .filter(|best| best.0 < self.total);
         best.is_some_and(|(_, choice)| self.switch(class, choice, None))
     }
 
@@ -195,7 +224,9 @@ impl<'p> Extraction<'p> {
         let current = Some(self.choice(class)).filter(|_| self.is_live(class))?;
         let choices = &self.choices[class];
         let others = (0..choices.len()).filter(|&at| at != current && choices[at].cost < ILLEGAL);
-        others.filter_map(|choice| Some((self.trial(class, choice, banned)?, choice))).min()
+        others
+            .filter_map(|choice| Some((self.trial(class, choice, banned)?, choice)))
+            .min()
     }
 
     /// Moves every user of a shared class away from it: only the last one's move gains.
@@ -203,12 +234,19 @@ impl<'p> Extraction<'p> {
         if self.states[class].uses < 2 || self.parents[class].len() > MAX_USERS {
             return;
         }
-        let uses_it =
-            |this: &Self, parent: Class| this.is_live(parent) && this.children(parent).contains(&class);
-        let can_leave =
-            |parent: Class| self.choices[parent].iter().any(|other| !other.children.contains(&class));
-        let users: Vec<Class> =
-            self.parents[class].iter().copied().filter(|&user| uses_it(self, user)).collect();
+        let uses_it = |this: &Self, parent: Class| {
+            this.is_live(parent) && this.children(parent).contains(&class)
+        };
+        let can_leave = |parent: Class| {
+            self.choices[parent]
+                .iter()
+                .any(|other| !other.children.contains(&class))
+        };
+        let users: Vec<Class> = self.parents[class]
+            .iter()
+            .copied()
+            .filter(|&user| uses_it(self, user))
+            .collect();
         if !users.iter().copied().any(can_leave) {
             return;
         }
@@ -229,14 +267,20 @@ impl<'p> Extraction<'p> {
             return;
         }
         let (mut next, mut tried) = (start, vec![class]);
-        while let Some(&(touched, earlier)) = self.journal.get(next).filter(|_| self.total >= before) {
+        while let Some(&(touched, earlier)) =
+            self.journal.get(next).filter(|_| self.total >= before)
+        {
             next += 1;
             let now = self.states[touched].uses;
             let (woke, nearly_idle) = (earlier.uses == 0 && now > 0, earlier.uses > 1 && now == 1);
             if !(woke || nearly_idle) || self.parents[touched].len() > MAX_USERS {
                 continue;
             }
-            for other in self.parents[touched].clone().into_iter().chain(woke.then_some(touched)) {
+            for other in self.parents[touched]
+                .clone()
+                .into_iter()
+                .chain(woke.then_some(touched))
+            {
                 if self.is_live(other) && !tried.contains(&other) && tried.len() < MAX_USERS {
                     tried.push(other);
                     self.switch_if_cheaper(other);
@@ -262,7 +306,10 @@ impl<'p> Extraction<'p> {
     }
 
     fn undo(&mut self, mark: usize, total: Cost) {
-        self.journal.drain(mark..).rev().for_each(|(class, state)| self.states[class] = state);
+        self.journal
+            .drain(mark..)
+            .rev()
+            .for_each(|(class, state)| self.states[class] = state);
         self.total = total;
     }
 
@@ -273,8 +320,16 @@ impl<'p> Extraction<'p> {
 
     /// Gives a live class another choice, unless that needs the class itself or `banned`.
     fn switch(&mut self, class: Class, choice: usize, banned: Option<Class>) -> bool {
-        let (old, new) = (&self.choices[class][self.choice(class)], &self.choices[class][choice]);
-        let mut plan = Plan::from_iter(banned.into_iter().chain([class]).map(|barred| (barred, None)));
+        let (old, new) = (
+            &self.choices[class][self.choice(class)],
+            &self.choices[class][choice],
+        );
+        let mut plan = Plan::from_iter(
+            banned
+                .into_iter()
+                .chain([class])
+                .map(|barred| (barred, None)),
+        );
         // What the class needs already cannot need it in turn.
         for &child in old.children.iter().filter(|&&child| Some(child) != banned) {
             plan.insert(child, Some((0, self.choice(child))));
@@ -282,13 +337,19 @@ impl<'p> Extraction<'p> {
         if self.far_sighted {
             self.charge_for_freed(class, &mut plan);
         }
-        if new.children.iter().any(|&child| self.price(child, class, &mut plan).is_none()) {
+        if new
+            .children
+            .iter()
+            .any(|&child| self.price(child, class, &mut plan).is_none())
+        {
             return false;
         }
         self.edit(class).choice = choice;
         self.total = self.total + new.cost - old.cost;
         // The new children come first, so that what both choices need stays live throughout.
-        new.children.iter().for_each(|&child| self.acquire(child, &plan, self.states[class].rank));
+        new.children
+            .iter()
+            .for_each(|&child| self.acquire(child, &plan, self.states[class].rank));
         old.children.iter().for_each(|&child| self.release(child));
         true
     }
@@ -305,8 +366,14 @@ impl<'p> Extraction<'p> {
             }
         }
         for &class in freed[1..].iter().rev() {
-            let below = self.children(class).iter().filter_map(|child| Some(plan.get(child).copied()??.0));
-            let cost = below.fold(self.choices[class][self.choice(class)].cost, Cost::saturating_add);
+            let below = self
+                .children(class)
+                .iter()
+                .filter_map(|child| Some(plan.get(child).copied()??.0));
+            let cost = below.fold(
+                self.choices[class][self.choice(class)].cost,
+                Cost::saturating_add,
+            );
             plan.insert(class, Some((cost, self.choice(class))));
         }
     }
@@ -325,7 +392,10 @@ impl<'p> Extraction<'p> {
         plan.insert(class, None);
         let mut best = None;
         if self.is_live(class) {
-            let acyclic = self.children(class).iter().all(|&child| self.price(child, user, plan).is_some());
+            let acyclic = self
+                .children(class)
+                .iter()
+                .all(|&child| self.price(child, user, plan).is_some());
             best = acyclic.then_some((0, self.choice(class)));
         } else {
             for (at, choice) in self.choices[class].iter().enumerate() {
@@ -334,9 +404,16 @@ impl<'p> Extraction<'p> {
                 let cost = children.try_fold(choice.cost, |cost, (position, &child)| {
                     let repeated = choice.children[..position].contains(&child);
                     let more = (cost < bound).then(|| self.price(child, user, plan))??;
-                    Some(if repeated { cost } else { cost.saturating_add(more) })
+                    Some(if repeated {
+                        cost
+                    } else {
+                        cost.saturating_add(more)
+                    })
                 });
-                best = cost.filter(|&cost| cost < bound).map(|cost| (cost, at)).or(best);
+                best = cost
+                    .filter(|&cost| cost < bound)
+                    .map(|cost| (cost, at))
+                    .or(best);
             }
         }
         plan.insert(class, best);
@@ -347,14 +424,26 @@ impl<'p> Extraction<'p> {
     fn acquire(&mut self, class: Class, plan: &Plan, rank: usize) {
         let mut stack: SmallVec<[(Class, bool); 16]> = smallvec::smallvec![(class, true)];
         while let Some((class, used)) = stack.pop() {
-            let State { choice, uses, rank: own } = self.states[class];
+            let State {
+                choice,
+                uses,
+                rank: own,
+            } = self.states[class];
             if uses == 0 {
                 let planned = plan.get(&class).copied().flatten();
                 let (choice, rank) = planned.map_or((choice, own), |planned| (planned.1, rank));
-                *self.edit(class) = State { choice, uses: 1, rank };
+                *self.edit(class) = State {
+                    choice,
+                    uses: 1,
+                    rank,
+                };
                 self.total += self.choices[class][choice].cost;
             } else if used || own > rank {
-                *self.edit(class) = State { choice, uses: uses + usize::from(used), rank: own.min(rank) };
+                *self.edit(class) = State {
+                    choice,
+                    uses: uses + usize::from(used),
+                    rank: own.min(rank),
+                };
             }
             if uses == 0 || own > rank {
                 stack.extend(self.children(class).iter().map(|&child| (child, uses == 0)));

@@ -7,7 +7,11 @@ use crate::random::Random;
 fn random_egraph(random: &mut Random) -> Vec<Vec<Choice>> {
     let classes = 10;
     let mut choice = |class: usize, at: usize| {
-        let below = if at > 0 && random.below(5) == 0 { classes } else { class };
+        let below = if at > 0 && random.below(5) == 0 {
+            classes
+        } else {
+            class
+        };
         let count = if below == 0 { 0 } else { 1 + random.below(2) };
         let children = (0..count).map(|_| random.below(below)).collect();
         (at == 0 || random.below(4) > 0).then(|| Choice {
@@ -16,7 +20,9 @@ fn random_egraph(random: &mut Random) -> Vec<Vec<Choice>> {
             seniority: at,
         })
     };
-    (0..classes).map(|class| (0..3).filter_map(|at| choice(class, at)).collect()).collect()
+    (0..classes)
+        .map(|class| (0..3).filter_map(|at| choice(class, at)).collect())
+        .collect()
 }
 
 /// The total of a choice for every class, or `None` if the roots reach a cycle.
@@ -32,20 +38,27 @@ fn total(choices: &[Vec<Choice>], roots: &[Class], chosen: &[usize]) -> Option<C
         }
         done[class] = Some(false);
         let choice = &choices[class][chosen[class]];
-        let below: Option<Cost> =
-            choice.children.iter().map(|&child| visit(choices, chosen, child, done)).sum();
+        let below: Option<Cost> = choice
+            .children
+            .iter()
+            .map(|&child| visit(choices, chosen, child, done))
+            .sum();
         done[class] = Some(true);
         Some(choice.cost + below?)
     }
     let mut done = [None; 10];
-    roots.iter().map(|&root| visit(choices, chosen, root, &mut done)).sum()
+    roots
+        .iter()
+        .map(|&root| visit(choices, chosen, root, &mut done))
+        .sum()
 }
 
 fn exhaustive(choices: &[Vec<Choice>], roots: &[Class]) -> Cost {
     let (mut chosen, mut best) = (vec![0; choices.len()], Cost::MAX);
     loop {
         best = best.min(total(choices, roots, &chosen).unwrap_or(Cost::MAX));
-        let Some(next) = (0..choices.len()).find(|&class| chosen[class] + 1 < choices[class].len()) else {
+        let Some(next) = (0..choices.len()).find(|&class| chosen[class] + 1 < choices[class].len())
+        else {
             return best;
         };
         chosen[..next].fill(0);
@@ -62,8 +75,14 @@ fn it_nearly_always_equals_exhaustive_search() {
         let mut extraction = Extraction::new(&choices, &roots);
         let start = extraction.total();
         extraction.improve();
-        let chosen: Vec<_> = (0..choices.len()).map(|class| extraction.choice(class)).collect();
-        assert_eq!(total(&choices, &roots, &chosen), Some(extraction.total()), "seed {seed}");
+        let chosen: Vec<_> = (0..choices.len())
+            .map(|class| extraction.choice(class))
+            .collect();
+        assert_eq!(
+            total(&choices, &roots, &chosen),
+            Some(extraction.total()),
+            "seed {seed}"
+        );
         assert!(extraction.total() <= start, "seed {seed}");
         let best = exhaustive(&choices, &roots);
         optimal += u64::from(extraction.total() == best);
@@ -71,5 +90,8 @@ fn it_nearly_always_equals_exhaustive_search() {
     }
     let excess = 100.0 * excess / cases as f64;
     println!("optimal in {optimal} of {cases}; {excess:.3}% dearer on average");
-    assert!(optimal * 100 >= cases * 95 && excess <= 1.0, "{optimal} of {cases}, {excess}% over");
+    assert!(
+        optimal * 100 >= cases * 95 && excess <= 1.0,
+        "{optimal} of {cases}, {excess}% over"
+    );
 }

@@ -40,13 +40,21 @@ impl Candidate<'_> {
 
     /// The types of the operands, with `None` for one whose rank is unknown.
     pub fn operands(&self) -> impl Iterator<Item = Option<&Type>> {
-        self.args.operands().into_iter().map(|operand| self.operand(operand).ty.as_ref())
+        self.args
+            .operands()
+            .into_iter()
+            .map(|operand| self.operand(operand).ty.as_ref())
     }
 
     /// The shape of a tensor of this type, at sizes that are typical for the graph.
     pub fn typical_shape(&self, ty: &Type) -> Vec<f64> {
-        let size = |dim: &Dim| dim.evaluate(&|name| Some(self.sizes.get(name).copied().unwrap_or(TYPICAL)));
-        ty.shape.iter().map(|dim| size(dim).unwrap_or(TYPICAL).max(1) as f64).collect()
+        let size = |dim: &Dim| {
+            dim.evaluate(&|name| Some(self.sizes.get(name).copied().unwrap_or(TYPICAL)))
+        };
+        ty.shape
+            .iter()
+            .map(|dim| size(dim).unwrap_or(TYPICAL).max(1) as f64)
+            .collect()
     }
 
     pub(crate) fn operand(&self, id: NodeId) -> &Info {
@@ -55,7 +63,9 @@ impl Candidate<'_> {
 
     /// The typical size of a tensor in bytes; 0 if its type is unknown.
     pub(crate) fn bytes(&self, ty: Option<&Type>) -> f64 {
-        ty.map_or(0.0, |ty| self.typical_shape(ty).iter().product::<f64>() * ty.dtype.size() as f64)
+        ty.map_or(0.0, |ty| {
+            self.typical_shape(ty).iter().product::<f64>() * ty.dtype.size() as f64
+        })
     }
 
     /// Whether it computes a constant from constants.
@@ -83,11 +93,19 @@ pub fn typical_sizes(graph: &Graph) -> Sizes {
     let mut sizes = Sizes::new();
     for shape in graph.inputs.iter().filter_map(|input| input.shape.as_ref()) {
         for (axis, dim) in shape.iter().enumerate() {
-            let usual = if axis == 0 && shape.len() > 1 { TYPICAL_BATCH } else { TYPICAL };
+            let usual = if axis == 0 && shape.len() > 1 {
+                TYPICAL_BATCH
+            } else {
+                TYPICAL
+            };
             let (least, most) = graph.facts.bounds(dim);
-            let size = usual.max(least.unwrap_or(0).saturating_mul(4)).min(most.unwrap_or(i64::MAX));
+            let size = usual
+                .max(least.unwrap_or(0).saturating_mul(4))
+                .min(most.unwrap_or(i64::MAX));
             sizes.extend(
-                dim.as_symbol().filter(|name| !sizes.contains_key(*name)).map(|name| (name.clone(), size)),
+                dim.as_symbol()
+                    .filter(|name| !sizes.contains_key(*name))
+                    .map(|name| (name.clone(), size)),
             );
         }
     }

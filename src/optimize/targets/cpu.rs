@@ -35,12 +35,23 @@ const KERNELS: &[&str] = &[
 ];
 
 pub fn price(node: &Candidate) -> Option<f64> {
-    let Some(result) = node.result() else { return foreign(node) };
+    let Some(result) = node.result() else {
+        return foreign(node);
+    };
     let written = node.bytes(Some(result));
     let moved = written + node.operands().map(|ty| node.bytes(ty)).sum::<f64>();
-    let shapes = || node.operands().flatten().map(|ty| node.typical_shape(ty)).collect::<Vec<_>>();
+    let shapes = || {
+        node.operands()
+            .flatten()
+            .map(|ty| node.typical_shape(ty))
+            .collect::<Vec<_>>()
+    };
     let elements = written / result.dtype.size() as f64;
-    let listed = node.op.builtin_name().and_then(arithmetic).map(|each| each * elements);
+    let listed = node
+        .op
+        .builtin_name()
+        .and_then(arithmetic)
+        .map(|each| each * elements);
     let types: Vec<_> = node.operands().flatten().collect();
 
     let time = match node.op {
@@ -53,7 +64,10 @@ pub fn price(node: &Candidate) -> Option<f64> {
             Kind::View => VIEW * step(0.0, 2.0 * written),
             Kind::Source | Kind::Move => step(0.0, 2.0 * written),
             Kind::Elementwise if result.rank() == 0 && !node.is_foldable() => return None,
-            _ => step(listed.unwrap_or_else(|| (op.flops)(&shapes(), &node.typical_shape(result))), moved),
+            _ => step(
+                listed.unwrap_or_else(|| (op.flops)(&shapes(), &node.typical_shape(result))),
+                moved,
+            ),
         },
         op if op.is("frames") || op.is("as-real") => VIEW * step(0.0, 2.0 * written),
         op if op.is("as-complex") => step(0.0, moved),
@@ -70,7 +84,11 @@ pub fn price(node: &Candidate) -> Option<f64> {
         op if KERNELS.iter().any(|name| op.is(name)) => step(listed.unwrap_or(0.0), moved),
         _ => return None,
     };
-    Some(if node.is_foldable() { AT_LOAD * time } else { time })
+    Some(if node.is_foldable() {
+        AT_LOAD * time
+    } else {
+        time
+    })
 }
 
 /// A foreign op can be imported during a run, which is the last resort: its meaning, if it has one,
@@ -84,5 +102,9 @@ fn foreign(node: &Candidate) -> Option<f64> {
 }
 
 pub fn folded(bytes: usize) -> f64 {
-    if bytes <= MAX_FOLDED { 0.0 } else { step(0.0, bytes as f64) }
+    if bytes <= MAX_FOLDED {
+        0.0
+    } else {
+        step(0.0, bytes as f64)
+    }
 }

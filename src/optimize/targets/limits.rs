@@ -40,7 +40,13 @@ const ALIASES: &[(&str, &str)] = &[
 ];
 
 /// The ops that may take or give a 0-D tensor under any limits.
-const RESHAPES: [&str; 5] = ["reshape", "onnx.Reshape", "onnx.Squeeze", "onnx.Unsqueeze", "onnx.Identity"];
+const RESHAPES: [&str; 5] = [
+    "reshape",
+    "onnx.Reshape",
+    "onnx.Squeeze",
+    "onnx.Unsqueeze",
+    "onnx.Identity",
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
@@ -67,28 +73,49 @@ impl Limits {
     }
 
     pub fn allow(&self, candidate: &Candidate) -> bool {
-        let name = candidate.callee.map_or(candidate.name(), |callee| &callee.name);
-        let has_scalars =
-            || candidate.operands().chain([candidate.result()]).flatten().any(|ty| ty.rank() == 0);
+        let name = candidate
+            .callee
+            .map_or(candidate.name(), |callee| &callee.name);
+        let has_scalars = || {
+            candidate
+                .operands()
+                .chain([candidate.result()])
+                .flatten()
+                .any(|ty| ty.rank() == 0)
+        };
         let scalars_fit = !self.no_scalars || RESHAPES.contains(&name) || !has_scalars();
-        [INPUT, CONSTANT].contains(&name) || (scalars_fit && (name == SIZES || self.allow_name(name)))
+        [INPUT, CONSTANT].contains(&name)
+            || (scalars_fit && (name == SIZES || self.allow_name(name)))
     }
 
     /// The names of our ops that are forbidden.
     pub fn excluded(&self, rules: &Rules) -> Vec<String> {
         let limited = self.only.is_some() || !self.without.is_empty();
         let names = limited.then(|| rules.op_names()).into_iter().flatten();
-        names.filter(|name| !name.contains('.') && !self.allow_name(name)).map(Into::into).collect()
+        names
+            .filter(|name| !name.contains('.') && !self.allow_name(name))
+            .map(Into::into)
+            .collect()
     }
 
     pub fn check_names(&self, graph: &Graph, rules: &Rules) -> Result<()> {
         let standard: Vec<String> = crate::onnx::schema::op_names().collect();
         let present = || graph.nodes.iter().map(|node| node.op.name());
-        let known = || rules.op_names().chain(standard.iter().map(String::as_str)).chain(present());
+        let known = || {
+            rules
+                .op_names()
+                .chain(standard.iter().map(String::as_str))
+                .chain(present())
+        };
         for word in self.without.iter().chain(self.only.iter().flatten()) {
             let short = || known().map(|name| name.strip_prefix("onnx.").unwrap_or(name));
             let is_known = known().any(|name| means(word, name));
-            ensure!(is_known, Target, "no op is called `{word}`{}", did_you_mean(word, short()));
+            ensure!(
+                is_known,
+                Target,
+                "no op is called `{word}`{}",
+                did_you_mean(word, short())
+            );
         }
         Ok(())
     }
@@ -100,7 +127,11 @@ impl fmt::Display for Limits {
         if let Some(only) = &self.only {
             write!(f, " with only {}", join(only, ", "))?;
         }
-        let lacking = self.without.iter().map(String::as_str).chain(self.no_scalars.then_some("scalars"));
+        let lacking = self
+            .without
+            .iter()
+            .map(String::as_str)
+            .chain(self.no_scalars.then_some("scalars"));
         match join(lacking, ", ") {
             none if none.is_empty() => Ok(()),
             some => write!(f, " without {some}"),

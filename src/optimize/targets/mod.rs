@@ -46,7 +46,11 @@ enum Backend {
 impl Target {
     /// eggshape's own kernels, priced in nanoseconds on one core.
     pub fn cpu() -> Self {
-        Self { backend: Backend::Cpu, limits: Limits::default(), cost: None }
+        Self {
+            backend: Backend::Cpu,
+            limits: Limits::default(),
+            cost: None,
+        }
     }
 
     /// The standard ops of an ONNX opset, priced at about 1 for each node.
@@ -54,7 +58,10 @@ impl Target {
     /// A model with random ops moves up to opset 21 at most, past which onnxruntime cannot run them.
     /// [`Graph::opset`] tells which one a result has.
     pub fn onnx(opset: i64) -> Self {
-        Self { backend: Backend::Onnx { opset }, ..Self::cpu() }
+        Self {
+            backend: Backend::Onnx { opset },
+            ..Self::cpu()
+        }
     }
 
     /// Forbids these ops, by ONNX's names or by ours.
@@ -65,7 +72,10 @@ impl Target {
 
     /// Forbids all ops but these. Inputs and constants are always allowed.
     pub fn only(mut self, ops: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.limits.only.get_or_insert_default().extend(ops.into_iter().map(Into::into));
+        self.limits
+            .only
+            .get_or_insert_default()
+            .extend(ops.into_iter().map(Into::into));
         self
     }
 
@@ -76,22 +86,32 @@ impl Target {
     }
 
     /// Prices each legal op by `cost`, which also gets the usual price. `None` forbids the op.
-    pub fn cost(mut self, cost: impl Fn(&Candidate, f64) -> Option<f64> + Send + Sync + 'static) -> Self {
+    pub fn cost(
+        mut self,
+        cost: impl Fn(&Candidate, f64) -> Option<f64> + Send + Sync + 'static,
+    ) -> Self {
         self.cost = Some(Arc::new(cost));
         self
     }
 
     /// The target that `graph` can reach.
     pub(crate) fn for_graph(&self, graph: &Graph) -> Self {
-        let backend = self
-            .opset()
-            .map_or(self.backend, |asked| Backend::Onnx { opset: onnx::usable_opset(graph, asked) });
-        Self { backend, ..self.clone() }
+        let backend = self.opset().map_or(self.backend, |asked| Backend::Onnx {
+            opset: onnx::usable_opset(graph, asked),
+        });
+        Self {
+            backend,
+            ..self.clone()
+        }
     }
 
     /// The opset, if the target is ONNX.
     pub(crate) fn opset(&self) -> Option<i64> {
-        if let Backend::Onnx { opset } = self.backend { Some(opset) } else { None }
+        if let Backend::Onnx { opset } = self.backend {
+            Some(opset)
+        } else {
+            None
+        }
     }
 
     /// The price of an op, or `None` if the target lacks it.
@@ -102,14 +122,19 @@ impl Target {
         let usual = match self.backend {
             Backend::Cpu => cpu::price(candidate),
             Backend::Onnx { opset } if candidate.op.is(SIZES) => {
-                let mut ops =
-                    onnx::size_ops(candidate, opset).into_iter().chain(["onnx.Shape", "onnx.Gather"]);
+                let mut ops = onnx::size_ops(candidate, opset)
+                    .into_iter()
+                    .chain(["onnx.Shape", "onnx.Gather"]);
                 onnx::price(candidate, opset).filter(|_| ops.all(|op| self.limits.allow_name(op)))
             }
             Backend::Onnx { opset } => onnx::price(candidate, opset),
         }?;
-        let is_op = candidate.op.kind() != Some(Kind::Declared) && !candidate.op.is(crate::op::CONSTANT);
-        self.cost.as_ref().filter(|_| is_op).map_or(Some(usual), |cost| cost(candidate, usual))
+        let is_op =
+            candidate.op.kind() != Some(Kind::Declared) && !candidate.op.is(crate::op::CONSTANT);
+        self.cost
+            .as_ref()
+            .filter(|_| is_op)
+            .map_or(Some(usual), |cost| cost(candidate, usual))
     }
 
     /// The price of a new constant of this size, which is computed from the model's own.
@@ -124,20 +149,37 @@ impl Target {
     pub(crate) fn settings(&self, rules: &Rules) -> Vec<(&'static str, Value)> {
         vec![
             ("opset", self.opset().into()),
-            ("scalar-results", (self.opset().is_some() && !self.limits.no_scalars).into()),
+            (
+                "scalar-results",
+                (self.opset().is_some() && !self.limits.no_scalars).into(),
+            ),
             ("scalar-operands", (!self.limits.no_scalars).into()),
-            ("excluded", Value::list(self.limits.excluded(rules).iter().map(String::as_str))),
+            (
+                "excluded",
+                Value::list(self.limits.excluded(rules).iter().map(String::as_str)),
+            ),
         ]
     }
 
     /// An e-graph for this target. An error if its limits name an op that nothing knows.
     pub(crate) fn setup(&self, graph: &Graph, rules: &Rules) -> Result<Setup> {
         self.limits.check_names(graph, rules)?;
-        if let Some(opset) = self.opset().filter(|&opset| opset != crate::onnx::opset(graph)) {
+        if let Some(opset) = self
+            .opset()
+            .filter(|&opset| opset != crate::onnx::opset(graph))
+        {
             let (oldest, latest) = OPSETS.into_inner();
-            ensure!(OPSETS.contains(&opset), Target, "opset {opset} is not one of {oldest} to {latest}");
+            ensure!(
+                OPSETS.contains(&opset),
+                Target,
+                "opset {opset} is not one of {oldest} to {latest}"
+            );
         }
-        let pins = if self.opset().is_some() { onnx::pins } else { |_: &_| false };
+        let pins = if self.opset().is_some() {
+            onnx::pins
+        } else {
+            |_: &_| false
+        };
         Ok(Setup {
             rules: rules.clone(),
             settings: self.settings(rules),

@@ -33,13 +33,20 @@ pub fn price(node: &Candidate, opset: i64) -> Option<f64> {
         (Some(RESULT), _) => {
             let (call, bytes) = (node.callee?, node.bytes(node.result()));
             let fits = is_own(call)
-                || schema::has_result(opset, call, node.args.size(1), node.result().map(|ty| ty.dtype));
+                || schema::has_result(
+                    opset,
+                    call,
+                    node.args.size(1),
+                    node.result().map(|ty| ty.dtype),
+                );
             fits.then(|| WORK * bytes.ln_1p() / f64::from(u32::MAX).ln())
         }
         (Some(SIZES), _) => {
             let ops = size_ops(node, opset);
             let available = |op: &&str| schema::Schema::of(op, opset).is_some();
-            ops.iter().all(available).then_some(SIZES_PRICE + PER_SIZE_OP * ops.len() as f64)
+            ops.iter()
+                .all(available)
+                .then_some(SIZES_PRICE + PER_SIZE_OP * ops.len() as f64)
         }
         (_, Some(call))
             if schema::is_malformed(call, node.operands().flatten().next().map(|ty| ty.rank())) =>
@@ -48,7 +55,10 @@ pub fn price(node: &Candidate, opset: i64) -> Option<f64> {
         }
         (_, Some(call)) => {
             let dtypes: Vec<_> = node.args.0.iter().map(dtype).collect();
-            let usual = dtypes.iter().flatten().all(|dtype| USUAL_DTYPES.contains(dtype));
+            let usual = dtypes
+                .iter()
+                .flatten()
+                .all(|dtype| USUAL_DTYPES.contains(dtype));
             let price = match (node.written, usual) {
                 (true, _) => 1.0,
                 (_, true) => NEW_CALL,
@@ -85,5 +95,9 @@ pub fn usable_opset(graph: &Graph, asked: i64) -> i64 {
     let is_random = |call: &Foreign| RANDOM_OPS.iter().any(|start| call.name.starts_with(start));
     let mut calls = graph.nodes.iter().filter_map(|node| node.op.as_foreign());
     let held = calls.any(|call| is_random(call) && (1..RANDOM_OPS_CHANGE).contains(&call.version));
-    if held && schema::OPSETS.contains(&asked) { asked.min(RANDOM_OPS_CHANGE - 1) } else { asked }
+    if held && schema::OPSETS.contains(&asked) {
+        asked.min(RANDOM_OPS_CHANGE - 1)
+    } else {
+        asked
+    }
 }

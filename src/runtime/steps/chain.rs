@@ -13,8 +13,10 @@ use crate::op::NodeId;
 use crate::runtime::call::{storage_order, stored_as};
 use crate::tensor::DType;
 
-pub const KIND: Kind =
-    Kind { keeps: |_, node| is_f32_op(node, &Activation::NAMED.map(Activation::name)), ..Kind::new(plan) };
+pub const KIND: Kind = Kind {
+    keeps: |_, node| is_f32_op(node, &Activation::NAMED.map(Activation::name)),
+    ..Kind::new(plan)
+};
 
 /// The most ops in a chain: their chunks must stay in the first-level cache.
 const MAX_OPS: usize = 12;
@@ -32,9 +34,17 @@ enum Function {
 /// The function of a node whose operands and result are floats or truth values.
 fn function(planner: &Planner, id: NodeId) -> Option<Function> {
     let dtype = |id| {
-        planner.graph.ty(id).map(|ty| ty.dtype).filter(|dtype| matches!(dtype, DType::F32 | DType::Bool))
+        planner
+            .graph
+            .ty(id)
+            .map(|ty| ty.dtype)
+            .filter(|dtype| matches!(dtype, DType::F32 | DType::Bool))
     };
-    let dtypes = planner.operands(id).into_iter().map(dtype).collect::<Option<SmallVec<[_; 3]>>>()?;
+    let dtypes = planner
+        .operands(id)
+        .into_iter()
+        .map(dtype)
+        .collect::<Option<SmallVec<[_; 3]>>>()?;
     let (unary, binary) = (Function::Unary, Function::Binary);
     Some(match (planner.op(id), dtype(id)?) {
         ("add", _) => binary(Binary::Add),
@@ -58,15 +68,19 @@ fn function(planner: &Planner, id: NodeId) -> Option<Function> {
         ("round", _) => unary(Unary::Round),
         ("is-nan", _) => unary(Unary::IsNan),
         ("where", _) => Function::Select,
-        ("cast", DType::F32) if dtypes[0] == DType::Bool => unary(Unary::Activation(Activation::Identity)),
+        ("cast", DType::F32) if dtypes[0] == DType::Bool => {
+            unary(Unary::Activation(Activation::Identity))
+        }
         ("pow", _) => match planner.scalar(planner.operand(id, 1))? {
             2.0 => Function::Power(2),
             3.0 => Function::Power(3),
             _ => return None,
         },
-        (name, _) => {
-            unary(Unary::Activation(Activation::NAMED.into_iter().find(|known| known.name() == name)?))
-        }
+        (name, _) => unary(Unary::Activation(
+            Activation::NAMED
+                .into_iter()
+                .find(|known| known.name() == name)?,
+        )),
     })
 }
 
@@ -81,7 +95,10 @@ fn members(planner: &Planner, root: NodeId) -> Vec<(NodeId, Function)> {
         };
         if let Some(function) = function(planner, id).filter(|_| id == root || inner()) {
             members.push((id, function));
-            planner.operands(id).into_iter().for_each(|operand| *uses.entry(operand).or_default() += 1);
+            planner
+                .operands(id)
+                .into_iter()
+                .for_each(|operand| *uses.entry(operand).or_default() += 1);
         }
     }
     members.reverse();
@@ -94,7 +111,10 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
     }
     let members = members(planner, id);
     let mut inputs = Vec::new();
-    for operand in members.iter().flat_map(|&(member, _)| planner.operands(member)) {
+    for operand in members
+        .iter()
+        .flat_map(|&(member, _)| planner.operands(member))
+    {
         if !inputs.contains(&operand) && members.iter().all(|&(member, _)| member != operand) {
             inputs.push(operand);
         }
@@ -102,7 +122,11 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
     let mut numbers: BTreeMap<NodeId, usize> = inputs.iter().copied().zip(0..).collect();
     let mut program = Vec::new();
     for &(member, function) in &members {
-        let from: Vec<usize> = planner.operands(member).iter().map(|operand| numbers[operand]).collect();
+        let from: Vec<usize> = planner
+            .operands(member)
+            .iter()
+            .map(|operand| numbers[operand])
+            .collect();
         match function {
             Function::Unary(unary) => program.push(Instruction::Unary(unary, from[0])),
             Function::Binary(binary) => program.push(Instruction::Binary(binary, from[0], from[1])),
@@ -135,7 +159,8 @@ impl Kernel for Chain {
             _ => Source::Floats(call.view(at).values),
         };
         let sources: SmallVec<[_; 8]> = operands.clone().map(source).collect();
-        let mut layouts: SmallVec<[_; 8]> = operands.map(|at| spread(at).permuted(&order)).collect();
+        let mut layouts: SmallVec<[_; 8]> =
+            operands.map(|at| spread(at).permuted(&order)).collect();
         map(call.cpu, &self.0, &sources, &mut layouts, floats(out));
         Ok(stored_as(call.shape, &order))
     }

@@ -10,7 +10,10 @@ use crate::kernel::{Cpu, Layout};
 use crate::op::{Args, NodeId};
 use crate::runtime::call::stored_as;
 
-pub const KIND: Kind = Kind { features, ..Kind::new(plan) };
+pub const KIND: Kind = Kind {
+    features,
+    ..Kind::new(plan)
+};
 
 /// The most floats that padding may add to the input of a convolution: 4 GiB of them.
 const MAX_PADDING: f64 = (1 << 30) as f64;
@@ -21,8 +24,12 @@ fn is_planar(planner: &Planner, id: NodeId) -> bool {
 
 /// The shape of the weights as that of a 2-D convolution's, if the kernel takes the node.
 fn filter_shape(planner: &Planner, id: NodeId) -> Option<[usize; 4]> {
-    let weights = (planner.op(id) == "conv" && is_planar(planner, id)).then(|| planner.operand(id, 1))?;
-    let shape = planner.ty(weights).static_shape().filter(|shape| !shape.contains(&0))?;
+    let weights =
+        (planner.op(id) == "conv" && is_planar(planner, id)).then(|| planner.operand(id, 1))?;
+    let shape = planner
+        .ty(weights)
+        .static_shape()
+        .filter(|shape| !shape.contains(&0))?;
     Some(as_planes(&shape, 1))
 }
 
@@ -37,14 +44,23 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
         _ => return plan_convolution(planner, id),
     };
     let args = planner.node(id).args();
-    let pool = || Pool { pooling, windows: Windows::new(args.sizes(1), args) };
+    let pool = || Pool {
+        pooling,
+        windows: Windows::new(args.sizes(1), args),
+    };
     Ok(is_planar(planner, id).then(|| Step::kernel(planner.op(id), planner.operands(id), pool())))
 }
 
 fn plan_convolution(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
-    let found = Tail::of(planner, id).and_then(|tail| Some((tail, filter_shape(planner, tail.head)?)));
-    let Some((tail, shape)) = found else { return Ok(None) };
-    let (args, weights) = (planner.node(tail.head).args(), planner.operand(tail.head, 1));
+    let found =
+        Tail::of(planner, id).and_then(|tail| Some((tail, filter_shape(planner, tail.head)?)));
+    let Some((tail, shape)) = found else {
+        return Ok(None);
+    };
+    let (args, weights) = (
+        planner.node(tail.head).args(),
+        planner.operand(tail.head, 1),
+    );
     let mut convolution = Convolution {
         windows: Windows::new(shape[6 - planner.ty(weights).rank()..].to_vec(), args),
         shape,
@@ -61,12 +77,20 @@ fn plan_convolution(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
     }
     let unpacked = convolution.filters.is_none().then_some(weights);
     let operands = [Some(planner.operand(tail.head, 0)), unpacked, tail.residual];
-    Ok(Some(Step::kernel(tail.name("conv"), operands.into_iter().flatten().collect(), convolution)))
+    Ok(Some(Step::kernel(
+        tail.name("conv"),
+        operands.into_iter().flatten().collect(),
+        convolution,
+    )))
 }
 
 /// A number for each axis of an image. A signal is an image one pixel high, with `height` there.
 fn as_planes(numbers: &[usize], height: usize) -> [usize; 4] {
-    let height = if numbers.len() == 4 { numbers[2] } else { height };
+    let height = if numbers.len() == 4 {
+        numbers[2]
+    } else {
+        height
+    };
     [numbers[0], numbers[1], height, numbers[numbers.len() - 1]]
 }
 
@@ -78,7 +102,10 @@ fn channels_last(rank: usize) -> &'static [usize] {
 fn images<'a>(call: &Call<'a>) -> Images<'a> {
     let view = call.view::<f32>(0);
     let reorder = |[batch, channels, height, width]: [usize; 4]| [batch, height, width, channels];
-    let (shape, strides) = (as_planes(&view.layout.shape, 1), as_planes(&view.layout.strides, 0));
+    let (shape, strides) = (
+        as_planes(&view.layout.shape, 1),
+        as_planes(&view.layout.strides, 0),
+    );
     Images::strided(
         view.values.get(view.layout.offset..).unwrap_or_default(),
         reorder(shape),
@@ -96,7 +123,12 @@ struct Windows {
 
 impl Windows {
     fn new(taps: Vec<usize>, args: Args) -> Self {
-        Self { taps, strides: args.sizes(2), pads: args.dims(3), dilations: args.sizes(4) }
+        Self {
+            taps,
+            strides: args.sizes(2),
+            pads: args.dims(3),
+            dilations: args.sizes(4),
+        }
     }
 
     fn slides(&self, call: &Call) -> Result<[Slide; 2]> {
@@ -135,10 +167,15 @@ impl Convolution {
 impl Kernel for Convolution {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         let (order, slides) = (channels_last(call.shape.len()), self.windows.slides(call)?);
-        let [batch, channels, height, width] = as_planes(&call.layout(0).shape, 1).map(|size| size as f64);
+        let [batch, channels, height, width] =
+            as_planes(&call.layout(0).shape, 1).map(|size| size as f64);
         let [rows, columns] = slides.map(|slide| slide.extent().max(slide.before) as f64);
         let padding = batch * channels * (rows.max(height) * columns.max(width) - height * width);
-        ensure!(padding <= MAX_PADDING, Limit, "the padding adds over {MAX_PADDING} elements");
+        ensure!(
+            padding <= MAX_PADDING,
+            Limit,
+            "the padding adds over {MAX_PADDING} elements"
+        );
 
         let packed;
         let filters = match &self.filters {
@@ -148,15 +185,29 @@ impl Kernel for Convolution {
                 &packed
             }
         };
-        let residual =
-            self.has_residual.then(|| call.dense_in(call.operands.len() - 1, order)).transpose()?;
+        let residual = self
+            .has_residual
+            .then(|| call.dense_in(call.operands.len() - 1, order))
+            .transpose()?;
         let epilogue = self.finish.epilogue(residual.as_deref(), call.shape[1]);
-        convolve(call.cpu, images(call), filters, slides, epilogue, floats(out));
+        convolve(
+            call.cpu,
+            images(call),
+            filters,
+            slides,
+            epilogue,
+            floats(out),
+        );
         Ok(stored_as(call.shape, order))
     }
 
     fn flops(&self, call: &Call) -> f64 {
-        2.0 * call.shape.iter().chain(&self.shape[1..]).map(|&size| size as f64).product::<f64>()
+        2.0 * call
+            .shape
+            .iter()
+            .chain(&self.shape[1..])
+            .map(|&size| size as f64)
+            .product::<f64>()
     }
 }
 
@@ -167,7 +218,13 @@ struct Pool {
 
 impl Kernel for Pool {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
-        pool(call.cpu, self.pooling, images(call), self.windows.slides(call)?, floats(out));
+        pool(
+            call.cpu,
+            self.pooling,
+            images(call),
+            self.windows.slides(call)?,
+            floats(out),
+        );
         Ok(stored_as(call.shape, channels_last(call.shape.len())))
     }
 }

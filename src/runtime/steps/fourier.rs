@@ -9,7 +9,10 @@ use crate::kernel::fft::{self, Lanes, Real};
 use crate::op::{Args, NodeId, Value, fourier_scale};
 use crate::tensor::DType;
 
-pub const KIND: Kind = Kind { keeps: |_, node| node.op.is("as-complex"), ..Kind::new(plan) };
+pub const KIND: Kind = Kind {
+    keeps: |_, node| node.op.is("as-complex"),
+    ..Kind::new(plan)
+};
 
 #[derive(Clone, Copy)]
 enum Domains {
@@ -27,7 +30,11 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
         "fft-c2r" => Domains::ToReal,
         _ => return Ok(None),
     };
-    let transform = Transform { domains, axes: node.args().sizes(1), args: node.args.clone() };
+    let transform = Transform {
+        domains,
+        axes: node.args().sizes(1),
+        args: node.args.clone(),
+    };
     Ok(Some(Step::kernel(name, planner.operands(id), transform)))
 }
 
@@ -60,7 +67,11 @@ impl Kernel for Transform {
 
 impl Transform {
     fn transform<T: Real>(&self, call: &Call, out: &mut [T]) -> Result<()> {
-        let (cpu, forward, from) = (call.cpu, Args(&self.args).flag(3), &call.layout(0).shape[..]);
+        let (cpu, forward, from) = (
+            call.cpu,
+            Args(&self.args).flag(3),
+            &call.layout(0).shape[..],
+        );
         let (&last, others) = self.axes.split_last().expect("a transform has an axis");
         let signal = match self.domains {
             Domains::FromReal => {
@@ -71,7 +82,13 @@ impl Transform {
             }
             Domains::Complex => {
                 let bins = bytemuck::cast_slice_mut(out);
-                fft::complex(cpu, &call.dense::<Complex<T>>(0)?, lanes(from, last), forward, bins);
+                fft::complex(
+                    cpu,
+                    &call.dense::<Complex<T>>(0)?,
+                    lanes(from, last),
+                    forward,
+                    bins,
+                );
                 self.in_place::<T>(call, from, others, bins)?;
                 from
             }
@@ -81,7 +98,13 @@ impl Transform {
             }
             Domains::ToReal => {
                 let mut bins = call.spare(call.layout(0).count())?;
-                fft::complex(cpu, &call.dense(0)?, lanes(from, others[0]), forward, &mut bins);
+                fft::complex(
+                    cpu,
+                    &call.dense(0)?,
+                    lanes(from, others[0]),
+                    forward,
+                    &mut bins,
+                );
                 self.in_place::<T>(call, from, &others[1..], &mut bins)?;
                 fft::to_real(cpu, &bins, lanes(from, last), forward, out);
                 call.shape
@@ -105,12 +128,21 @@ impl Transform {
         for &axis in axes {
             let mut before = call.spare(bins.len())?;
             before.copy_from_slice(bins);
-            fft::complex(call.cpu, &before, lanes(shape, axis), Args(&self.args).flag(3), bins);
+            fft::complex(
+                call.cpu,
+                &before,
+                lanes(shape, axis),
+                Args(&self.args).flag(3),
+                bins,
+            );
         }
         Ok(())
     }
 }
 
 fn lanes(shape: &[usize], axis: usize) -> Lanes {
-    Lanes { outer: shape[..axis].iter().product(), inner: shape[axis + 1..].iter().product() }
+    Lanes {
+        outer: shape[..axis].iter().product(),
+        inner: shape[axis + 1..].iter().product(),
+    }
 }

@@ -63,14 +63,24 @@ pub struct Kind {
 impl Kind {
     /// A kind for primitives, with no epilogue; override fields with `..`.
     const fn new(plan: fn(&mut Planner, NodeId) -> Result<Option<Step>>) -> Self {
-        Self { plan, keeps: |_, _| false, features: |_, _| None }
+        Self {
+            plan,
+            keeps: |_, _| false,
+            features: |_, _| None,
+        }
     }
 }
 
 /// Whether a node applies one of the built-in ops `names`, and gives `f32`.
 fn is_f32_op(node: &Node, names: &[&str]) -> bool {
-    node.op.builtin_name().is_some_and(|name| names.contains(&name))
-        && node.info.ty.as_ref().is_some_and(|ty| ty.dtype == DType::F32)
+    node.op
+        .builtin_name()
+        .is_some_and(|name| names.contains(&name))
+        && node
+            .info
+            .ty
+            .as_ref()
+            .is_some_and(|ty| ty.dtype == DType::F32)
 }
 
 /// What a step keeps from run to run, and how it computes.
@@ -106,10 +116,20 @@ pub struct Step {
 
 impl Step {
     fn new(name: impl Into<String>, operands: Vec<NodeId>, action: Action) -> Self {
-        Self { name: name.into(), operands, action, ty: None, source: None }
+        Self {
+            name: name.into(),
+            operands,
+            action,
+            ty: None,
+            source: None,
+        }
     }
 
-    fn kernel(name: impl Into<String>, operands: Vec<NodeId>, kernel: impl Kernel + 'static) -> Self {
+    fn kernel(
+        name: impl Into<String>,
+        operands: Vec<NodeId>,
+        kernel: impl Kernel + 'static,
+    ) -> Self {
         Self::new(name, operands, Action::Kernel(Box::new(kernel)))
     }
 

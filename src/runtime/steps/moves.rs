@@ -16,7 +16,13 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
     let (args, operands) = (planner.node(id).args(), planner.operands(id));
     Ok(Some(match planner.op(id) {
         "concat" => Step::kernel("concat", operands, Concat { axis: args.size(1) }),
-        "pad" => Step::kernel("pad", operands, Pad { before: args.dims(2) }),
+        "pad" => Step::kernel(
+            "pad",
+            operands,
+            Pad {
+                before: args.dims(2),
+            },
+        ),
         "slice" => {
             let backward = Backward {
                 axis: args.size(1),
@@ -27,17 +33,25 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
         }
         "gather" if matches!(planner.ty(operands[1]).dtype, DType::I32 | DType::I64) => {
             let cpu = planner.cpu();
-            let table = planner.constant(operands[0])?.map(|table| table.to_tensor(cpu)).transpose()?;
+            let table = planner
+                .constant(operands[0])?
+                .map(|table| table.to_tensor(cpu))
+                .transpose()?;
             let operands = [Some(operands[1]), table.is_none().then_some(operands[0])];
             Step::kernel(
                 "gather",
                 operands.into_iter().flatten().collect(),
-                Gather { table, axis: args.size(2) },
+                Gather {
+                    table,
+                    axis: args.size(2),
+                },
             )
         }
-        "gather-elements" if planner.ty(operands[1]).dtype == DType::I64 => {
-            Step::kernel("gather-elements", operands, GatherElements { axis: args.size(2) })
-        }
+        "gather-elements" if planner.ty(operands[1]).dtype == DType::I64 => Step::kernel(
+            "gather-elements",
+            operands,
+            GatherElements { axis: args.size(2) },
+        ),
         _ => return Ok(None),
     }))
 }
@@ -50,12 +64,16 @@ impl Kernel for Concat {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         // Parts that are all stored in one order, such as channels last, stay so.
         let parts = || (0..call.operands.len()).map(|at| call.layout(at));
-        let shared = storage_order(call.layout(0))
-            .filter(|order| order.last() == Some(&1) && parts().all(|part| part.permuted(order).is_dense()));
+        let shared = storage_order(call.layout(0)).filter(|order| {
+            order.last() == Some(&1) && parts().all(|part| part.permuted(order).is_dense())
+        });
         let order = shared.unwrap_or_else(|| (0..call.shape.len()).collect());
         let (whole, mut start) = (stored_as(call.shape, &order), 0);
         for (at, part) in parts().enumerate() {
-            let to = whole.clone().sliced(self.axis, start, part.shape[self.axis], 1).permuted(&order);
+            let to = whole
+                .clone()
+                .sliced(self.axis, start, part.shape[self.axis], 1)
+                .permuted(&order);
             by_size!(call.operands[at].value.dtype, T => {
                 let from = View { layout: part.permuted(&order), ..call.view::<T>(at) };
                 copy(call.cpu, &from, bytemuck::cast_slice_mut(out), &to);
@@ -95,14 +113,23 @@ struct Gather {
 
 impl Kernel for Gather {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
-        let shape = self.table.as_ref().map_or_else(|| &*call.layout(1).shape, Tensor::shape);
+        let shape = self
+            .table
+            .as_ref()
+            .map_or_else(|| &*call.layout(1).shape, Tensor::shape);
         let mut positions = call.spare::<usize>(call.layout(0).count())?;
         let mut place =
             |at: usize, index| position(index, shape[self.axis]).map(|found| positions[at] = found);
         if call.operands[0].value.dtype == DType::I64 {
-            call.dense::<i64>(0)?.iter().enumerate().try_for_each(|(at, &index)| place(at, index))?;
+            call.dense::<i64>(0)?
+                .iter()
+                .enumerate()
+                .try_for_each(|(at, &index)| place(at, index))?;
         } else {
-            call.dense::<i32>(0)?.iter().enumerate().try_for_each(|(at, &index)| place(at, index.into()))?;
+            call.dense::<i32>(0)?
+                .iter()
+                .enumerate()
+                .try_for_each(|(at, &index)| place(at, index.into()))?;
         }
         match &self.table {
             Some(table) => pick(call, table.bytes(), &shape[..=self.axis], &positions, out),
@@ -119,8 +146,9 @@ struct GatherElements {
 impl Kernel for GatherElements {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         let (indices, size) = (call.dense::<i64>(1)?, call.layout(0).shape[self.axis]);
-        let (least, most) =
-            indices.iter().fold((0, -1), |(least, most), &index| (index.min(least), index.max(most)));
+        let (least, most) = indices.iter().fold((0, -1), |(least, most), &index| {
+            (index.min(least), index.max(most))
+        });
         position(least, size).and(position(most, size))?;
         by_size!(call.operands[0].value.dtype, T => {
             let out = bytemuck::cast_slice_mut(out);
@@ -140,14 +168,22 @@ struct Backward {
 impl Kernel for Backward {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         let (start, mut positions) = (call.size(&self.start)?, call.spare(call.shape[self.axis])?);
-        positions.iter_mut().enumerate().for_each(|(at, position)| *position = start - at * self.step);
+        positions
+            .iter_mut()
+            .enumerate()
+            .for_each(|(at, position)| *position = start - at * self.step);
         pick_from(call, (0, self.axis), &positions, out)?;
         Ok(Layout::dense(call.shape))
     }
 }
 
 /// Copies the entries at `positions` along an axis of operand `at`.
-fn pick_from(call: &Call, (at, axis): (usize, usize), positions: &[usize], out: &mut [u8]) -> Result<()> {
+fn pick_from(
+    call: &Call,
+    (at, axis): (usize, usize),
+    positions: &[usize],
+    out: &mut [u8],
+) -> Result<()> {
     by_size!(call.operands[at].value.dtype, T => {
         pick(call, bytemuck::cast_slice(&call.dense::<T>(at)?), &call.layout(at).shape[..=axis], positions, out);
     });
@@ -156,10 +192,19 @@ fn pick_from(call: &Call, (at, axis): (usize, usize), positions: &[usize], out: 
 
 /// Copies the entries at `positions` along the last of the `outer` axes of `data`.
 fn pick(call: &Call, data: &[u8], outer: &[usize], positions: &[usize], out: &mut [u8]) {
-    let (size, run) = (outer[outer.len() - 1], data.len() / outer.iter().product::<usize>());
+    let (size, run) = (
+        outer[outer.len() - 1],
+        data.len() / outer.iter().product::<usize>(),
+    );
     // Arrays of bytes need no alignment, and those of a fixed length move as one word.
     if run.is_multiple_of(4) {
-        gather(call.cpu, data.as_chunks::<4>().0, (size, run / 4), positions, out.as_chunks_mut().0);
+        gather(
+            call.cpu,
+            data.as_chunks::<4>().0,
+            (size, run / 4),
+            positions,
+            out.as_chunks_mut().0,
+        );
     } else {
         gather(call.cpu, data, (size, run), positions, out);
     }

@@ -9,7 +9,10 @@ use crate::runtime::call::{storage_order, stored_as};
 
 const OPS: &[&str] = &["softmax", "log-softmax", "layer-norm", "rms-norm"];
 
-pub const KIND: Kind = Kind { keeps: |_, node| is_f32_op(node, OPS), ..Kind::new(plan) };
+pub const KIND: Kind = Kind {
+    keeps: |_, node| is_f32_op(node, OPS),
+    ..Kind::new(plan)
+};
 
 enum Function {
     Softmax,
@@ -34,7 +37,11 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
         "layer-norm" => (Function::Layer(args.float(3) as f32), last),
         _ => (Function::Rms(args.float(2) as f32), last),
     };
-    Ok(Some(Step::kernel(planner.op(id), planner.operands(id), Rows { function, axis })))
+    Ok(Some(Step::kernel(
+        planner.op(id),
+        planner.operands(id),
+        Rows { function, axis },
+    )))
 }
 
 impl Kernel for Rows {
@@ -43,12 +50,21 @@ impl Kernel for Rows {
         let others = (0..call.shape.len()).filter(|&axis| axis != self.axis);
         let order: Axes<_> = stored.unwrap_or_else(|| others.chain([self.axis]).collect());
         let rows = call.dense_in(0, &order)?;
-        let vectors = (1..call.operands.len()).map(|at| call.dense(at)).collect::<Result<Axes<_>>>()?;
+        let vectors = (1..call.operands.len())
+            .map(|at| call.dense(at))
+            .collect::<Result<Axes<_>>>()?;
         let norm = match self.function {
             Function::Softmax => Norm::Softmax,
             Function::LogSoftmax => Norm::LogSoftmax,
-            Function::Layer(epsilon) => Norm::Layer { scale: &vectors[0], bias: &vectors[1], epsilon },
-            Function::Rms(epsilon) => Norm::Rms { scale: &vectors[0], epsilon },
+            Function::Layer(epsilon) => Norm::Layer {
+                scale: &vectors[0],
+                bias: &vectors[1],
+                epsilon,
+            },
+            Function::Rms(epsilon) => Norm::Rms {
+                scale: &vectors[0],
+                epsilon,
+            },
         };
         normalize(call.cpu, norm, &rows, call.shape[self.axis], floats(out));
         Ok(stored_as(call.shape, &order))

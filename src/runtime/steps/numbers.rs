@@ -27,11 +27,22 @@ const WORK: usize = 4;
 
 fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
     let (node, operands, dtype) = (planner.node(id), planner.operands(id), planner.ty(id).dtype);
-    let Op::Primitive(op) = node.op else { return Ok(None) };
+    let Op::Primitive(op) = node.op else {
+        return Ok(None);
+    };
     Ok(match op.name {
         "iota" => Some(Step::kernel(op.name, operands, Iota)),
-        SIZES => Some(Step::kernel(op.name, operands, Sizes { values: node.args().dims(2), dtype })),
-        "cast" | "where" | "complex" => Some(Step::kernel(op.name, operands, Numbers { op, dtype })),
+        SIZES => Some(Step::kernel(
+            op.name,
+            operands,
+            Sizes {
+                values: node.args().dims(2),
+                dtype,
+            },
+        )),
+        "cast" | "where" | "complex" => {
+            Some(Step::kernel(op.name, operands, Numbers { op, dtype }))
+        }
         _ if op.kind == op::Kind::Elementwise && op.scalar.takes(planner.ty(operands[0]).dtype) => {
             Some(Step::kernel(op.name, operands, Numbers { op, dtype }))
         }
@@ -43,7 +54,10 @@ struct Iota;
 
 impl Kernel for Iota {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
-        bytemuck::cast_slice_mut(out).iter_mut().zip(0i64..).for_each(|(out, index)| *out = index);
+        bytemuck::cast_slice_mut(out)
+            .iter_mut()
+            .zip(0i64..)
+            .for_each(|(out, index)| *out = index);
         Ok(Layout::dense(call.shape))
     }
 }
@@ -69,20 +83,27 @@ struct Numbers {
 
 /// Sets each of `a` to `function` of it and its peer in `b`. `None` is a division by zero.
 fn update<W: Copy>(a: &mut [W], b: &[W], function: impl Fn(W, W) -> Option<W>) -> Option<()> {
-    a.iter_mut().zip(b).try_for_each(|(a, &b)| function(*a, b).map(|result| *a = result))
+    a.iter_mut()
+        .zip(b)
+        .try_for_each(|(a, &b)| function(*a, b).map(|result| *a = result))
 }
 
 impl Kernel for Numbers {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
-        let (scalar, dtype) = (self.op.scalar, call.operands[call.operands.len() - 1].value.dtype);
+        let (scalar, dtype) = (
+            self.op.scalar,
+            call.operands[call.operands.len() - 1].value.dtype,
+        );
         match (self.op.name, dtype.domain()) {
             ("complex", _) => self.map(call, out, |a: &mut [Complex64], b| {
                 update(a, b, |a, b| Some(Complex64::new(a.re, b.re)))
             }),
-            (_, Domain::Complex) => {
-                self.map(call, out, |a, b| update(a, b, |a, b| Some(scalar.complex?(a, b))))
-            }
-            (_, Domain::Real) => self.map(call, out, |a, b| update(a, b, |a, b| Some(scalar.real?(a, b)))),
+            (_, Domain::Complex) => self.map(call, out, |a, b| {
+                update(a, b, |a, b| Some(scalar.complex?(a, b)))
+            }),
+            (_, Domain::Real) => self.map(call, out, |a, b| {
+                update(a, b, |a, b| Some(scalar.real?(a, b)))
+            }),
             _ if dtype == DType::U64 => self.map(call, out, |a, b| update(a, b, scalar.integer?)),
             _ => self.map(call, out, |a, b| self.integers(a, b)),
         }
@@ -102,7 +123,9 @@ impl Numbers {
             "equal" => update(a, b, |a, b| Some((a == b).into())),
             "less" => update(a, b, |a, b| Some((a < b).into())),
             "less-equal" => update(a, b, |a, b| Some((a <= b).into())),
-            _ => update(a, b, |a, b| Some(self.op.scalar.integer?(a.into(), b.into())? as i64)),
+            _ => update(a, b, |a, b| {
+                Some(self.op.scalar.integer?(a.into(), b.into())? as i64)
+            }),
         }
     }
 
@@ -119,41 +142,66 @@ impl Numbers {
         let mut layouts: SmallVec<[_; 3]> = spread.map(|layout| layout.permuted(&order)).collect();
         merge_axes(&mut layouts);
         let (size, failed) = (self.dtype.size(), AtomicBool::new(false));
-        call.cpu.chunks(out, call.cpu.grain(out.len() / size, WORK) * size, |offset, out| {
-            let mut chunks = [[W::default(); CHUNK]; 3];
-            for (index, out) in out.chunks_mut(CHUNK * size).enumerate() {
-                let (start, len) = (offset / size + index * CHUNK, out.len() / size);
-                for ((operand, layout), chunk) in call.operands.iter().zip(&layouts).zip(&mut chunks) {
-                    fetch((operand.value.dtype, operand.bytes), layout, start, &mut chunk[..len]);
-                }
-                let [first, second, third] = &mut chunks;
-                let first = &mut first[..len];
-                match self.op.name {
-                    "cast" => {}
-                    "where" => {
-                        for (at, chosen) in first.iter_mut().enumerate() {
-                            *chosen = if *chosen != W::default() { second[at] } else { third[at] };
-                        }
+        call.cpu.chunks(
+            out,
+            call.cpu.grain(out.len() / size, WORK) * size,
+            |offset, out| {
+                let mut chunks = [[W::default(); CHUNK]; 3];
+                for (index, out) in out.chunks_mut(CHUNK * size).enumerate() {
+                    let (start, len) = (offset / size + index * CHUNK, out.len() / size);
+                    for ((operand, layout), chunk) in
+                        call.operands.iter().zip(&layouts).zip(&mut chunks)
+                    {
+                        fetch(
+                            (operand.value.dtype, operand.bytes),
+                            layout,
+                            start,
+                            &mut chunk[..len],
+                        );
                     }
-                    _ if combine(first, second).is_none() => failed.store(true, Relaxed),
-                    _ => {}
+                    let [first, second, third] = &mut chunks;
+                    let first = &mut first[..len];
+                    match self.op.name {
+                        "cast" => {}
+                        "where" => {
+                            for (at, chosen) in first.iter_mut().enumerate() {
+                                *chosen = if *chosen != W::default() {
+                                    second[at]
+                                } else {
+                                    third[at]
+                                };
+                            }
+                        }
+                        _ if combine(first, second).is_none() => failed.store(true, Relaxed),
+                        _ => {}
+                    }
+                    write_narrow(self.dtype, first, out);
                 }
-                write_narrow(self.dtype, first, out);
-            }
-        });
+            },
+        );
         ensure!(!failed.into_inner(), Run, "integer division by zero");
         Ok(stored_as(call.shape, &order))
     }
 }
 
 /// Widens the elements of an operand from number `start` on, a row at a time.
-fn fetch<W: Wide>((dtype, bytes): (DType, &[u8]), layout: &Layout, mut start: usize, mut to: &mut [W]) {
+fn fetch<W: Wide>(
+    (dtype, bytes): (DType, &[u8]),
+    layout: &Layout,
+    mut start: usize,
+    mut to: &mut [W],
+) {
     let last = layout.rank() - 1;
     let (width, step) = (layout.shape[last], layout.strides[last]);
     while !to.is_empty() {
         let (row, column) = (start / width, start % width);
         let (run, rest) = to.split_at_mut((width - column).min(to.len()));
-        read_wide(dtype, &bytes[(layout.position(last, row) + column * step) * dtype.size()..], step, run);
+        read_wide(
+            dtype,
+            &bytes[(layout.position(last, row) + column * step) * dtype.size()..],
+            step,
+            run,
+        );
         (start, to) = (start + run.len(), rest);
     }
 }

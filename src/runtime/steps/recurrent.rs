@@ -18,11 +18,19 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
         _ => return Ok(None),
     };
     let weights = planner.operand(id, 1);
-    if !(planner.is_f32(id) && planner.is_constant(weights) && has_usual_activations(args.list(3))) {
+    if !(planner.is_f32(id) && planner.is_constant(weights) && has_usual_activations(args.list(3)))
+    {
         return Ok(None);
     }
     let operands = [0, 2, 4].map(|at| planner.operand(id, at)).into();
-    Ok(Some(Step::kernel(op, operands, Recurrence { is_lstm, weights: pack(planner, &[weights])? })))
+    Ok(Some(Step::kernel(
+        op,
+        operands,
+        Recurrence {
+            is_lstm,
+            weights: pack(planner, &[weights])?,
+        },
+    )))
 }
 
 /// The operands are the inputs, the first state, and the peepholes or the bias.
@@ -35,8 +43,19 @@ impl Kernel for Recurrence {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         let (states, first, extra) = (floats(out), call.dense(1)?, call.dense(2)?);
         states[..first.len()].copy_from_slice(&first);
-        let cell = if self.is_lstm { Cell::Lstm { peepholes: &extra } } else { Cell::Gru { bias: &extra } };
-        unroll(call.cpu, cell, &self.weights, &call.dense(0)?, call.shape[1], states);
+        let cell = if self.is_lstm {
+            Cell::Lstm { peepholes: &extra }
+        } else {
+            Cell::Gru { bias: &extra }
+        };
+        unroll(
+            call.cpu,
+            cell,
+            &self.weights,
+            &call.dense(0)?,
+            call.shape[1],
+            states,
+        );
         Ok(Layout::dense(call.shape))
     }
 

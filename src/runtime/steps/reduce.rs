@@ -18,7 +18,9 @@ struct Reduce {
 fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
     let reduction = match planner.op(id) {
         "sum" if planner.ty(id).dtype == DType::F64 => {
-            let sum = WideSum { axes: planner.node(id).args().sizes(1) };
+            let sum = WideSum {
+                axes: planner.node(id).args().sizes(1),
+            };
             return Ok(Some(Step::kernel("sum", planner.operands(id), sum)));
         }
         _ if !planner.is_f32(id) => return Ok(None),
@@ -27,8 +29,15 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
         "reduce-min" => Reduction::Min,
         _ => return Ok(None),
     };
-    let reduce = Reduce { reduction, axes: planner.node(id).args().sizes(1) };
-    Ok(Some(Step::kernel(planner.op(id), planner.operands(id), reduce)))
+    let reduce = Reduce {
+        reduction,
+        axes: planner.node(id).args().sizes(1),
+    };
+    Ok(Some(Step::kernel(
+        planner.op(id),
+        planner.operands(id),
+        reduce,
+    )))
 }
 
 impl Kernel for Reduce {
@@ -68,13 +77,19 @@ impl Kernel for WideSum {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         let mut order: Axes<_> = (0..call.shape.len()).collect();
         order.sort_by_key(|axis| self.axes.contains(axis));
-        let (values, out) = (call.dense_in::<f64>(0, &order)?, bytemuck::cast_slice_mut::<_, f64>(out));
+        let (values, out) = (
+            call.dense_in::<f64>(0, &order)?,
+            bytemuck::cast_slice_mut::<_, f64>(out),
+        );
         let (values, size) = (&*values, values.len() / out.len());
-        call.cpu.chunks(out, call.cpu.grain(out.len(), 4 * size), |start, out| {
-            for (row, sum) in (start..).zip(out) {
-                *sum = values[row * size..][..size].iter().fold(0.0, |sum, value| sum + value);
-            }
-        });
+        call.cpu
+            .chunks(out, call.cpu.grain(out.len(), 4 * size), |start, out| {
+                for (row, sum) in (start..).zip(out) {
+                    *sum = values[row * size..][..size]
+                        .iter()
+                        .fold(0.0, |sum, value| sum + value);
+                }
+            });
         Ok(Layout::dense(call.shape))
     }
 }

@@ -7,7 +7,10 @@ use crate::kernel::Layout;
 use crate::lang::Node;
 use crate::op::NodeId;
 
-pub const KIND: Kind = Kind { keeps: |_, node| is_composite_view(node), ..Kind::new(plan) };
+pub const KIND: Kind = Kind {
+    keeps: |_, node| is_composite_view(node),
+    ..Kind::new(plan)
+};
 
 /// A view of a constant keeps the dtype of its data, so `as-real` of one runs as its meaning.
 fn is_composite_view(node: &Node) -> bool {
@@ -37,10 +40,14 @@ fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
         "reshape" => View::Reshape,
         "expand" => View::Expand,
         "transpose" => View::Transpose(args.sizes(1)),
-        "slice" if args.int(4) > 0 => {
-            View::Slice { axis: args.size(1), start: args.dim(2).clone(), step: args.size(4) }
-        }
-        "frames" => View::Frames { step: args.dim(2).clone() },
+        "slice" if args.int(4) > 0 => View::Slice {
+            axis: args.size(1),
+            start: args.dim(2).clone(),
+            step: args.size(4),
+        },
+        "frames" => View::Frames {
+            step: args.dim(2).clone(),
+        },
         "as-real" => View::Parts,
         _ => return Ok(None),
     };
@@ -63,18 +70,41 @@ impl View {
             Self::Reshape => layout.reshaped(call.shape),
             Self::Expand => Some(layout.broadcast(call.shape)),
             Self::Transpose(order) => Some(layout.permuted(order)),
-            &Self::Slice { axis, ref start, step } => {
-                Some(layout.clone().sliced(axis, call.size(start)?, call.shape[axis], step))
-            }
+            &Self::Slice {
+                axis,
+                ref start,
+                step,
+            } => Some(
+                layout
+                    .clone()
+                    .sliced(axis, call.size(start)?, call.shape[axis], step),
+            ),
             Self::Frames { step } => {
                 let (last, mut strides) = (layout.rank() - 1, layout.strides.clone());
-                let apart = if call.shape[last] > 1 { call.size(step)? } else { 0 };
+                let apart = if call.shape[last] > 1 {
+                    call.size(step)?
+                } else {
+                    0
+                };
                 strides.insert(last, apart * strides[last]);
-                Some(Layout { shape: call.shape.into(), strides, offset: layout.offset })
+                Some(Layout {
+                    shape: call.shape.into(),
+                    strides,
+                    offset: layout.offset,
+                })
             }
             Self::Parts => {
-                let strides = layout.strides.iter().map(|stride| 2 * stride).chain([1]).collect();
-                Some(Layout { shape: call.shape.into(), strides, offset: 2 * layout.offset })
+                let strides = layout
+                    .strides
+                    .iter()
+                    .map(|stride| 2 * stride)
+                    .chain([1])
+                    .collect();
+                Some(Layout {
+                    shape: call.shape.into(),
+                    strides,
+                    offset: 2 * layout.offset,
+                })
             }
         })
     }

@@ -17,7 +17,11 @@ impl<const SYMBOLS: usize> Inputs<'_, SYMBOLS> {
     pub fn check(&self, term: &str, kernels: &str) {
         let graph = self.graph(term);
         let plans = [1, 2].map(|threads| plan(&graph, threads));
-        let steps = plans[0].schedule.steps.iter().map(|scheduled| &scheduled.step);
+        let steps = plans[0]
+            .schedule
+            .steps
+            .iter()
+            .map(|scheduled| &scheduled.step);
         let names = steps.filter_map(|step| match step.action {
             Action::View(_) => None,
             Action::Kernel(_) => Some(step.name.clone()),
@@ -25,27 +29,51 @@ impl<const SYMBOLS: usize> Inputs<'_, SYMBOLS> {
         });
         assert_eq!(names.collect::<Vec<_>>().join(" "), kernels, "{term}");
 
-        let samples: Vec<_> =
-            self.sizes.iter().filter_map(|sizes| graph.sample_inputs(sizes, 1).ok()).collect();
+        let samples: Vec<_> = self
+            .sizes
+            .iter()
+            .filter_map(|sizes| graph.sample_inputs(sizes, 1).ok())
+            .collect();
         assert!(samples.len() > 1, "{term} rules out nearly all sizes");
         for inputs in samples {
             let inputs: Vec<_> = inputs.into_iter().map(|(_, tensor)| tensor).collect();
             let wanted = graph.evaluate_plainly(&inputs, &*refuse()).unwrap();
             for found in plans.iter().map(|plan| plan.run(&inputs).unwrap()) {
-                assert_eq!(found[0].difference(&wanted[0]), Ok(None), "{term} at {:?}", inputs[0].shape());
+                assert_eq!(
+                    found[0].difference(&wanted[0]),
+                    Ok(None),
+                    "{term} at {:?}",
+                    inputs[0].shape()
+                );
             }
         }
     }
 
     fn graph(&self, term: &str) -> Graph {
-        let constants =
-            Graph::parse(&format!("(graph 1) {} (let y (iota 1)) (output y)", self.constant)).unwrap();
+        let constants = Graph::parse(&format!(
+            "(graph 1) {} (let y (iota 1)) (output y)",
+            self.constant
+        ))
+        .unwrap();
         let spell = |(name, data): (String, crate::Tensor)| {
             let sizes = crate::error::join(data.shape(), " ");
-            let bytes = crate::error::join(data.bytes().iter().map(|byte| format!("{byte:02x}")), "");
-            format!("(let {name} (const {} (list {sizes}) (bytes \"{bytes}\")))", data.dtype())
+            let bytes =
+                crate::error::join(data.bytes().iter().map(|byte| format!("{byte:02x}")), "");
+            format!(
+                "(let {name} (const {} (list {sizes}) (bytes \"{bytes}\")))",
+                data.dtype()
+            )
         };
-        let constants: String = constants.sample_inputs(&[], 2).unwrap().into_iter().map(spell).collect();
-        Graph::parse(&format!("(graph 1) {} {constants} (let y {term}) (output y)", self.variable)).unwrap()
+        let constants: String = constants
+            .sample_inputs(&[], 2)
+            .unwrap()
+            .into_iter()
+            .map(spell)
+            .collect();
+        Graph::parse(&format!(
+            "(graph 1) {} {constants} (let y {term}) (output y)",
+            self.variable
+        ))
+        .unwrap()
     }
 }

@@ -13,16 +13,33 @@ fn quantized_layers_agree_with_their_bodies() {
     let cases = [
         ("(dynamic-scale x)", "dynamic-scale"),
         ("(dynamic-zero (transpose x (list 1 0 2)))", "dynamic-zero"),
-        ("(quantize x (dynamic-scale x) (dynamic-zero x))", "dynamic-scale dynamic-zero quantize"),
-        ("(quantize (transpose x (list 2 0 1)) 0.005 (const i8 (list) (list -7)))", "quantize"),
+        (
+            "(quantize x (dynamic-scale x) (dynamic-zero x))",
+            "dynamic-scale dynamic-zero quantize",
+        ),
+        (
+            "(quantize (transpose x (list 2 0 1)) 0.005 (const i8 (list) (list -7)))",
+            "quantize",
+        ),
         ("(integer-matmul q w 131 zeros)", "integer-matmul"),
-        ("(integer-matmul signed free -3 (const u8 (list) (list 200)))", "integer-matmul"),
-        ("(integer-matmul left right 9 (const i8 (list 1) (list 2)))", "integer-matmul"),
-        ("(mul 0.5 (cast (integer-matmul q w 131 zeros) f32))", "integer-matmul+scale"),
+        (
+            "(integer-matmul signed free -3 (const u8 (list) (list 200)))",
+            "integer-matmul",
+        ),
+        (
+            "(integer-matmul left right 9 (const i8 (list 1) (list 2)))",
+            "integer-matmul",
+        ),
+        (
+            "(mul 0.5 (cast (integer-matmul q w 131 zeros) f32))",
+            "integer-matmul+scale",
+        ),
         (
             "(relu (add (add (mul (cast (integer-matmul q w 131 zeros) f32) scales) bias) skip))",
             "integer-matmul+scale+bias+residual+relu",
         ),
     ];
-    cases.into_iter().for_each(|(term, kernels)| inputs.check(term, kernels));
+    cases
+        .into_iter()
+        .for_each(|(term, kernels)| inputs.check(term, kernels));
 }

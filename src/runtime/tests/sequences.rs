@@ -7,7 +7,8 @@ fn usual_cells_take_a_kernel() {
     let inputs = Inputs {
         variable: "(input four f32 T B 20) (input three f32 T B 15) (input both f32 B 10) (input h f32 B 5)",
         constant: "(input w4 f32 5 20) (input w3 f32 5 15) (input peepholes f32 15) (input bias f32 5)",
-        sizes: &[[3, 2], [0, 2], [2, 0], [1, 1], [9, 7]].map(|[time, batch]| [("T", time), ("B", batch)]),
+        sizes: &[[3, 2], [0, 2], [2, 0], [1, 1], [9, 7]]
+            .map(|[time, batch]| [("T", time), ("B", batch)]),
     };
     let [sigmoid, tanh, clipped] = [("Sigmoid", "inf"), ("Tanh", "inf"), ("Tanh", "0.5")]
         .map(|(name, clip)| format!("(list \"{name}\" 0 0 {clip})"));

@@ -15,7 +15,9 @@ const MAX_COUNT: i64 = 1500;
 
 const DTYPES: [DType; 14] = {
     use DType::*;
-    [F32, F64, F16, C64, C128, I64, I32, U8, I8, Bool, I16, U16, U32, U64]
+    [
+        F32, F64, F16, C64, C128, I64, I32, U8, I8, Bool, I16, U16, U32, U64,
+    ]
 };
 
 enum Term {
@@ -38,8 +40,15 @@ pub static TEMPLATES: LazyLock<Vec<Template>> = LazyLock::new(|| {
         .lines()
         .filter(|line| !line.is_empty() && !line.starts_with(';'));
     let read = |line: &'static str| {
-        let [weight, takes, mut body] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        Template { line, weight: weight.parse().unwrap(), takes, body: terms(&mut body) }
+        let [weight, takes, mut body] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
+        Template {
+            line,
+            weight: weight.parse().unwrap(),
+            takes,
+            body: terms(&mut body),
+        }
     };
     lines.map(read).collect()
 });
@@ -67,7 +76,11 @@ fn terms(text: &mut &'static str) -> Vec<Term> {
 
 impl Template {
     fn fits(&self, step: &Step) -> bool {
-        let class = if step.dtype == DType::Bool { 'b' } else { step.dtype.name().chars().next().unwrap() };
+        let class = if step.dtype == DType::Bool {
+            'b'
+        } else {
+            step.dtype.name().chars().next().unwrap()
+        };
         let any_rank = !self.takes.contains(char::is_numeric);
         (self.takes.starts_with('*') || self.takes.contains(if class == 'u' { 'i' } else { class }))
             && (any_rank || self.takes.contains(&step.shape.len().to_string()))
@@ -86,7 +99,13 @@ struct Generator {
 /// The program of a seed, and the lines of the templates that it was grown from.
 pub fn generate(seed: u64) -> (Program, Vec<&'static str>) {
     let (builder, ids, steps, bound) = Default::default();
-    let mut this = Generator { random: Random(seed), builder, ids, steps, bound };
+    let mut this = Generator {
+        random: Random(seed),
+        builder,
+        ids,
+        steps,
+        bound,
+    };
     this.push(Call::Input, DType::Bool, SYMBOLS.map(Dim::from).into());
     let total: usize = TEMPLATES.iter().map(|template| template.weight).sum();
     let (wanted, mut used, mut results) = (2 + this.random.below(5), Vec::new(), Vec::new());
@@ -95,8 +114,11 @@ pub fn generate(seed: u64) -> (Program, Vec<&'static str>) {
         // Many rules match an op that meets itself.
         if used.is_empty() || !this.random.one_in(12) {
             let mut lot = this.random.below(total);
-            let drawn =
-                TEMPLATES.iter().find(|each| lot.checked_sub(each.weight).map(|rest| lot = rest).is_none());
+            let drawn = TEMPLATES.iter().find(|each| {
+                lot.checked_sub(each.weight)
+                    .map(|rest| lot = rest)
+                    .is_none()
+            });
             template = drawn.unwrap();
         }
         let x = match results.last() {
@@ -112,9 +134,13 @@ pub fn generate(seed: u64) -> (Program, Vec<&'static str>) {
             break;
         }
     }
-    let mut program = Program { steps: this.steps, outputs: Vec::new() };
+    let mut program = Program {
+        steps: this.steps,
+        outputs: Vec::new(),
+    };
     for result in results.into_iter().rev() {
-        if !program.live()[result] || (this.random.one_in(8) && !program.outputs.contains(&result)) {
+        if !program.live()[result] || (this.random.one_in(8) && !program.outputs.contains(&result))
+        {
             program.outputs.push(result);
         }
     }
@@ -125,12 +151,23 @@ impl Generator {
     /// An input that `template` takes.
     fn start(&mut self, template: &Template) -> usize {
         loop {
-            let dtype = if self.random.one_in(3) { self.random.pick(&DTYPES) } else { DType::F32 };
-            let shape =
-                (0..self.random.pick(&[0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5])).map(|_| self.size()).collect();
-            let step = Step { call: Call::Input, dtype, shape };
-            if let Some(input) =
-                template.fits(&step).then(|| self.push(step.call, dtype, step.shape)).flatten()
+            let dtype = if self.random.one_in(3) {
+                self.random.pick(&DTYPES)
+            } else {
+                DType::F32
+            };
+            let shape = (0..self.random.pick(&[0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5]))
+                .map(|_| self.size())
+                .collect();
+            let step = Step {
+                call: Call::Input,
+                dtype,
+                shape,
+            };
+            if let Some(input) = template
+                .fits(&step)
+                .then(|| self.push(step.call, dtype, step.shape))
+                .flatten()
             {
                 return input;
             }
@@ -162,7 +199,9 @@ impl Generator {
     fn fill_in(&mut self, template: &Template, x: usize) -> Option<usize> {
         template.fits(&self.steps[x]).then_some(())?;
         self.bound = HashMap::from([("x", Arg::Step(x))]);
-        let Arg::Step(result) = self.all(&template.body)?.pop()? else { return None };
+        let Arg::Step(result) = self.all(&template.body)?.pop()? else {
+            return None;
+        };
         matches!(self.steps[result].call, Call::Op(..)).then_some(result)
     }
 
@@ -186,7 +225,8 @@ impl Generator {
                 Some(value)
             }
             [Term::Word("~"), op, a, b] => {
-                let (Arg::Text(op), operands) = (self.value(op)?, vec![self.value(a)?, self.value(b)?])
+                let (Arg::Text(op), operands) =
+                    (self.value(op)?, vec![self.value(a)?, self.value(b)?])
                 else {
                     return None;
                 };
@@ -194,7 +234,9 @@ impl Generator {
                 self.call(op, operands)
             }
             [head, rest @ ..] => {
-                let (Arg::Text(head), args) = (self.value(head)?, self.all(rest)?) else { return None };
+                let (Arg::Text(head), args) = (self.value(head)?, self.all(rest)?) else {
+                    return None;
+                };
                 self.call(head, args)
             }
             [] => None,
@@ -207,25 +249,42 @@ impl Generator {
         Some(Arg::Dims(match (&*head, &args[..]) {
             ("list", [Arg::Step(_), ..]) => return Some(Arg::Steps(steps_in(&args))),
             ("list", [Arg::Text(_), ..]) => {
-                let texts = args
-                    .into_iter()
-                    .filter_map(|arg| if let Arg::Text(text) = arg { Some(text) } else { None });
+                let texts = args.into_iter().filter_map(|arg| {
+                    if let Arg::Text(text) = arg {
+                        Some(text)
+                    } else {
+                        None
+                    }
+                });
                 return Some(Arg::Activations(texts.collect()));
             }
             ("list", _) => dims,
             ("shape", [Arg::Step(step)]) => self.steps[*step].shape.clone(),
             ("set", [Arg::Dims(list), Arg::Dim(at), Arg::Dim(size)]) => {
                 let mut list = list.clone();
-                *list.get_mut(at.as_int()?.rem_euclid(dims.len().max(3) as i64 - 2) as usize)? = size.clone();
+                *list.get_mut(at.as_int()?.rem_euclid(dims.len().max(3) as i64 - 2) as usize)? =
+                    size.clone();
                 list
             }
             ("but", _) => dims.get(1..dims.len().checked_sub(number(0)?)?)?.to_vec(),
-            ("each", _) => (0..number(0)?).map(|_| self.random.pick(&dims[1..])).collect(),
+            ("each", _) => (0..number(0)?)
+                .map(|_| self.random.pick(&dims[1..]))
+                .collect(),
             ("narrow", _) => {
-                let skipped = if self.random.one_in(2) { self.random.below(dims.len() + 1) } else { 0 };
+                let skipped = if self.random.one_in(2) {
+                    self.random.below(dims.len() + 1)
+                } else {
+                    0
+                };
                 dims[skipped..]
                     .iter()
-                    .map(|dim| if self.random.one_in(3) { 1.into() } else { dim.clone() })
+                    .map(|dim| {
+                        if self.random.one_in(3) {
+                            1.into()
+                        } else {
+                            dim.clone()
+                        }
+                    })
                     .collect()
             }
             ("widen", _) => {
@@ -237,10 +296,18 @@ impl Generator {
             }
             ("regroup", _) => self.regroup(dims),
             ("new" | "in" | "w", _) => {
-                let dtype = if let Some(Arg::DType(dtype)) = args.first() { *dtype } else { self.x().dtype };
+                let dtype = if let Some(Arg::DType(dtype)) = args.first() {
+                    *dtype
+                } else {
+                    self.x().dtype
+                };
                 return self.operand(&head, dtype, dims).map(Arg::Step);
             }
-            _ => return self.push(Call::Op(head, args), DType::Bool, Vec::new()).map(Arg::Step),
+            _ => {
+                return self
+                    .push(Call::Op(head, args), DType::Bool, Vec::new())
+                    .map(Arg::Step);
+            }
         }))
     }
 
@@ -254,7 +321,9 @@ impl Generator {
                     dims[at] = &first * &dims[at];
                 }
                 (2, _) => dims.retain(|dim| *dim != 1.into()),
-                (3, Some(size)) if size % 2 == 0 => drop(dims.splice(at..=at, [2.into(), (size / 2).into()])),
+                (3, Some(size)) if size % 2 == 0 => {
+                    drop(dims.splice(at..=at, [2.into(), (size / 2).into()]))
+                }
                 (4, _) => dims = self.random.shuffled(dims),
                 _ => dims.insert(at, 1.into()),
             }
@@ -269,8 +338,14 @@ impl Generator {
         if kind == "new" && !known.is_empty() && self.random.one_in(2) {
             return Some(self.random.pick(&known));
         }
-        shape.iter().all(|dim| size_at(dim, [4; 3]).is_some()).then_some(())?;
-        let fixed: Option<Vec<usize>> = shape.iter().map(|dim| dim.as_int()?.try_into().ok()).collect();
+        shape
+            .iter()
+            .all(|dim| size_at(dim, [4; 3]).is_some())
+            .then_some(())?;
+        let fixed: Option<Vec<usize>> = shape
+            .iter()
+            .map(|dim| dim.as_int()?.try_into().ok())
+            .collect();
         let call = match fixed.filter(|_| kind == "w" || (kind == "new" && self.random.one_in(2))) {
             Some(fixed) if self.random.one_in(6) => {
                 let same = vec![self.random.pick(&[0i64, 1, 1, 2, -1]); fixed.iter().product()];
@@ -283,7 +358,9 @@ impl Generator {
     }
 
     fn x(&self) -> &Step {
-        let Arg::Step(x) = self.bound["x"] else { panic!("`x` is a tensor") };
+        let Arg::Step(x) = self.bound["x"] else {
+            panic!("`x` is a tensor")
+        };
         &self.steps[x]
     }
 
@@ -292,10 +369,16 @@ impl Generator {
             return Some(value.clone());
         }
         let Step { dtype, shape, .. } = self.x().clone();
-        let order = self.random.shuffled((0..shape.len()).map(Dim::from).collect());
+        let order = self
+            .random
+            .shuffled((0..shape.len()).map(Dim::from).collect());
         let value = match word {
             "a" => Arg::Dim(order.first()?.clone()),
-            "axes" => Arg::Dims(order.get(..1 + self.random.below(shape.len().clamp(1, 2)))?.to_vec()),
+            "axes" => Arg::Dims(
+                order
+                    .get(..1 + self.random.below(shape.len().clamp(1, 2)))?
+                    .to_vec(),
+            ),
             "order" => Arg::Dims(order),
             "r" => Arg::Dim(shape.len().into()),
             "s" => Arg::Dims(shape),
@@ -307,17 +390,32 @@ impl Generator {
             "size" => return Some(Arg::Dim(self.size())),
             "dtype" => return Some(Arg::DType(self.random.pick(&DTYPES))),
             "c" if rounding(dtype).is_some() => {
-                return Some(Arg::Float(self.random.pick(&[0., 1., -1., 2., 0.5, 3., -0.3])));
+                return Some(Arg::Float(
+                    self.random.pick(&[0., 1., -1., 2., 0.5, 3., -0.3]),
+                ));
             }
             "c" => return Some(Arg::Dim(self.random.pick(&[0, 1, 1, 2, 3]).into())),
             "truth" => return Some(Arg::Truth(self.random.one_in(2))),
             "true" | "false" => Arg::Truth(word == "true"),
-            _ if word.starts_with('{') => return self.formula(&word[1..word.len() - 1]).map(Arg::Dim),
+            _ if word.starts_with('{') => {
+                return self.formula(&word[1..word.len() - 1]).map(Arg::Dim);
+            }
             _ => {
-                let dtype = DTYPES.into_iter().find(|dtype| dtype.name() == word).map(Arg::DType);
-                let integer = word.parse::<i64>().ok().map(|number| Arg::Dim(number.into()));
+                let dtype = DTYPES
+                    .into_iter()
+                    .find(|dtype| dtype.name() == word)
+                    .map(Arg::DType);
+                let integer = word
+                    .parse::<i64>()
+                    .ok()
+                    .map(|number| Arg::Dim(number.into()));
                 let float = word.parse().ok().map(Arg::Float);
-                return Some(dtype.or(integer).or(float).unwrap_or_else(|| Arg::Text(word.into())));
+                return Some(
+                    dtype
+                        .or(integer)
+                        .or(float)
+                        .unwrap_or_else(|| Arg::Text(word.into())),
+                );
             }
         };
         self.bound.insert(word, value.clone());
@@ -330,24 +428,33 @@ impl Generator {
         for token in text.split(' ') {
             let value = match token.split_once('.') {
                 Some((tensor, axis)) => {
-                    let (Arg::Step(step), Arg::Dim(axis)) = (self.word(tensor)?, self.word(axis)?) else {
+                    let (Arg::Step(step), Arg::Dim(axis)) = (self.word(tensor)?, self.word(axis)?)
+                    else {
                         return None;
                     };
                     let (shape, axis) = (&self.steps[step].shape, axis.as_int()?);
                     Arg::Dim(
-                        shape.get((axis + if axis < 0 { shape.len() as i64 } else { 0 }) as usize)?.clone(),
+                        shape
+                            .get((axis + if axis < 0 { shape.len() as i64 } else { 0 }) as usize)?
+                            .clone(),
                     )
                 }
                 None => self.word(token)?,
             };
-            filled += &if let Arg::Dim(dim) = value { format!("({dim})") } else { token.into() };
+            filled += &if let Arg::Dim(dim) = value {
+                format!("({dim})")
+            } else {
+                token.into()
+            };
         }
         filled.parse().ok()
     }
 }
 
 fn is_small(shape: &[Dim]) -> bool {
-    let sizes = shape.iter().map(|dim| dim.evaluate(&|_| Some(4)).unwrap_or(1).max(1));
+    let sizes = shape
+        .iter()
+        .map(|dim| dim.evaluate(&|_| Some(4)).unwrap_or(1).max(1));
     shape.len() <= MAX_RANK && sizes.fold(1, i64::saturating_mul) <= MAX_COUNT
 }
 
@@ -361,5 +468,13 @@ fn dims_in(args: &[Arg]) -> Vec<Dim> {
 }
 
 fn steps_in(args: &[Arg]) -> Vec<usize> {
-    args.iter().filter_map(|arg| if let Arg::Step(step) = arg { Some(*step) } else { None }).collect()
+    args.iter()
+        .filter_map(|arg| {
+            if let Arg::Step(step) = arg {
+                Some(*step)
+            } else {
+                None
+            }
+        })
+        .collect()
 }

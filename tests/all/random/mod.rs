@@ -16,7 +16,9 @@ use program::Program;
 use crate::support::{caught, data, seeds};
 
 fn fault(program: &Program, rules: &Rules, seed: u64, tally: &mut Tally) -> Option<String> {
-    caught(|| check(program, rules, seed, tally)).and_then(|outcome| outcome).err()
+    caught(|| check(program, rules, seed, tally))
+        .and_then(|outcome| outcome)
+        .err()
 }
 
 /// The smallest part of a faulty program that is still faulty, as text.
@@ -29,8 +31,8 @@ fn shrunk(mut program: Program, mut message: String, seed: u64) -> String {
     {
         (program, message) = smaller;
     }
-    let text =
-        caught(|| program.graph(&rules).unwrap().to_string()).unwrap_or_else(|_| format!("{program:?}\n"));
+    let text = caught(|| program.graph(&rules).unwrap().to_string())
+        .unwrap_or_else(|_| format!("{program:?}\n"));
     format!("seed {seed}: {message}\n{text}")
 }
 
@@ -61,15 +63,20 @@ fn random_graphs_give_the_same_results_every_way() {
     assert_eq!(faults, 0);
     let graphs = seeds.clone().count();
     assert!(
-        tally.excused * 20 <= tally.runs && tally.never_ran * 5 <= graphs && tally.exported * 2 >= graphs
+        tally.excused * 20 <= tally.runs
+            && tally.never_ran * 5 <= graphs
+            && tally.exported * 2 >= graphs
     );
 }
 
 #[test]
 fn every_template_is_used() {
     let used: BTreeSet<_> = (0..4000).flat_map(|seed| generate(seed).1).collect();
-    let unused: Vec<_> =
-        TEMPLATES.iter().map(|template| template.line).filter(|line| !used.contains(line)).collect();
+    let unused: Vec<_> = TEMPLATES
+        .iter()
+        .map(|template| template.line)
+        .filter(|line| !used.contains(line))
+        .collect();
     assert!(unused.is_empty(), "{unused:#?}");
 }
 
@@ -91,12 +98,16 @@ fn planted_faults_are_found() {
         let rules = Rules::builtin().with_text("fault.rules", text).unwrap();
         let shows = |seed: &u64| {
             let (program, tally) = (generate(*seed).0, &mut Tally::default());
-            let is_touched = !text.starts_with("(op") || format!("{program:?}").contains("\"softmax\"");
+            let is_touched =
+                !text.starts_with("(op") || format!("{program:?}").contains("\"softmax\"");
             is_touched
-                && fault(&program, &rules, *seed, tally).is_some_and(|fault| fault.contains(symptom))
+                && fault(&program, &rules, *seed, tally)
+                    .is_some_and(|fault| fault.contains(symptom))
                 && fault(&program, &Rules::builtin(), *seed, tally).is_none()
         };
-        let seed = (0..5000).find(shows).unwrap_or_else(|| panic!("{name} was not found"));
+        let seed = (0..5000)
+            .find(shows)
+            .unwrap_or_else(|| panic!("{name} was not found"));
         println!("{name} shows at seed {seed}");
     }
 }
@@ -104,16 +115,32 @@ fn planted_faults_are_found() {
 /// Each file is the smallest graph that showed one kind of fault.
 #[test]
 fn past_faults_stay_fixed() {
-    for path in data("random").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+    for path in data("random")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
         let graph = Graph::load(&path).unwrap();
         let mut compared = 0;
         for way in (0..2).flat_map(|seed| {
             ways(&graph, &Rules::builtin(), seed, &mut Tally::default())
                 .unwrap_or_else(|fault| panic!("{path:?}: {fault}"))
         }) {
-            for [n, m, k] in [[0; 3], [1; 3], [0, 1, 2], [1, 2, 0], [2, 0, 1], [2, 3, 4], [9, 2, 3]] {
-                let Ok(inputs) = graph.sample_inputs(&[("N", n), ("M", m), ("K", k)], 0) else { continue };
-                let Ok(wanted) = graph.evaluate(inputs.clone()) else { continue };
+            for [n, m, k] in [
+                [0; 3],
+                [1; 3],
+                [0, 1, 2],
+                [1, 2, 0],
+                [2, 0, 1],
+                [2, 3, 4],
+                [9, 2, 3],
+            ] {
+                let Ok(inputs) = graph.sample_inputs(&[("N", n), ("M", m), ("K", k)], 0) else {
+                    continue;
+                };
+                let Ok(wanted) = graph.evaluate(inputs.clone()) else {
+                    continue;
+                };
                 let found = (way.run)(inputs).map(|found| difference(&found, &wanted, &[]));
                 assert_eq!(found, Ok(None), "{path:?}: {} at {:?}", way.name, [n, m, k]);
                 compared += 1;
