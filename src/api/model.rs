@@ -56,10 +56,10 @@ impl Compiler {
 
     /// Optimizes `graph` for the CPU with the rules that it was loaded with, and plans its runs.
     pub fn compile(&self, graph: &Graph) -> Result<Model> {
-        let (optimized, _) = Optimizer::new()
+        let optimized = Optimizer::new()
             .exact(self.exact)
             .lower_only(!self.optimize)
-            .optimize(graph)?;
+            .rewrite(graph)?;
         self.plan(&optimized)
     }
 

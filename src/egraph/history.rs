@@ -1,5 +1,6 @@
 //! Which rule made each e-node, and from which others.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use egg::Id;
@@ -7,7 +8,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::EGraph;
-use super::language::{Egg, Term, tensor};
+use super::language::{self, Egg, Term, tensor};
 use crate::graph::Graph;
 use crate::lang::Op;
 use crate::op::NodeId;
@@ -29,45 +30,44 @@ pub struct History {
 }
 
 impl History {
-    /// Credits `step` with the e-nodes from number `first` on.
-    pub fn record(&mut self, step: Step, first: usize, size: usize) {
-        self.makers.resize(first, None);
-        self.makers.resize(size, Some(self.steps.len() as u32));
+    pub fn len(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// Credits `step` with the newest e-nodes, which have these `numbers`.
+    pub fn record(&mut self, step: Step, numbers: Range<usize>) {
+        let index = self.steps.len() as u32;
+        self.makers.resize(numbers.start, None);
+        self.makers.resize(numbers.end, Some(index));
         self.steps.push(step);
     }
 
     /// Credits each op of a graph with the e-nodes of its meaning.
     pub fn credit_meanings(&mut self, egg: &Egg, graph: &Graph, loaded: &[Option<Id>]) {
-        let mut makers: Vec<Option<u32>> = vec![None; graph.nodes.len()];
-        let mut settled = vec![false; graph.nodes.len()];
-        graph
-            .live(&|_| true)
-            .into_iter()
-            .for_each(|written| settled[written.index()] = true);
+        // `None` until a node is credited. The model's own nodes are credited first, to no step.
+        let mut credits: Vec<Option<Option<u32>>> = vec![None; graph.nodes.len()];
+        for written in graph.live(&|_| true) {
+            credits[written.index()] = Some(None);
+        }
         self.makers.resize(egg.nodes().len(), None);
         for id in graph.ids().rev() {
-            let (node, Some(own)) = (graph.node(id), loaded[id.index()]) else {
+            let Some(own) = loaded[id.index()] else {
                 continue;
             };
-            let maker = makers[id.index()];
+            let node = graph.node(id);
+            let maker = credits[id.index()].flatten();
             self.makers[usize::from(own)] = maker;
-            let mut credit = |source: NodeId, maker| {
-                if !std::mem::replace(&mut settled[source.index()], true) {
-                    makers[source.index()] = maker;
-                }
-            };
-            node.args()
-                .operands()
-                .into_iter()
-                .for_each(|operand| credit(operand, maker));
-            if let Some(meaning) = node.meaning.filter(|_| node.info.constant.is_none())
+            for operand in node.args().operands() {
+                credits[operand.index()].get_or_insert(maker);
+            }
+            if node.info.constant.is_none()
+                && let Some(meaning) = node.meaning
                 && let Some(result) = loaded[meaning.index()]
             {
-                credit(meaning, Some(self.steps.len() as u32));
-                let rule = if let Op::Composite(op) = &node.op {
-                    Some(op.name.clone())
-                } else {
-                    None
+                credits[meaning.index()].get_or_insert(Some(self.steps.len() as u32));
+                let rule = match &node.op {
+                    Op::Composite(op) => Some(op.name.clone()),
+                    _ => None,
                 };
                 self.steps.push(Step {
                     rule,
@@ -82,18 +82,17 @@ impl History {
 /// The history of a finished e-graph, by the [numbers](super::ENode::number) of its e-nodes.
 pub struct Ancestry<'g> {
     egraph: &'g EGraph,
+    /// The lowest number of each canonical e-node.
     numbers: FxHashMap<Term, usize>,
 }
 
 impl<'g> Ancestry<'g> {
     pub fn new(egraph: &'g EGraph) -> Self {
-        let terms = egraph.egg.nodes().iter().enumerate().rev();
-        Self {
-            egraph,
-            numbers: terms
-                .map(|(number, term)| (egraph.canonical(term), number))
-                .collect(),
+        let mut numbers = FxHashMap::default();
+        for (number, term) in egraph.egg.nodes().iter().enumerate() {
+            numbers.entry(egraph.canonical(term)).or_insert(number);
         }
+        Self { egraph, numbers }
     }
 
     pub fn steps(&self) -> &'g [Step] {
@@ -102,82 +101,73 @@ impl<'g> Ancestry<'g> {
 
     /// The index of the step that made an e-node.
     pub fn maker(&self, number: usize) -> Option<usize> {
-        self.egraph
-            .history
-            .makers
-            .get(number)
-            .copied()
-            .flatten()
-            .map(|step| step as usize)
+        let maker = self.egraph.history.makers.get(number)?;
+        maker.map(|step| step as usize)
     }
 
-    pub fn matched(&self, step: &'g Step) -> impl Iterator<Item = usize> {
-        step.matched
-            .iter()
-            .map(|term| self.numbers[&self.egraph.canonical(term)])
+    fn matched(&self, step: &'g Step) -> impl Iterator<Item = usize> {
+        step.matched.iter().map(|term| self.number(term))
     }
 
     /// The class that a step rewrote, and the e-node that it gave.
     pub fn result(&self, step: &Step) -> (NodeId, usize) {
-        (
-            tensor(self.egraph.egg.find(step.result)),
-            self.oldest_twin(step.result.into()),
-        )
+        let class = tensor(self.egraph.egg.find(step.result));
+        (class, self.oldest_twin(step.result.into()))
     }
 
     /// The first of the e-nodes that have become the same as this one.
     pub fn oldest_twin(&self, number: usize) -> usize {
-        self.numbers[&self
-            .egraph
-            .canonical(self.egraph.egg.id_to_node(number.into()))]
+        self.number(&self.egraph.egg.nodes()[number])
     }
 
-    /// The steps without which the `chosen` e-nodes would not stand where they do, in order.
-    pub fn causes(&self, chosen: &FxHashSet<usize>) -> Vec<usize> {
+    fn number(&self, term: &Term) -> usize {
+        self.numbers[&self.egraph.canonical(term)]
+    }
+
+    /// The steps without which the `chosen` e-nodes would not stand where they do.
+    pub fn causes(&self, chosen: impl IntoIterator<Item = usize>) -> IndexSet<usize> {
         let steps = self.steps();
-        let replaced = |step: &'g Step| {
-            self.matched(step)
-                .next()
-                .is_some_and(|root| !chosen.contains(&root))
-        };
-        let won = |&at: &usize| chosen.contains(&self.result(&steps[at]).1) && replaced(&steps[at]);
-        let makers = chosen.iter().filter_map(|&number| self.maker(number));
-        let mut causes: IndexSet<usize> = (0..steps.len()).filter(won).chain(makers).collect();
+        let twins = chosen.into_iter().map(|number| self.oldest_twin(number));
+        let chosen: FxHashSet<usize> = twins.collect();
+        let mut causes: IndexSet<usize> = chosen.iter().filter_map(|&n| self.maker(n)).collect();
+        // A step may also have found a chosen e-node that was there, to take the place of another.
+        for (index, step) in steps.iter().enumerate() {
+            let (_, result) = self.result(step);
+            let root = self.matched(step).next();
+            if chosen.contains(&result) && root.is_some_and(|root| !chosen.contains(&root)) {
+                causes.insert(index);
+            }
+        }
         let mut next = 0;
         while let Some(&step) = causes.get_index(next) {
-            let rewrites = |&maker: &usize| !self.only_decomposes(maker);
-            causes.extend(
-                self.matched(&steps[step])
-                    .filter_map(|number| self.maker(number))
-                    .filter(rewrites),
-            );
+            let makers = self.matched(&steps[step]).filter_map(|n| self.maker(n));
+            causes.extend(makers.filter(|&maker| !self.only_decomposes(maker)));
             next += 1;
         }
-        causes.sort_unstable();
-        Vec::from_iter(causes)
+        causes
     }
 
     /// Whether a step is the meaning of an op of the graph.
     fn only_decomposes(&self, step: usize) -> bool {
         let step = &self.steps()[step];
-        let root = super::language::op(&self.egraph.egg, &step.matched[0]);
-        step.rule
-            .as_deref()
-            .is_none_or(|rule| root.is_some_and(|op| op.name() == rule))
+        let Some(rule) = step.rule.as_deref() else {
+            return true;
+        };
+        language::op(&self.egraph.egg, &step.matched[0]).is_some_and(|op| op.name() == rule)
     }
 
     /// The e-nodes of the model that `step` goes back to, nearest first. It looks at `limit` or so.
     pub fn sources(&self, step: &'g Step, limit: usize) -> Vec<usize> {
         let mut seen: IndexSet<usize> = self.matched(step).collect();
-        let mut next = 0;
-        while let Some(&number) = seen.get_index(next).filter(|_| next < limit) {
+        for next in 0..limit {
+            let Some(&number) = seen.get_index(next) else {
+                break;
+            };
             if let Some(maker) = self.maker(number) {
                 seen.extend(self.matched(&self.steps()[maker]));
             }
-            next += 1;
         }
-        seen.into_iter()
-            .filter(|&number| self.maker(number).is_none())
-            .collect()
+        seen.retain(|&number| self.maker(number).is_none());
+        Vec::from_iter(seen)
     }
 }

@@ -3,7 +3,11 @@
 //! Outside it, a class is a [`NodeId`], so shape rules and rules see it as they see any tensor.
 //! `language` has the e-nodes and the analysis, `rewrite` applies one rule at one class on a
 //! `stage`, `saturate` does so until nothing changes, and `history` remembers what made each e-node.
+//! `dims` applies the rules on sizes, and `focus` narrows the e-graph for the rules that select.
 
+mod dims;
+mod feeds;
+mod focus;
 mod history;
 mod language;
 mod rewrite;
@@ -23,6 +27,7 @@ use crate::dim::Facts;
 use crate::graph::Graph;
 use crate::lang::{Composite, Foreign, Form, Node, Op, Rules};
 use crate::op::{Args, Context, Info, NodeId, RESULT, Value};
+use feeds::Feeds;
 use history::History;
 use language::{Analysis, Egg, class, tensor};
 
@@ -48,8 +53,9 @@ pub struct EGraph {
     loaded: Vec<Option<Id>>,
     /// The results of the calls that get their meaning only during a run.
     deferred: Vec<Id>,
-    /// The classes from which the model computes the right operand of a product.
-    key_sources: FxHashSet<Id>,
+    feeds: Feeds,
+    /// The only e-nodes that patterns see, once selection has begun.
+    focus: Option<FxHashSet<language::Term>>,
 }
 
 /// An e-node that computes a tensor. Its operands are classes.
@@ -80,7 +86,8 @@ impl EGraph {
             history: History::default(),
             loaded: Vec::new(),
             deferred: Vec::new(),
-            key_sources: FxHashSet::default(),
+            feeds: Feeds::default(),
+            focus: None,
         };
         let inputs = graph.inputs.iter().map(|input| input.node);
         let binders = graph.binders.values().copied();
@@ -109,36 +116,16 @@ impl EGraph {
             .history
             .credit_meanings(&egraph.egg, graph, &egraph.loaded);
         egraph.rebuild();
-        egraph.find_key_sources();
+        egraph.feeds.model_size = egraph.size();
         egraph
-    }
-
-    fn find_key_sources(&mut self) {
-        let is_product = |term: &&language::Term| {
-            language::op(&self.egg, term).is_some_and(|op| op.is("matmul"))
-        };
-        let products = self
-            .egg
-            .classes()
-            .flat_map(|class| &class.nodes)
-            .filter(is_product);
-        let mut pending: Vec<Id> = products.map(|term| term.children[1]).collect();
-        while let Some(id) = pending.pop() {
-            if self.key_sources.insert(self.egg.find(id)) {
-                pending.extend(self.egg[id].iter().flat_map(|term| &term.children));
-            }
-        }
     }
 
     /// Restores congruence. egg times this for its log, on a clock that would first spin for up to
     /// 200 ms to calibrate itself, so it gets one that stands still.
     fn rebuild(&mut self) {
         quanta::with_clock(&quanta::Clock::mock().0, || self.egg.rebuild());
-        self.key_sources = self
-            .key_sources
-            .iter()
-            .map(|&id| self.egg.find(id))
-            .collect();
+        self.feeds.rebuild(&self.egg);
+        self.refocus();
     }
 
     /// Adds what `roots` need of `nodes`, which are numbered from `base`; lower numbers are classes.
@@ -156,6 +143,8 @@ impl EGraph {
         };
         let meaning = |node: &Node| {
             node.meaning.filter(|_| match &node.op {
+                // What selection makes is either run as it is, or not chosen.
+                _ if self.focus.is_some() => false,
                 Op::Composite(op) => !self.whole.iter().any(|whole| Arc::ptr_eq(whole, op)),
                 _ => interprets && !pinned(node),
             })
@@ -236,12 +225,22 @@ impl EGraph {
                 }
             });
         }
+        if self.focus.is_some() {
+            for &id in added.iter().flatten() {
+                self.reveal(id.into());
+            }
+        }
         added
     }
 
     /// How many e-nodes were ever added, those of dims and other parameters included.
     pub fn size(&self) -> usize {
         self.egg.nodes().len()
+    }
+
+    /// How many steps, such as the uses of rules, have told it something new.
+    pub fn steps(&self) -> usize {
+        self.history.len()
     }
 
     pub fn setup(&self) -> &Setup {
@@ -258,15 +257,28 @@ impl EGraph {
         self.loaded[node.index()].map(Into::into)
     }
 
-    /// Every e-node that computes a tensor, oldest first.
+    /// The e-nodes that patterns see, and those that compute constants, oldest first.
     pub fn enodes(&self) -> Vec<ENode> {
         let mut seen = FxHashSet::default();
-        let terms = self.egg.nodes().iter().enumerate();
-        let ops = terms.filter(|(_, term)| language::op(&self.egg, term).is_some());
-        let distinct = ops.filter(|(_, term)| seen.insert(self.canonical(term)));
-        distinct
-            .filter_map(|(number, _)| self.enode(number))
-            .collect()
+        let mut enodes = Vec::new();
+        for (number, term) in self.egg.nodes().iter().enumerate() {
+            if language::op(&self.egg, term).is_none() {
+                continue;
+            }
+            let term = self.canonical(term);
+            let is_wanted =
+                self.is_visible(&term) || language::info(&self.egg, number.into()).foldable;
+            if is_wanted && seen.insert(term) {
+                enodes.extend(self.enode(number));
+            }
+        }
+        enodes
+    }
+
+    /// Whether the e-nodes of these numbers have become the same.
+    pub fn are_twins(&self, a: usize, b: usize) -> bool {
+        let terms = self.egg.nodes();
+        self.canonical(&terms[a]) == self.canonical(&terms[b])
     }
 
     /// The e-node of this number, if it computes a tensor.

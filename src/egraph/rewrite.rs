@@ -3,14 +3,12 @@
 use std::slice::from_ref;
 use std::sync::Arc;
 
-use egg::Id;
-
 use super::language::{self, Term, class, tensor};
 use super::saturate::Lacks;
 use super::stage::Stage;
 use super::{EGraph, Step};
 use crate::error::{Error, error};
-use crate::lang::{Frame, Match, Matcher, Rule};
+use crate::lang::{Frame, Match, Matcher, Node, Rule};
 use crate::op::{Args, Context, Info, NodeId, Value};
 
 /// How many refusals a [`Watch`] keeps.
@@ -26,6 +24,15 @@ pub struct Watch {
     pub refusals: Vec<(NodeId, Error)>,
 }
 
+/// A match whose guards have passed.
+struct Firing {
+    roots: Vec<NodeId>,
+    /// For each root, the tensor that may stand for it: a class, or a node of the stage.
+    results: Vec<NodeId>,
+    /// The e-nodes that it matched, outermost first.
+    matched: Vec<Term>,
+}
+
 impl EGraph {
     /// The class that `id`, a class at some earlier time, is now part of.
     pub fn find(&self, id: NodeId) -> NodeId {
@@ -33,22 +40,30 @@ impl EGraph {
     }
 
     /// Applies `rule` wherever it matches at `root`, and returns how many steps the search took.
-    pub fn rewrite(
+    pub(super) fn rewrite(
         &mut self,
-        (name, rule): (&Arc<str>, &Rule),
+        name: &Arc<str>,
+        rule: &Rule,
         root: NodeId,
         lacks: Lacks,
-        mut watch: Option<&mut Watch>,
+        watch: Option<&mut Watch>,
     ) -> usize {
-        let (root, mut stage, mut refusals) = (self.find(root), Stage::new(self), Vec::new());
-        stage.skips_cycles = !rule.lowers;
+        let root = self.find(root);
+        let mut stage = Stage::new(self);
+        // Cycles are told by depths, which also count the e-nodes that selection does not see.
+        stage.skips_cycles = !rule.lowers && !rule.selects;
+
+        let mut refusals = Vec::new();
         let mut matcher = Matcher::new(&mut stage, &rule.body);
-        matcher.refusals = watch.is_some().then_some(&mut refusals);
-        let mut matches = matcher.search(from_ref(&rule.pattern), &[root.into()]);
-        let steps = matcher.steps();
-        if let Some(watch) = watch.as_mut().filter(|_| !matches.is_empty()) {
-            watch.matched.push(root);
+        if watch.is_some() {
+            matcher.refusals = Some(&mut refusals);
         }
+        let mut matches = match rule.several_roots() {
+            Some(patterns) => matcher.search_roots(patterns, root),
+            None => matcher.search(from_ref(&rule.pattern), &[root.into()]),
+        };
+        let steps = matcher.steps();
+        let has_matched = !matches.is_empty();
         if rule.lowers {
             matches.retain(|found| self.lacks_root(found, lacks));
         }
@@ -56,59 +71,121 @@ impl EGraph {
             matches.sort_by_cached_key(|found| self.reach(found));
         }
 
-        let mut results = Vec::new();
-        for Match { bindings, trail } in matches {
-            let mut frame = Frame::with(&mut stage, bindings);
-            frame.expected = self.info(root).ty.clone();
-            match frame.run(&rule.body) {
-                Ok(Value::Tensor(result)) if self.fits(root, frame.host.info(result)) => {
-                    let matched = trail
-                        .iter()
-                        .map(|&(id, at)| self.egg[class(id)].nodes[at].clone());
-                    results.push((result, matched.collect::<Vec<Term>>()));
-                    if rule.furthest {
-                        break;
-                    }
-                }
-                _ if watch.is_none() => {}
-                Ok(result) => {
-                    let [found, wanted] = [result, root.into()].map(|value| frame.describe(&value));
-                    refusals.push(error!(Rules, "its result is {found}, in place of {wanted}"));
-                }
-                Err(refusal) => refusals.push(refusal.explain(&frame, &rule.body)),
+        let mut firings = Vec::new();
+        for mut found in matches {
+            if found.roots.is_empty() {
+                found.roots.push(root);
+            }
+            let refusals = watch.is_some().then_some(&mut refusals);
+            firings.extend(self.fire(&mut stage, rule, found, refusals));
+            if rule.furthest && !firings.is_empty() {
+                break;
             }
         }
 
-        let (nodes, base) = (stage.nodes, self.size());
-        for (result, matched) in results {
-            let first = self.size();
-            let id = match result.index().checked_sub(base) {
-                Some(at) => self.add(&nodes[..=at], base, &[result], self.setup.interprets)[at],
-                None => Some(class(result)),
-            };
-            let result: Id = id.expect("the root is added");
-            // A composite may have joined the class already, through its body.
-            if self.egg.union(class(root), result) || self.size() > first {
-                self.history.record(
-                    Step {
-                        rule: Some(name.clone()),
-                        matched,
-                        result,
-                    },
-                    first,
-                    self.size(),
-                );
-            }
-            watch
-                .iter_mut()
-                .for_each(|watch| watch.fired.push((root, tensor(result))));
+        let staged = stage.nodes;
+        let base = self.size();
+        let mut fired = Vec::new();
+        for firing in firings {
+            self.commit(name, firing, &staged, base, &mut fired);
         }
-        if let Some(watch) = watch.filter(|watch| watch.refusals.len() < MAX_REFUSALS) {
-            watch
-                .refusals
-                .extend(refusals.into_iter().map(|refusal| (root, refusal)));
+        if let Some(watch) = watch {
+            if has_matched {
+                watch.matched.push(root);
+            }
+            watch.fired.extend(fired);
+            if watch.refusals.len() < MAX_REFUSALS {
+                let refusals = refusals.into_iter().map(|refusal| (root, refusal));
+                watch.refusals.extend(refusals);
+            }
         }
         steps
+    }
+
+    /// Runs the guards of a match, and builds its results on the stage.
+    fn fire(
+        &self,
+        stage: &mut Stage,
+        rule: &Rule,
+        found: Match,
+        refusals: Option<&mut Vec<Error>>,
+    ) -> Option<Firing> {
+        let Match {
+            bindings,
+            trail,
+            roots,
+        } = found;
+        let mut frame = Frame::with(stage, bindings);
+        let types = roots.iter().map(|&root| self.info(root).ty.clone());
+        frame.expected = types.collect();
+        let value = match frame.run(&rule.body) {
+            Ok(value) => value,
+            Err(refusal) => {
+                if let Some(refusals) = refusals {
+                    refusals.push(refusal.explain(&frame, &rule.body));
+                }
+                return None;
+            }
+        };
+
+        let (wanted, values) = match rule.several_roots() {
+            Some(_) => (roots.clone().into(), value.as_list().unwrap_or_default()),
+            None => (Value::from(roots[0]), from_ref(&value)),
+        };
+        let results: Vec<NodeId> = values.iter().filter_map(Value::as_tensor).collect();
+        let fits = |(&root, &result)| self.fits(root, frame.host.info(result));
+        let is_complete = results.len() == values.len() && results.len() == roots.len();
+        if !is_complete || !roots.iter().zip(&results).all(fits) {
+            if let Some(refusals) = refusals {
+                let found = frame.describe(&value);
+                let wanted = frame.describe(&wanted);
+                refusals.push(error!(Rules, "its result is {found}, in place of {wanted}"));
+            }
+            return None;
+        }
+        let matched = trail.iter().map(|&(id, at)| &self.egg[class(id)].nodes[at]);
+        Some(Firing {
+            roots,
+            results,
+            matched: matched.cloned().collect(),
+        })
+    }
+
+    /// Adds what the results need of the `staged` nodes, which are numbered from `base`, and merges
+    /// each result with its root.
+    fn commit(
+        &mut self,
+        name: &Arc<str>,
+        firing: Firing,
+        staged: &[Node],
+        base: usize,
+        fired: &mut Vec<(NodeId, NodeId)>,
+    ) {
+        let first = self.size();
+        // A node is staged after its operands, so those past the last result belong to later firings.
+        let ends = firing.results.iter().map(|result| result.index() + 1);
+        let count = ends.max().unwrap_or(0).saturating_sub(base);
+        let interprets = self.setup.interprets;
+        let added = self.add(&staged[..count], base, &firing.results, interprets);
+        let class_of = |result: NodeId| match result.index().checked_sub(base) {
+            Some(at) => added[at].expect("each result is added"),
+            None => class(result),
+        };
+
+        // A composite may have joined the class already, through its body.
+        let mut is_news = self.size() > first;
+        for (&root, &result) in firing.roots.iter().zip(&firing.results) {
+            is_news |= self.egg.union(class(root), class_of(result));
+            fired.push((root, tensor(class_of(result))));
+        }
+        if is_news {
+            let step = Step {
+                rule: Some(name.clone()),
+                matched: firing.matched,
+                result: class_of(firing.results[0]),
+            };
+            self.history.record(step, first..self.size());
+        }
     }
 
     /// Whether `result` has the type of `root`, as far as either has one.
@@ -123,14 +200,15 @@ impl EGraph {
     fn lacks_root(&self, found: &Match, lacks: Lacks) -> bool {
         for &(id, at) in &found.trail {
             let term = &self.egg[class(id)].nodes[at];
-            let (op, args) = (
-                language::op(&self.egg, term),
-                language::args::<Vec<_>>(&self.egg, term),
-            );
-            match op {
-                Some(op) if lacks(self, id, op, &args) => return true,
-                Some(op) if self.callee(op, Args(&args)).is_some() => {}
-                _ => break,
+            let Some(op) = language::op(&self.egg, term) else {
+                break;
+            };
+            let args: Vec<Value> = language::args(&self.egg, term);
+            if lacks(self, id, op, &args) {
+                return true;
+            }
+            if self.callee(op, Args(&args)).is_none() {
+                break;
             }
         }
         false
@@ -138,15 +216,17 @@ impl EGraph {
 
     /// How far from the inputs the tensors of a match are: the furthest one, and then all together.
     fn reach(&self, found: &Match) -> (u32, u32) {
-        let operands = found
-            .bindings
-            .iter()
-            .flatten()
-            .flat_map(|value| Args(from_ref(value)).operands());
-        let varying = operands.filter(|&operand| !self.info(operand).foldable);
-        let depths = varying.map(|id| language::depth(&self.egg, class(id)));
-        depths.fold((0, 0), |(deepest, total), depth| {
-            (deepest.max(depth), total.saturating_add(depth))
-        })
+        let mut deepest = 0;
+        let mut total: u32 = 0;
+        for value in found.bindings.iter().flatten() {
+            for operand in Args(from_ref(value)).operands() {
+                if !self.info(operand).foldable {
+                    let depth = language::depth(&self.egg, class(operand));
+                    deepest = depth.max(deepest);
+                    total = total.saturating_add(depth);
+                }
+            }
+        }
+        (deepest, total)
     }
 }

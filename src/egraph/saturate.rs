@@ -11,20 +11,18 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::language::{self, Data, Term, tensor};
-use super::stage::Stage;
 use super::{EGraph, Watch};
-use crate::error::Result;
-use crate::lang::{self, Entry, Form, Op, Root, Rule};
-use crate::op::{Args, Context, NodeId, Value};
+use crate::lang::{Entry, Form, Op, Root, Rule};
+use crate::op::{Args, NodeId, Value};
 
 /// Rules may add this many e-nodes for each one of the graph, and [`SPARE_NODES`] more. A rule that
 /// takes half of that for itself is stopped, and the others go on.
 const GROWTH: usize = 20;
 const SPARE_NODES: usize = 10_000;
 
-/// A class with more ways to compute it than this is searched no further, as each match in it
-/// multiplies with those in its neighbours.
-const MAX_SPELLINGS: usize = 128;
+/// A class with more e-nodes than this is searched no further, as each match in it multiplies with
+/// those in its neighbours.
+const MAX_CLASS_SIZE: usize = 128;
 
 /// A search of more steps than this counts against its rule's budget too, so that time stays linear.
 const LONG_SEARCH: usize = 4000;
@@ -52,44 +50,63 @@ pub enum Stop {
 
 impl fmt::Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Saturated => f.write_str("saturated"),
-            Self::NodeBudget(rule) => {
-                write!(f, "met the node budget: the rule `{rule}` keeps growing")
-            }
-            Self::Iterations(rule) => {
-                write!(
-                    f,
-                    "met the limit on iterations: the rule `{rule}` keeps growing"
-                )
-            }
-        }
+        let (limit, rule) = match self {
+            Self::Saturated => return f.write_str("saturated"),
+            Self::NodeBudget(rule) => ("the node budget", rule),
+            Self::Iterations(rule) => ("the limit on iterations", rule),
+        };
+        write!(f, "met {limit}: the rule `{rule}` keeps growing")
     }
 }
 
 pub struct Saturation {
     pub stop: Stop,
     pub iterations: usize,
-    /// The rules on dims and the facts that concluded something, once for each conclusion.
-    pub conclusions: Vec<Arc<str>>,
 }
 
 struct Scheduled<'r> {
     name: &'r Arc<str>,
     rule: &'r Rule,
+    /// How many ops deep its pattern reaches.
     depth: usize,
-    added: usize,
+    /// How much of the budget it has used.
+    spent: usize,
+}
+
+/// Which rules a search tries at a class.
+#[derive(Clone, Copy)]
+enum Search {
+    /// Those with one root that can see a change this many ops below it.
+    Near(usize),
+    /// Those with several roots. A change below any root may concern them, so they are tried everywhere.
+    SeveralRoots,
 }
 
 struct Schedule<'r> {
     rules: Vec<Scheduled<'r>>,
+    /// The indices of the rules that can match at each op.
     by_root: FxHashMap<Root, Vec<usize>>,
     /// How many e-nodes all the rules may add.
     budget: usize,
     /// The size at which the e-graph has used up the budget.
     limit: usize,
     lacks: Lacks<'r>,
+    /// The name of a rule, and what is recorded of it.
     watch: Option<(&'r str, &'r mut Watch)>,
+}
+
+impl<'r> Schedule<'r> {
+    fn add(&mut self, name: &'r Arc<str>, rule: &'r Rule) {
+        for root in IndexSet::<Root>::from_iter(rule.pattern.roots()) {
+            self.by_root.entry(root).or_default().push(self.rules.len());
+        }
+        self.rules.push(Scheduled {
+            name,
+            rule,
+            depth: rule.pattern.depth(),
+            spent: 0,
+        });
+    }
 }
 
 impl EGraph {
@@ -99,97 +116,94 @@ impl EGraph {
         wanted: &dyn Fn(&Rule) -> bool,
         lacks: Lacks,
         watch: Option<(&str, &mut Watch)>,
-    ) -> Result<Saturation> {
+    ) -> Saturation {
         let entries: Vec<Arc<Entry>> = self.setup.rules.active().cloned().collect();
-        let (budget, by_root) = (GROWTH * self.size() + SPARE_NODES, FxHashMap::default());
+        let budget = GROWTH * self.size() + SPARE_NODES;
         let mut schedule = Schedule {
             rules: Vec::new(),
-            by_root,
+            by_root: FxHashMap::default(),
             budget,
             limit: self.size() + budget,
             lacks,
             watch,
         };
         for entry in &entries {
-            let Form::Rule(rule) = &entry.form else {
-                continue;
-            };
-            if wanted(rule) {
-                for root in rule.pattern.roots().into_iter().collect::<IndexSet<_>>() {
-                    schedule
-                        .by_root
-                        .entry(root)
-                        .or_default()
-                        .push(schedule.rules.len());
-                }
-                schedule.rules.push(Scheduled {
-                    name: &entry.name,
-                    rule,
-                    depth: rule.pattern.depth(),
-                    added: 0,
-                });
+            if let Form::Rule(rule) = &entry.form
+                && wanted(rule)
+            {
+                schedule.add(&entry.name, rule);
             }
         }
-        let reach = schedule
-            .rules
-            .iter()
-            .map(|rule| rule.depth)
-            .max()
-            .unwrap_or(0);
 
-        let conclusions = self.reason_about_dims()?;
-        self.egg.analysis.changed = self.egg.classes().map(|class| class.id).collect();
+        self.egg.analysis.changed = self.visible_classes();
         let mut iterations = 0;
         while !self.egg.analysis.changed.is_empty()
             && iterations < MAX_ITERATIONS
             && self.size() < schedule.limit
         {
-            let mut wave = self.near_changes(reach);
-            for _ in 0..WAVES {
-                let first = self.size();
-                wave.iter()
-                    .for_each(|&(id, distance)| self.search(id, distance, &mut schedule));
-                if self.size() == first {
-                    break;
-                }
-                // Rules that undo each other would keep making a node that only congruence finds.
-                self.rebuild();
-                let fresh = (first..self.size())
-                    .map(Id::from)
-                    .filter(|&id| self.egg.find(id) == id);
-                wave = fresh.map(|id| (id, 0)).collect();
-            }
-            self.rebuild();
+            self.iterate(&mut schedule);
             iterations += 1;
         }
-
-        let crowded = self
-            .egg
-            .classes()
-            .any(|class| class.len() > MAX_SPELLINGS && self.is_computed(class.id));
-        let greediest = schedule.rules.iter().max_by_key(|rule| rule.added);
-        let stop = match greediest {
-            Some(rule) if crowded || rule.added > budget / 2 || self.size() >= schedule.limit => {
-                Stop::NodeBudget(rule.name.to_string())
-            }
-            Some(rule) if !self.egg.analysis.changed.is_empty() => {
-                Stop::Iterations(rule.name.to_string())
-            }
-            _ => Stop::Saturated,
-        };
-        Ok(Saturation {
-            stop,
+        Saturation {
+            stop: self.stop(&schedule),
             iterations,
-            conclusions,
-        })
+        }
     }
 
-    /// Whether a class is a tensor whose elements are not known. Any number of ops may give one constant.
-    fn is_computed(&self, id: Id) -> bool {
-        matches!(&self.egg[id].data, Data::Tensor { info, .. } if !info.is_known())
+    /// Searches near what has changed, and then in waves through the classes which that makes.
+    fn iterate(&mut self, schedule: &mut Schedule) {
+        let reach = schedule.rules.iter().map(|rule| rule.depth).max();
+        let mut wave = self.near_changes(reach.unwrap_or(0));
+        for _ in 0..WAVES {
+            let first = self.size();
+            for &(id, distance) in &wave {
+                self.search(id, Search::Near(distance), schedule);
+            }
+            if self.size() == first {
+                break;
+            }
+            // Rules that undo each other would keep making a node that only congruence finds.
+            self.rebuild();
+            let added = (first..self.size()).map(Id::from);
+            let fresh = added.filter(|&id| self.egg.find(id) == id);
+            wave = fresh.map(|id| (id, 0)).collect();
+        }
+        self.rebuild();
+
+        let mut rules = schedule.rules.iter();
+        if rules.any(|scheduled| scheduled.rule.several_roots().is_some()) {
+            for id in self.visible_classes() {
+                self.search(id, Search::SeveralRoots, schedule);
+            }
+            self.rebuild();
+        }
     }
 
-    /// The tensors that are within `reach` ops of a change, with that distance, from the inputs on.
+    fn stop(&self, schedule: &Schedule) -> Stop {
+        let Some(greediest) = schedule.rules.iter().max_by_key(|rule| rule.spent) else {
+            return Stop::Saturated;
+        };
+        // Any number of ops may give one constant, so a class of known elements is never crowded.
+        let is_crowded = self.egg.classes().any(|class| {
+            let is_computed = matches!(&class.data, Data::Tensor { info, .. } if !info.is_known());
+            is_computed && class.len() > MAX_CLASS_SIZE
+        });
+        if is_crowded || greediest.spent > schedule.budget / 2 || self.size() >= schedule.limit {
+            Stop::NodeBudget(greediest.name.to_string())
+        } else if self.egg.analysis.changed.is_empty() {
+            Stop::Saturated
+        } else {
+            Stop::Iterations(greediest.name.to_string())
+        }
+    }
+
+    fn visible_classes(&self) -> Vec<Id> {
+        let classes = self.egg.classes();
+        let visible = classes.filter(|class| class.iter().any(|term| self.is_visible(term)));
+        visible.map(|class| class.id).collect()
+    }
+
+    /// The classes that are within `reach` ops of a change, with that distance, from the inputs on.
     fn near_changes(&mut self, reach: usize) -> Vec<(Id, usize)> {
         let mut frontier = std::mem::take(&mut self.egg.analysis.changed);
         let mut distances = FxHashMap::default();
@@ -197,13 +211,17 @@ impl EGraph {
             let mut further = Vec::new();
             while let Some(id) = frontier.pop() {
                 let class = &self.egg[id];
-                if *distances.entry(class.id).or_insert(usize::MAX) > distance {
-                    distances.insert(class.id, distance);
-                    let (ops, lists): (Vec<Id>, Vec<Id>) = class
-                        .parents()
-                        .partition(|&parent| matches!(self.egg[parent].data, Data::Tensor { .. }));
-                    further.extend(ops);
-                    frontier.extend(lists);
+                if distances.contains_key(&class.id) {
+                    continue;
+                }
+                distances.insert(class.id, distance);
+                for parent in class.parents() {
+                    // A list of arguments is no op, and adds nothing to the distance.
+                    match self.egg[parent].data {
+                        Data::Tensor { .. } if !self.is_number_visible(parent.into()) => {}
+                        Data::Tensor { .. } => further.push(parent),
+                        _ => frontier.push(parent),
+                    }
                 }
             }
             frontier = further;
@@ -213,120 +231,80 @@ impl EGraph {
         near
     }
 
-    /// Tries at one class each rule that could see a change `distance` ops below it.
-    fn search(&mut self, id: Id, distance: usize, schedule: &mut Schedule) {
+    fn search(&mut self, id: Id, search: Search, schedule: &mut Schedule) {
         let Data::Tensor { info, .. } = &self.egg[id].data else {
             return;
         };
-        let (constant, known, foldable) = (info.constant.is_some(), info.is_known(), info.foldable);
-        if constant || self.size() >= schedule.limit {
+        if info.constant.is_some() || self.size() >= schedule.limit {
             return;
         }
-        self.merge_rearranged(id);
-        let crowded = self.egg[id].len() > MAX_SPELLINGS;
-        let mut candidates = Vec::new();
-        for term in &self.egg[id].nodes {
+        let is_known = info.is_known();
+        let is_foldable = info.foldable;
+        let is_crowded = self.egg[id].len() > MAX_CLASS_SIZE;
+        for index in self.rules_at(id, schedule) {
+            let scheduled = &mut schedule.rules[index];
+            let rule = scheduled.rule;
+            let is_due = match search {
+                Search::Near(distance) => {
+                    rule.several_roots().is_none() && scheduled.depth >= distance
+                }
+                Search::SeveralRoots => rule.several_roots().is_some(),
+            };
+            // Known contents cannot get simpler, two roundings of one constant must not meet, and
+            // what is computed once is not worth fusing.
+            let is_needless =
+                is_known || is_crowded || (is_foldable && (rule.rounds || rule.selects));
+            if !is_due || (is_needless && !rule.lowers) || scheduled.spent > schedule.budget / 2 {
+                continue;
+            }
+            let watch = match &mut schedule.watch {
+                Some((name, watch)) if **name == **scheduled.name => Some(&mut **watch),
+                _ => None,
+            };
+            let before = self.size();
+            let steps = self.rewrite(scheduled.name, rule, tensor(id), schedule.lacks, watch);
+            scheduled.spent += self.size() - before;
+            if steps > LONG_SEARCH {
+                scheduled.spent += steps / STEPS_PER_NODE;
+            }
+        }
+        self.cancel_one_to_one(id);
+    }
+
+    /// The indices of the rules whose patterns start with an op of the class, in order.
+    fn rules_at(&self, id: Id, schedule: &Schedule) -> Vec<usize> {
+        let mut indices = Vec::new();
+        for term in self.egg[id].iter().filter(|term| self.is_visible(term)) {
             let Some(op) = language::op(&self.egg, term) else {
                 continue;
             };
-            let first = term
-                .children
-                .first()
-                .map(|&first| Value::from(tensor(first)));
+            let first = term.children.first().map(|&id| Value::from(tensor(id)));
             let root = match self.callee(op, Args(first.as_slice())) {
                 Some(foreign) => Root::Foreign(foreign.name.clone()),
                 None => Root::Op(op.clone()),
             };
-            candidates.extend(schedule.by_root.get(&root).into_iter().flatten().copied());
+            indices.extend(schedule.by_root.get(&root).into_iter().flatten());
         }
-        candidates.sort_unstable();
-        candidates.dedup();
-        for index in candidates {
-            let Scheduled {
-                name,
-                rule,
-                depth,
-                added,
-            } = &mut schedule.rules[index];
-            // Known contents cannot get simpler, and two roundings of one constant must not meet.
-            let needless = !rule.lowers && (known || crowded || (foldable && rule.rounds));
-            if *depth >= distance && !needless && *added <= schedule.budget / 2 {
-                let watch = schedule.watch.as_mut().filter(|watch| *watch.0 == ***name);
-                let before = self.size();
-                let steps = self.rewrite(
-                    (name, rule),
-                    tensor(id),
-                    schedule.lacks,
-                    watch.map(|watch| &mut *watch.1),
-                );
-                *added += self.size() - before
-                    + if steps > LONG_SEARCH {
-                        steps / STEPS_PER_NODE
-                    } else {
-                        0
-                    };
-            }
-        }
-        self.merge_rearranged(id);
+        indices.sort_unstable();
+        indices.dedup();
+        indices
     }
 
-    /// Merges the tensors that one and the same reshape or transpose turns into a class. No rule can
-    /// say this, as it follows from an equality; without it, each op that a view sinks through would
-    /// double them.
-    fn merge_rearranged(&mut self, id: Id) {
-        let invertible = |op: &Op| op.is("reshape") || op.is("transpose");
-        let views = self.egg[id]
-            .iter()
-            .filter(|term| language::op(&self.egg, term).is_some_and(invertible));
-        let views: Vec<Term> = views.cloned().collect();
-        for (at, view) in views.iter().enumerate() {
-            let kind = |view: &Term| {
-                (
-                    view.head,
-                    view.children[1],
-                    &language::info(&self.egg, view.children[0]).ty,
-                )
+    /// Where `f(a) = f(b)` in a class and `f` is one-to-one, merges `a` and `b`. No rule can say this,
+    /// as it follows from an equality; without it, each op that a view sinks through would double them.
+    fn cancel_one_to_one(&mut self, id: Id) {
+        let is_one_to_one = |term: &&Term| matches!(language::op(&self.egg, term), Some(Op::Primitive(op)) if op.one_to_one);
+        let calls: Vec<Term> = self.egg[id].iter().filter(is_one_to_one).cloned().collect();
+        for (at, call) in calls.iter().enumerate() {
+            let operand_type = |call: &Term| &language::info(&self.egg, call.children[0]).ty;
+            let is_same_function = |other: &&Term| {
+                other.head == call.head
+                    && other.children[1..] == call.children[1..]
+                    && operand_type(other) == operand_type(call)
             };
-            if let Some(twin) = views[..at].iter().find(|other| kind(other) == kind(view)) {
-                self.egg.union(view.children[0], twin.children[0]);
+            if let Some(twin) = calls[..at].iter().find(is_same_function) {
+                self.egg.union(call.children[0], twin.children[0]);
             }
         }
-    }
-
-    /// Applies the rules on dims and the facts, and merges the dims that they prove equal.
-    fn reason_about_dims(&mut self) -> Result<Vec<Arc<str>>> {
-        let mut used = Vec::new();
-        for _ in 0..lang::DIM_ROUNDS {
-            let dims = self.egg.classes().filter_map(|class| match &class.data {
-                Data::Parameter(Value::Dim(dim)) if dim.parts().is_some() => Some(dim.clone()),
-                _ => None,
-            });
-            let news = lang::news(&mut Stage::new(self), &dims.collect());
-            if news.is_empty() {
-                break;
-            }
-            used.extend(lang::conclude(&mut self.egg.analysis.facts, news)?);
-            self.renormalize();
-        }
-        Ok(used)
-    }
-
-    /// Puts every dim in its simplest form under the facts, which merges those that become equal.
-    fn renormalize(&mut self) {
-        let (facts, mut simpler) = (self.facts().clone(), Vec::new());
-        for class in self.egg.classes_mut() {
-            match &mut class.data {
-                Data::Tensor { info, .. } => info.simplify(&facts),
-                Data::Parameter(Value::Dim(dim)) => {
-                    simpler.push((class.id, Value::from(facts.simplify(dim))))
-                }
-                _ => {}
-            }
-        }
-        for (id, value) in simpler {
-            let same = language::add_value(&mut self.egg, &value);
-            self.egg.union(id, same);
-        }
-        self.rebuild();
     }
 }

@@ -1,12 +1,13 @@
 //! Where a rule's guards and result are built, so that a refused rewrite leaves nothing behind.
 
+use egg::Id;
 use smallvec::SmallVec;
 
 use super::EGraph;
-use super::language::{self, Head, Term, class, tensor};
+use super::language::{self, Data, Head, Term, class, tensor};
 use crate::dim::Facts;
 use crate::error::{Result, ensure};
-use crate::lang::{Host, Node, Op, Rules, Spelling};
+use crate::lang::{Host, Node, Op, Producer, Rules};
 use crate::op::{Context, Info, NodeId, Value};
 
 /// The most nodes that the rewrites of one rule at one tensor may build.
@@ -29,6 +30,33 @@ impl<'g> Stage<'g> {
             skips_cycles: false,
         }
     }
+
+    /// The class in which the e-graph applies `op` to `args`.
+    fn find_present(&self, op: &Op, args: &[Value]) -> Option<NodeId> {
+        let egg = &self.egraph.egg;
+        let mut term = Term {
+            head: Head::Op(egg.analysis.ops.get_index_of(op)? as u32),
+            children: SmallVec::new(),
+        };
+        for arg in args {
+            term.children.push(language::find_value(egg, arg)?);
+        }
+        // The lookup also makes the term canonical.
+        let id = egg.lookup(&mut term)?;
+        if self.egraph.is_visible(&term) {
+            Some(tensor(id))
+        } else {
+            None
+        }
+    }
+
+    fn find_in_order(&self, op: &Op, args: &[Value]) -> Option<NodeId> {
+        self.find_present(op, args).or_else(|| {
+            let is_same = |node: &Node| node.op == *op && node.args == args;
+            let staged = self.nodes.iter().rposition(is_same)?;
+            Some(NodeId::new(self.egraph.size() + staged))
+        })
+    }
 }
 
 impl Context for Stage<'_> {
@@ -50,28 +78,11 @@ impl Host for Stage<'_> {
     }
 
     fn find(&self, op: &Op, args: &[Value]) -> Option<NodeId> {
-        let egg = &self.egraph.egg;
-        let present = |args: &[Value]| {
-            let head = Head::Op(egg.analysis.ops.get_index_of(op)? as u32);
-            let children = args
-                .iter()
-                .map(|arg| language::find_value(egg, arg))
-                .collect::<Option<_>>()?;
-            egg.lookup(Term { head, children }).map(tensor)
-        };
-        let staged = |args: &[Value]| {
-            self.nodes
-                .iter()
-                .rposition(|node| node.op == *op && node.args == args)
-        };
-        let anywhere = |args: &[Value]| {
-            present(args).or_else(|| Some(NodeId::new(self.egraph.size() + staged(args)?)))
-        };
-        // A twin with its operands swapped would double the forms of all that is computed from it.
-        anywhere(args).or_else(|| {
-            op.commutes()
-                .then(|| anywhere(&[args[1].clone(), args[0].clone()]))?
-        })
+        match self.find_in_order(op, args) {
+            // A twin with its operands swapped would double the forms of all that is computed from it.
+            None if op.commutes() => self.find_in_order(op, &[args[1].clone(), args[0].clone()]),
+            found => found,
+        }
     }
 
     fn push(&mut self, node: Node) -> Result<NodeId> {
@@ -84,49 +95,65 @@ impl Host for Stage<'_> {
         Ok(NodeId::new(self.egraph.size() + self.nodes.len() - 1))
     }
 
-    fn spellings(&self, tensor: NodeId, wanted: &dyn Fn(&Op) -> bool) -> SmallVec<[Spelling; 2]> {
-        // Hundreds of ops may compute one shape. Only the node that states it is worth matching.
-        let is_known = self.info(tensor).is_known();
-        let wanted = |op: &Op| wanted(op) && (!is_known || language::is_literal(op));
+    fn producers(&self, tensor: NodeId, wanted: &dyn Fn(&Op) -> bool) -> SmallVec<[Producer; 2]> {
         let egg = &self.egraph.egg;
-        // `x + 0` in the class of `x` computes nothing, and rules could unroll it without end.
-        let loops = |term: &language::Term| {
-            term.children
-                .iter()
-                .any(|&child| egg.find(child) == egg.find(class(tensor)))
-        };
-        let spell = |(index, term)| {
-            let op = language::op(egg, term).filter(|op| wanted(op) && !loops(term))?;
-            Some(Spelling {
-                op: op.clone(),
-                args: language::args(egg, term),
-                index,
-            })
-        };
         let own = &egg[class(tensor)];
-        let is_open = |spelling: &Spelling| {
-            !(self.skips_cycles && language::needs(egg, &own.nodes[spelling.index], own.id))
-        };
-        // Until the next rebuild a class may hold one node many times, which would multiply at each level.
-        let mut distinct = SmallVec::<[Spelling; 2]>::new();
-        for spelling in own.nodes.iter().enumerate().filter_map(spell) {
-            let is_same = |other: &Spelling| other.op == spelling.op && other.args == spelling.args;
-            if !distinct.iter().any(is_same) && is_open(&spelling) {
-                distinct.push(spelling);
+        let is_known = self.info(tensor).is_known();
+        let mut producers = SmallVec::<[Producer; 2]>::new();
+        for (index, term) in own.iter().enumerate() {
+            let Some(op) = language::op(egg, term) else {
+                continue;
+            };
+            // Hundreds of ops may compute one shape. Only the node that states it is worth matching.
+            if !wanted(op) || (is_known && !language::is_literal(op)) {
+                continue;
             }
+            // `x + 0` in the class of `x` computes nothing, and rules could unroll it without end.
+            let is_loop = term.children.iter().any(|&child| egg.find(child) == own.id);
+            if is_loop || !self.egraph.is_visible(term) {
+                continue;
+            }
+            // Until the next rebuild a class may hold one node many times, which would multiply at each level.
+            let args = language::args(egg, term);
+            let is_same = |other: &Producer| other.op == *op && other.args == args;
+            if producers.iter().any(is_same) {
+                continue;
+            }
+            if self.skips_cycles && language::needs(egg, term, own.id) {
+                continue;
+            }
+            producers.push(Producer {
+                op: op.clone(),
+                args,
+                index,
+            });
         }
-        distinct
+        producers
     }
 
-    fn feeds_keys(&self, tensor: NodeId) -> bool {
-        self.egraph.key_sources.contains(&class(tensor))
+    fn users(&self, operand: NodeId) -> Vec<NodeId> {
+        let egg = &self.egraph.egg;
+        let mut users = Vec::new();
+        let mut parents: Vec<Id> = egg[class(operand)].parents().collect();
+        while let Some(parent) = parents.pop() {
+            if matches!(egg[parent].data, Data::Operands) {
+                parents.extend(egg[parent].parents());
+            } else if self.egraph.is_number_visible(parent.into()) {
+                users.push(tensor(egg.find(parent)));
+            }
+        }
+        users.sort_unstable();
+        users.dedup();
+        users
+    }
+
+    fn feeds(&self, tensor: NodeId, op: &str, position: usize) -> bool {
+        self.egraph.feeds(class(tensor), op, position)
     }
 
     fn setting(&self, name: &str) -> Option<Value> {
-        let settings = &self.egraph.setup.settings;
-        settings
-            .iter()
-            .find(|setting| setting.0 == name)
-            .map(|setting| setting.1.clone())
+        let mut settings = self.egraph.setup.settings.iter();
+        let (_, value) = settings.find(|(own, _)| *own == name)?;
+        Some(value.clone())
     }
 }

@@ -418,6 +418,16 @@ fn key(op: &Op, args: &[Value]) -> u64 {
     FxBuildHasher.hash_one((op, args))
 }
 
+impl Context for Graph {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn info(&self, id: NodeId) -> &Info {
+        &self.node(id).info
+    }
+}
+
 impl Context for Builder {
     fn facts(&self) -> &Facts {
         &self.graph.facts

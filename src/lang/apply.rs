@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::eval::{Frame, Stuck};
-use super::matcher::Spelling;
+use super::matcher::Producer;
 use super::ops::{Composite, Foreign, Op};
 use super::rules::Rules;
 use super::tree::Presence;
@@ -39,12 +39,18 @@ pub trait Host: Context {
     fn push(&mut self, node: Node) -> Result<NodeId>;
 
     /// The ways to compute `tensor` with a `wanted` op. Only a host of rewrites need know any.
-    fn spellings(&self, _tensor: NodeId, _wanted: &dyn Fn(&Op) -> bool) -> SmallVec<[Spelling; 2]> {
+    fn producers(&self, _tensor: NodeId, _wanted: &dyn Fn(&Op) -> bool) -> SmallVec<[Producer; 2]> {
         SmallVec::new()
     }
 
-    /// Whether `tensor` leads to the right operand of a product. Only a host of rewrites need know.
-    fn feeds_keys(&self, _tensor: NodeId) -> bool {
+    /// The tensors that some op computes from `tensor`. Only a host of rewrites need know any.
+    fn users(&self, _tensor: NodeId) -> Vec<NodeId> {
+        Vec::new()
+    }
+
+    /// Whether the model computes from `tensor` the argument at `position` of an op called `op`.
+    /// Only a host of rewrites need know.
+    fn feeds(&self, _tensor: NodeId, _op: &str, _position: usize) -> bool {
         false
     }
 
@@ -218,30 +224,36 @@ pub fn result_meaning(
     }
 }
 
-/// The first result of a new foreign call, with its meaning if it has one, and else the `expected` type.
+/// The results of a new foreign call. Each has its meaning if the op has one, and else the type that
+/// `expected` has in its place, if any.
 ///
-/// A rule that states the type answers for it, so a definition that cannot prove its own constraints
+/// A rule that states a type answers for it, so a definition that cannot prove its own constraints
 /// does not stand in the way.
 pub fn call_foreign(
     host: &mut dyn Host,
     foreign: Foreign,
     inputs: Vec<Value>,
-    expected: Option<Type>,
-) -> Result<NodeId> {
-    let meaning = match define(host, &foreign, &inputs) {
-        Err(error) if error.kind() == ErrorKind::Unsupported || expected.is_some() => None,
-        meanings => meanings?.map(|meanings| meanings[0]),
+    expected: &[Option<Type>],
+) -> Result<Vec<NodeId>> {
+    let states_type = expected.iter().any(Option::is_some);
+    let meanings = match define(host, &foreign, &inputs) {
+        Err(error) if error.kind() == ErrorKind::Unsupported || states_type => None,
+        meanings => meanings?,
     };
+    let outputs = foreign.outputs;
     let call = apply(host, &Op::Foreign(foreign.into()), inputs)?;
-    if let Some(meaning) = meaning {
-        return result_meaning(host, call, 0, meaning);
+    let mut results = Vec::with_capacity(outputs);
+    for index in 0..outputs {
+        if let Some(meanings) = &meanings {
+            results.push(result_meaning(host, call, index, meanings[index])?);
+            continue;
+        }
+        let ty = expected.get(index).cloned().flatten();
+        let (dtype, shape) = ty.map(|ty| (ty.dtype, ty.shape)).unzip();
+        let args = vec![call.into(), index.into(), dtype.into(), shape.into()];
+        results.push(apply(host, &Op::primitive(RESULT), args)?);
     }
-    let (dtype, shape) = expected.map(|ty| (ty.dtype, ty.shape)).unzip();
-    apply(
-        host,
-        &Op::primitive(RESULT),
-        vec![call.into(), 0.into(), dtype.into(), shape.into()],
-    )
+    Ok(results)
 }
 
 /// The outputs of a foreign op by the `op` forms that define it, or `None` if there are no forms.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::apply::{Host, apply, call_foreign};
 use super::ops::{Foreign, Op};
-use super::tree::{Bindings, Body, Clause, Each, Effect, Expr, Head};
+use super::tree::{Bindings, Body, Clause, Each, Effect, Expr, Head, Outputs};
 use crate::dim::{Condition, Relation};
 use crate::error::{Error, Result, error, join};
 use crate::op::{Args, Sort, Type, Value};
@@ -80,8 +80,8 @@ impl Refusal<'_> {
 pub struct Frame<'h> {
     pub host: &'h mut dyn Host,
     pub bindings: Bindings,
-    /// The type of a foreign result that nothing defines: that of the tensor which it replaces.
-    pub expected: Option<Type>,
+    /// The types of the tensors that the result replaces, for foreign results that nothing defines.
+    pub expected: Vec<Option<Type>>,
     fuel: u32,
 }
 
@@ -101,19 +101,23 @@ impl<'h> Frame<'h> {
         Self {
             host,
             bindings,
-            expected: None,
+            expected: Vec::new(),
             fuel: FUEL,
         }
     }
 
     pub fn run<'b>(&mut self, body: &'b Body) -> Result<Value, Refusal<'b>> {
-        let expected = self.clauses(body)?;
+        self.clauses(body)?;
         let result = match &body.result {
             Expr::Foreign {
                 name,
                 inputs,
                 attributes,
-            } => self.foreign(name, inputs, attributes, expected),
+                outputs,
+            } => {
+                let expected = std::mem::take(&mut self.expected);
+                self.foreign(name, inputs, attributes, *outputs, expected)
+            }
             other => self.eval(other),
         };
         result.map_err(|cause| Refusal {
@@ -122,21 +126,24 @@ impl<'h> Frame<'h> {
         })
     }
 
-    /// Runs the clauses in order, and hands back the type that is expected of the result.
-    pub fn clauses<'b>(&mut self, body: &'b Body) -> Result<Option<Type>, Refusal<'b>> {
+    /// Runs the clauses in order.
+    pub fn clauses<'b>(&mut self, body: &'b Body) -> Result<(), Refusal<'b>> {
         for clause in &body.clauses {
             self.clause(clause).map_err(|cause| Refusal {
                 clause: Some(clause),
                 cause,
             })?;
         }
-        Ok(self.expected.take())
+        Ok(())
     }
 
     pub fn clause(&mut self, clause: &Clause) -> Outcome<()> {
         match clause.effect {
-            Effect::When if !self.truth(&clause.expr)? => return Err(Stuck::Refuted),
-            Effect::When => {}
+            Effect::When | Effect::Steer => {
+                if !self.truth(&clause.expr)? {
+                    return Err(Stuck::Refuted);
+                }
+            }
             Effect::Where(slot) => self.bindings[slot] = Some(self.eval(&clause.expr)?),
             Effect::Require => {
                 for condition in self.conditions(&clause.expr)? {
@@ -172,7 +179,8 @@ impl<'h> Frame<'h> {
                 name,
                 inputs,
                 attributes,
-            } => self.foreign(name, inputs, attributes, None)?,
+                outputs,
+            } => self.foreign(name, inputs, attributes, *outputs, Vec::new())?,
             Expr::If(parts) => {
                 let branch = if self.truth(&parts[0])? { 1 } else { 2 };
                 self.eval(&parts[branch])?
@@ -348,13 +356,14 @@ impl<'h> Frame<'h> {
         Ok(apply(self.host, op, args)?.into())
     }
 
-    /// The first result of a new foreign call. Attributes that are `none` are left out.
+    /// The wanted results of a new foreign call. Attributes that are `none` are left out.
     fn foreign(
         &mut self,
         name: &Arc<str>,
         inputs: &[Expr],
         attributes: &[(Arc<str>, Expr)],
-        expected: Option<Type>,
+        outputs: Outputs,
+        mut expected: Vec<Option<Type>>,
     ) -> Outcome {
         let mut inputs = self.items(inputs)?;
         while inputs.pop_if(|last| *last == Value::None).is_some() {}
@@ -376,7 +385,10 @@ impl<'h> Frame<'h> {
         let mut foreign = Foreign {
             name: name.clone(),
             version,
-            outputs: 1,
+            outputs: match outputs {
+                Outputs::One(index) => index + 1,
+                Outputs::All(count) => count,
+            },
             ..Foreign::default()
         };
         for (key, expr) in attributes {
@@ -394,7 +406,14 @@ impl<'h> Frame<'h> {
                 .extend((value != Value::None).then(|| (key.clone(), value)));
         }
         foreign.attributes.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(call_foreign(self.host, foreign, inputs, expected)?.into())
+        if let Outputs::One(index) = outputs {
+            expected.splice(0..0, vec![None; index]);
+        }
+        let results = call_foreign(self.host, foreign, inputs, &expected)?;
+        Ok(match outputs {
+            Outputs::One(index) => results[index].into(),
+            Outputs::All(_) => results.into(),
+        })
     }
 }
 

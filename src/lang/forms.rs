@@ -2,8 +2,9 @@
 
 use super::diagnostic::Diagnostics;
 use super::ops::Op;
+use super::patterns::Association;
 use super::rules::{Library, Named};
-use super::scope::{Scope, attribute};
+use super::scope::{Scope, attribute, spliced};
 use super::syntax::Syntax;
 use super::tree::*;
 use crate::dim::{Dim, identifier};
@@ -11,90 +12,138 @@ use crate::error::did_you_mean;
 use crate::op::{Sort, Value};
 use crate::tensor::DType;
 
-/// The clauses that say what kind a rule is.
-const MARKS: [&str; 4] = ["rounds", "lowers", "exports", "furthest"];
+/// The clauses that a rule may have, besides those that every form may.
+const RULE_CLAUSES: &[&str] = &[
+    "for", "steer", "rounds", "lowers", "exports", "furthest", "selects",
+];
 
-/// `(keyword head... => result clause...)`, taken apart.
+/// How deep families may be made of other families.
+const MAX_FAMILY_DEPTH: usize = 4;
+
+/// The forms that have a left side, a right side and clauses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keyword {
+    Rule,
+    Fact,
+    Op,
+}
+
+impl Keyword {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Rule => "rule",
+            Self::Fact => "fact",
+            Self::Op => "op",
+        }
+    }
+}
+
+/// `(rule name left => right clause...)`, a `fact` likewise, or `(op left => right clause...)`.
 pub struct Parts<'a> {
     pub form: &'a Syntax,
-    pub keyword: &'a str,
+    pub keyword: Keyword,
     pub name: &'a str,
     pub left: &'a Syntax,
     pub right: &'a Syntax,
     pub clauses: &'a [Syntax],
 }
 
-pub fn is_example(clause: &Syntax) -> bool {
-    matches!(clause.call(), Some(("example" | "no-match", _)))
+impl<'a> Parts<'a> {
+    /// Takes a form apart, if it is well formed.
+    pub fn of(form: &'a Syntax) -> Option<Self> {
+        let (keyword, name, rest) = match form.call()? {
+            ("rule", [name, rest @ ..]) => (Keyword::Rule, name.word()?, rest),
+            ("fact", [name, rest @ ..]) => (Keyword::Fact, name.word()?, rest),
+            ("op", rest) => (Keyword::Op, rest.first()?.call()?.0, rest),
+            _ => return None,
+        };
+        match rest {
+            [left, arrow, right, clauses @ ..] if arrow.word() == Some("=>") => Some(Self {
+                form,
+                keyword,
+                name,
+                left,
+                right,
+                clauses,
+            }),
+            _ => None,
+        }
+    }
+
+    /// The parameters of an `op` form.
+    pub fn params(&self) -> &'a [Syntax] {
+        self.left.call().unwrap_or_default().1
+    }
+
+    /// The clauses that start with `keyword`, each with the rest of its items.
+    fn clauses(&self, keyword: &str) -> impl Iterator<Item = (&'a Syntax, &'a [Syntax])> {
+        self.clauses
+            .iter()
+            .filter_map(move |clause| match clause.call() {
+                Some((own, items)) if own == keyword => Some((clause, items)),
+                _ => None,
+            })
+    }
+
+    fn has(&self, mark: &str) -> bool {
+        self.clauses(mark).next().is_some()
+    }
 }
 
-impl<'a> Parts<'a> {
-    fn clauses(&self, keyword: &str) -> impl Iterator<Item = (&'a Syntax, &'a [Syntax])> {
-        self.clauses.iter().filter_map(move |clause| {
-            Some((clause, clause.call().filter(|call| call.0 == keyword)?.1))
-        })
-    }
+pub fn is_example(clause: &Syntax) -> bool {
+    matches!(clause.call(), Some(("example" | "no-match", _)))
 }
 
 impl Scope<'_> {
     /// `?name` or `(?name sort)`.
     pub(super) fn parameter(&mut self, param: &Syntax) {
-        let (variable, sort) = match param.list() {
-            Some([variable, sort]) => (variable, sort.word().and_then(Sort::named).ok_or(sort)),
-            _ => (param, Ok(Sort::Any)),
+        let (variable, stated) = match param.list() {
+            Some([variable, sort]) => (variable, Some(sort)),
+            _ => (param, None),
         };
-        if variable
-            .word()
-            .is_some_and(|name| self.lookup(name).is_some())
-        {
+        if self.lookup(&variable.to_string()).is_some() {
             self.report(
                 variable,
                 format!("duplicate name: `{variable}` is already a parameter"),
             );
         }
-        let sort = sort.map_err(|sort| {
-            self.report(
-                sort,
-                format!("unknown sort `{sort}`; try `tensor`, `int`, `dims` or `float`"),
-            )
-        });
-        self.bind_variable(variable, sort.unwrap_or(Sort::Any));
+        let mut sort = Sort::Any;
+        if let Some(stated) = stated {
+            match stated.word().and_then(Sort::named) {
+                Some(named) => sort = named,
+                None => self.report(
+                    stated,
+                    format!("unknown sort `{stated}`; try `tensor`, `int`, `dims` or `float`"),
+                ),
+            }
+        }
+        self.bind_variable(variable, sort);
     }
 
-    /// The `when` and `where` clauses, in order, and the result. The form also allows `others`.
+    /// The guards and the `where` clauses, in order, and the result. The form also allows `others`.
     pub(super) fn body(&mut self, parts: &Parts, wanted: Sort, others: &[&str]) -> Body {
+        let known = [&["when", "where", "example", "no-match"], others].concat();
         let mut clauses = Vec::new();
         for clause in parts.clauses {
-            match clause.call().unwrap_or_default() {
-                ("when", guards) => {
-                    clauses.extend(guards.iter().map(|guard| self.guard(Effect::When, guard)))
+            let (keyword, items) = clause.call().unwrap_or_default();
+            if !known.contains(&keyword) {
+                let hint = did_you_mean(keyword, &known);
+                let listed = known.join(", ");
+                self.report(clause, format!("expected a clause ({listed}){hint}"));
+                continue;
+            }
+            let effect = match keyword {
+                "when" => Effect::When,
+                "steer" => Effect::Steer,
+                "require" => Effect::Require,
+                "where" => {
+                    clauses.extend(self.where_clause(clause, items));
+                    continue;
                 }
-                ("require", conditions) if others.contains(&"require") => {
-                    clauses.extend(
-                        conditions
-                            .iter()
-                            .map(|condition| self.guard(Effect::Require, condition)),
-                    );
-                }
-                ("where", [variable, value]) => {
-                    let (expr, sort) = self.typed(value, Sort::Any);
-                    let effect = Effect::Where(self.bind_variable(variable, sort));
-                    clauses.push(Clause {
-                        effect,
-                        expr,
-                        text: value.to_string(),
-                    });
-                }
-                ("where", _) => drop(self.report(clause, "expected `(where ?name value)`".into())),
-                (keyword, _) if is_example(clause) || others.contains(&keyword) => {}
-                (keyword, _) => {
-                    let known = [&["when", "where", "example", "no-match"], others].concat();
-                    let hint = did_you_mean(keyword, &known);
-                    self.report(
-                        clause,
-                        format!("expected a clause ({}){hint}", known.join(", ")),
-                    );
-                }
+                _ => continue,
+            };
+            for guard in items {
+                clauses.push(self.guard(effect, guard));
             }
         }
         let result = self.expr(parts.right, wanted);
@@ -105,130 +154,134 @@ impl Scope<'_> {
         }
     }
 
+    fn where_clause(&mut self, clause: &Syntax, items: &[Syntax]) -> Option<Clause> {
+        let [variable, value] = items else {
+            self.report(clause, "expected `(where ?name value)`");
+            return None;
+        };
+        let (expr, sort) = self.typed(value, Sort::Any);
+        Some(Clause {
+            effect: Effect::Where(self.bind_variable(variable, sort)),
+            expr,
+            text: value.to_string(),
+        })
+    }
+
     pub(super) fn rule(&mut self, parts: &Parts) -> Rule {
         for (clause, items) in parts.clauses("for") {
-            let [variable, members @ ..] = items else {
-                continue;
-            };
-            let (slot, mut ops) = (self.bind_variable(variable, Sort::Int), Vec::new());
-            self.visible.pop();
-            self.members(members, &mut ops, 0);
-            if members.is_empty() {
-                self.report(clause, "expected `(for ?op op...)`".into());
-            }
-            self.choices.push((slot, ops.into()));
+            self.for_clause(clause, items);
         }
-        let [rounds, lowers, exports, furthest] =
-            MARKS.map(|mark| parts.clauses(mark).next().is_some());
+        let rounds = parts.has("rounds");
+        let association = if rounds {
+            Association::Any
+        } else {
+            Association::AsWritten
+        };
         let errors = self.errors.len();
-        let pattern = self.pattern(parts.left, Sort::Any, rounds);
-        let roots = pattern.roots();
-        let on_dims = roots.iter().all(|root| matches!(root, Root::Dim(_)));
-        if self.errors.len() == errors
-            && (roots.contains(&Root::Other)
-                || (!on_dims && roots.iter().any(|root| matches!(root, Root::Dim(_)))))
-        {
-            self.report(
-                parts.left,
-                "a pattern starts with an op, or with an operator on sizes".into(),
-            );
-        }
-        let body = self.body(
-            parts,
-            if on_dims { Sort::Dim } else { Sort::Tensor },
-            &[&["for"][..], &MARKS].concat(),
-        );
+        let pattern = self.pattern(parts.left, Sort::Any, association);
+        let wanted = match result_sort(&pattern) {
+            Ok(sort) => sort,
+            // A pattern with an error has a placeholder in it, which would be reported too.
+            Err(_) if self.errors.len() > errors => Sort::Any,
+            Err(problem) => {
+                self.report(parts.left, problem);
+                Sort::Any
+            }
+        };
         Rule {
             pattern,
-            body,
+            body: self.body(parts, wanted, RULE_CLAUSES),
             rounds,
-            lowers: lowers || exports,
-            exports,
-            furthest,
+            lowers: parts.has("lowers") || parts.has("exports"),
+            exports: parts.has("exports"),
+            furthest: parts.has("furthest"),
+            selects: parts.has("selects"),
         }
     }
 
-    /// The ops that `names` stand for, families spelled out.
+    fn for_clause(&mut self, clause: &Syntax, items: &[Syntax]) {
+        if items.len() < 2 {
+            self.report(clause, "expected `(for ?op op...)`");
+        }
+        let [variable, members @ ..] = items else {
+            return;
+        };
+        let slot = self.bind_variable(variable, Sort::Int);
+        // It heads calls, and is no value.
+        self.visible.pop();
+        let mut ops = Vec::new();
+        self.members(members, &mut ops, 0);
+        self.choices.push((slot, ops.into()));
+    }
+
+    /// Adds the ops that `names` stand for, with each family replaced by its members.
     fn members(&mut self, names: &[Syntax], ops: &mut Vec<Op>, depth: usize) {
         for member in names {
-            match self.library.names.get(&*member.to_string()) {
-                Some(Named::Family(_)) if depth == 4 => {
-                    drop(self.report(member, "families nest more than 4 deep".into()))
+            let name = member.to_string();
+            if let Some(Named::Family(inner)) = self.library.names.get(&*name) {
+                if depth < MAX_FAMILY_DEPTH {
+                    self.members(inner, ops, depth + 1);
+                } else {
+                    let message = format!("families nest more than {MAX_FAMILY_DEPTH} deep");
+                    self.report(member, message);
                 }
-                Some(Named::Family(inner)) => self.members(inner, ops, depth + 1),
-                _ => match self.library.op(&member.to_string()) {
-                    Ok(op) => ops.extend((!ops.contains(op)).then(|| op.clone())),
-                    Err(message) => drop(self.report(member, message)),
-                },
+                continue;
+            }
+            match self.library.op(&name) {
+                Ok(op) if ops.contains(op) => {}
+                Ok(op) => ops.push(op.clone()),
+                Err(message) => self.report(member, message),
             }
         }
     }
 
     pub(super) fn fact(&mut self, parts: &Parts) -> Fact {
-        let (sign, sides) = match parts.left.call() {
-            Some((sign, [left, right])) => (
-                ["=", "!=", "<="].into_iter().find(|own| *own == sign),
-                [left, right],
-            ),
-            _ => (None, [parts.left; 2]),
+        let (written, sides) = match parts.left.call() {
+            Some((sign, [left, right])) => (sign, [left, right]),
+            _ => ("", [parts.left; 2]),
         };
+        let sign = ["=", "!=", "<="].into_iter().find(|sign| *sign == written);
         if sign.is_none() {
             self.report(
                 parts.left,
-                "a premise compares two sizes with `=`, `!=` or `<=`".into(),
+                "a premise compares two sizes with `=`, `!=` or `<=`",
             );
         }
-        let sides = sides.map(|side| self.pattern(side, Sort::Dim, false));
         Fact {
             sign: sign.unwrap_or("="),
-            sides,
+            sides: sides.map(|side| self.pattern(side, Sort::Dim, Association::AsWritten)),
             body: self.body(parts, Sort::Bool, &[]),
         }
     }
 
+    /// The `op` form of a foreign op.
     pub(super) fn definition(&mut self, parts: &Parts) -> Definition {
-        let params = parts.left.call().unwrap_or_default().1;
-        let (mut inputs, mut attributes) = (Vec::new(), Vec::new());
-        for param in params.iter().filter(|param| attribute(param).is_none()) {
-            let (presence, name, sort) = match (
-                param.word().map(|word| word.strip_suffix("...")),
-                param.call(),
-            ) {
-                (Some(Some(name)), _) => (Presence::Rest, name.into(), Sort::Tensors),
-                (_, Some((name, [mark]))) if mark.word() == Some("none") => {
-                    (Presence::Optional, name.into(), Sort::Any)
-                }
-                _ => (Presence::Required, param.to_string(), Sort::Tensor),
-            };
-            if !name.starts_with('?') {
-                self.report(
-                    param,
-                    "expected `?input`, `(?optional none)`, `?rest...` or `(:attribute ?name default)`"
-                        .into(),
-                );
+        let mut inputs = Vec::new();
+        for param in parts.params() {
+            if attribute(param).is_none() {
+                inputs.push(self.input(param));
             }
-            self.bind(&name, sort);
-            inputs.push(presence);
         }
-        for (param, (key, rest)) in params
-            .iter()
-            .filter_map(|param| Some((param, attribute(param)?)))
-        {
-            let slot = self.bind_variable(
-                rest.first().filter(|_| rest.len() <= 2).unwrap_or(param),
-                Sort::Any,
-            );
+        let mut attributes = Vec::new();
+        for param in parts.params() {
+            let Some((key, items)) = attribute(param) else {
+                continue;
+            };
+            let (variable, default) = match items {
+                [variable] => (variable, None),
+                [variable, default] => (variable, Some(self.constant(default, Sort::Any))),
+                // Which is no variable, and is reported as such.
+                _ => (param, None),
+            };
+            let slot = self.bind_variable(variable, Sort::Any);
             self.attributes.push(slot);
-            attributes.push((
-                key.into(),
-                rest.get(1).map(|default| self.constant(default, Sort::Any)),
-            ));
+            attributes.push((key.into(), default));
         }
-        let since = parts.clauses("since").last().map_or(0, |(clause, items)| {
-            self.constant(items.first().unwrap_or(clause), Sort::Int)
-                .as_int()
-                .unwrap_or(0)
-        });
+        let mut since = 0;
+        for (clause, items) in parts.clauses("since") {
+            let version = self.constant(items.first().unwrap_or(clause), Sort::Int);
+            since = version.as_int().unwrap_or(0);
+        }
         Definition {
             since,
             inputs,
@@ -236,17 +289,109 @@ impl Scope<'_> {
             body: self.body(parts, Sort::Any, &["require", "since"]),
         }
     }
+
+    /// `?input`, `(?optional none)` or `?rest...`.
+    fn input(&mut self, param: &Syntax) -> Presence {
+        let whole = param.to_string();
+        let (presence, name, sort) = match (spliced(param), param.call()) {
+            (Some(name), _) => (Presence::Rest, name, Sort::Tensors),
+            (_, Some((name, [mark]))) if mark.word() == Some("none") => {
+                (Presence::Optional, name, Sort::Any)
+            }
+            _ => (Presence::Required, whole.as_str(), Sort::Tensor),
+        };
+        if !name.starts_with('?') {
+            let usage = "`?input`, `(?optional none)`, `?rest...` or `(:attribute ?name default)`";
+            self.report(param, format!("expected {usage}"));
+        }
+        self.bind(name, sort);
+        presence
+    }
+
+    /// `(x f32 N 3)` or `(w const f32 4 3)`.
+    fn declaration(&mut self, syntax: &Syntax) -> Option<Declaration> {
+        let (name, items) = syntax.call().unwrap_or_default();
+        self.bind(name, Sort::Tensor);
+        let declaration = declared(name, items);
+        if declaration.is_none() {
+            let usage = "an input such as `(x f32 N 3)`, or a constant such as `(w const f32 4 3)`";
+            self.report(syntax, format!("expected {usage}"));
+        }
+        declaration
+    }
+}
+
+/// What a rule with this pattern must give, or what is wrong with the pattern.
+fn result_sort(pattern: &Pattern) -> Result<Sort, &'static str> {
+    let is_op = |root: &Root| matches!(root, Root::Op(_) | Root::Foreign(_));
+    let is_dim = |root: &Root| matches!(root, Root::Dim(_));
+    let Pattern::List(roots) = pattern else {
+        return match pattern.roots() {
+            roots if roots.iter().all(is_op) => Ok(Sort::Tensor),
+            roots if roots.iter().all(is_dim) => Ok(Sort::Dim),
+            _ => Err("a pattern starts with an op, or with an operator on sizes"),
+        };
+    };
+    if !matches!(roots[..], [Pattern::Repeat(_)] | [_, _, ..]) {
+        return Err("a list of roots has two or more, or an `each`");
+    }
+    let mut bound = Vec::new();
+    for root in roots {
+        if matches!(root, Pattern::List(_)) || !root.roots().iter().all(is_op) {
+            return Err("each root starts with an op");
+        }
+        let mut shared = root.variables();
+        if let Pattern::Repeat(repeat) = root {
+            shared.retain(|slot| !repeat.own.contains(slot));
+        }
+        let is_joined = if bound.is_empty() {
+            !shared.is_empty()
+        } else {
+            shared.iter().any(|slot| bound.contains(slot))
+        };
+        if !is_joined {
+            return Err("the roots must share a variable that stands for a tensor");
+        }
+        bound.extend(shared);
+    }
+    Ok(Sort::Tensors)
+}
+
+fn declared(name: &str, items: &[Syntax]) -> Option<Declaration> {
+    let constant = items.first()?.word() == Some("const");
+    let (dtype, sizes) = items[usize::from(constant)..].split_first()?;
+    let mut shape: Vec<Dim> = Vec::new();
+    for size in sizes {
+        shape.push(size.word()?.parse().ok()?);
+    }
+    if constant && shape.iter().any(|dim| dim.as_size().is_none()) {
+        return None;
+    }
+    Some(Declaration {
+        name: name.into(),
+        constant,
+        dtype: DType::named(dtype.word()?)?,
+        shape,
+    })
+}
+
+/// Any bare word of an example that could name a size does.
+fn size_named(word: &str) -> Option<Value> {
+    if identifier(word) == word {
+        Some(Dim::symbol(word).into())
+    } else {
+        None
+    }
 }
 
 /// `(example (declaration...) start => goal)` or `(no-match (declaration...) start)`.
 pub fn example(library: &Library, errors: &mut Diagnostics, clause: &Syntax) -> Option<Example> {
     let (head, items) = clause.call()?;
     let fires = head == "example";
-    let symbol = |word: &str| (identifier(word) == word).then(|| Value::from(Dim::symbol(word)));
     let mut scope = Scope::within(library, errors);
-    scope.words = &symbol;
+    scope.words = &size_named;
     let (declarations, start, goal) = match items {
-        [declarations, start, to, goal] if fires && to.word() == Some("=>") => {
+        [declarations, start, arrow, goal] if fires && arrow.word() == Some("=>") => {
             (declarations.list(), start, Some(goal))
         }
         [declarations, start] => (declarations.list(), start, None),
@@ -260,23 +405,19 @@ pub fn example(library: &Library, errors: &mut Diagnostics, clause: &Syntax) -> 
         );
         return None;
     };
-    let (assumed, declared): (Vec<_>, Vec<_>) = declarations
-        .iter()
-        .partition(|d| matches!(d.call(), Some(("assume", _))));
-    let tensors: Vec<_> = declared
-        .iter()
-        .filter_map(|declaration| scope.declaration(declaration))
-        .collect();
-    let conditions = assumed
-        .iter()
-        .flat_map(|assumption| assumption.call().unwrap_or_default().1);
-    let assumptions = conditions
-        .map(|condition| scope.expr(condition, Sort::Bool))
-        .collect();
-    let (start, goal) = (
-        scope.expr(start, Sort::Any),
-        goal.map(|goal| scope.expr(goal, Sort::Any)),
-    );
+    // The tensors take the first variables, so they are declared before any guard is compiled.
+    let mut tensors = Vec::new();
+    let mut guards = Vec::new();
+    for declaration in declarations {
+        match declaration.call() {
+            Some(("assume", assumed)) => guards.extend(assumed),
+            _ => tensors.extend(scope.declaration(declaration)),
+        }
+    }
+    let assumptions = guards.iter().map(|guard| scope.expr(guard, Sort::Bool));
+    let assumptions = assumptions.collect();
+    let start = scope.expr(start, Sort::Any);
+    let goal = goal.map(|goal| scope.expr(goal, Sort::Any));
     Some(Example {
         at: clause.at.clone(),
         tensors,
@@ -286,30 +427,4 @@ pub fn example(library: &Library, errors: &mut Diagnostics, clause: &Syntax) -> 
         goal,
         fires,
     })
-}
-
-impl Scope<'_> {
-    fn declaration(&mut self, syntax: &Syntax) -> Option<Declaration> {
-        let (name, rest) = syntax.call().unwrap_or_default();
-        let constant = rest.first().and_then(Syntax::word) == Some("const");
-        let (dtype, sizes) = rest[usize::from(constant)..]
-            .split_first()
-            .unwrap_or((syntax, &[]));
-        let shape: Option<Vec<Dim>> = sizes.iter().map(|size| size.word()?.parse().ok()).collect();
-        let fixed = |shape: &Vec<Dim>| !constant || shape.iter().all(|dim| dim.as_size().is_some());
-        let declared = dtype.word().and_then(DType::named).zip(shape.filter(fixed));
-        if declared.is_none() {
-            self.report(
-                syntax,
-                "expected an input such as `(x f32 N 3)`, or a constant such as `(w const f32 4 3)`".into(),
-            );
-        }
-        self.bind(name, Sort::Tensor);
-        declared.map(|(dtype, shape)| Declaration {
-            name: name.into(),
-            constant,
-            dtype,
-            shape,
-        })
-    }
 }

@@ -4,28 +4,36 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
+use super::abbreviations::Abbreviation;
 use super::diagnostic::{Diagnostics, Source};
-use super::forms::{Parts, example, is_example};
+use super::forms::{Keyword, Parts, example, is_example};
 use super::ops::{Composite, Op};
 use super::rules::{Library, Named, Rules};
-use super::scope::{SPECIAL, Scope};
+use super::scope::Scope;
 use super::syntax::{MAX_DEPTH, Reader, Syntax};
 use super::tree::*;
 use crate::error::{ErrorKind, Result, did_you_mean};
-use crate::op::{PRIMITIVES, Sort};
+use crate::op::Sort;
 
 /// The latest version of the language; a file without `(version N)` is version 1.
 const VERSION: &str = "1";
 
 const FORMS: [&str; 6] = ["rule", "op", "fact", "define", "family", "version"];
 
+/// The names that no file may take: the primitives, functions and special forms that the language
+/// was first released with. A file's own name hides any later one, so this list never grows.
+const RESERVED: &str = include_str!("reserved.txt");
+
+/// How deep ops may be defined by other ops.
+const MAX_NESTING: usize = 16;
+
 struct Loader<'a> {
     library: &'a mut Library,
     errors: Diagnostics,
     builtin: bool,
-    /// The `op` forms still to compile; `None` while one's own body is being looked through.
+    /// The `op` forms still to compile; `None` while the ops that one uses are being compiled.
     waiting: IndexMap<&'a str, Option<&'a Parts<'a>>>,
 }
 
@@ -35,240 +43,209 @@ impl Library {
         let mut forms = Vec::new();
         for source in sources {
             let mut reader = Reader::new(source.clone());
-            forms.extend(std::iter::from_fn(|| reader.next(&mut errors)));
+            while let Some(form) = reader.next(&mut errors) {
+                forms.push(form);
+            }
         }
-        let parts: Vec<Parts> = forms
-            .iter()
-            .filter_map(|form| self.declare(form, &mut errors))
-            .collect();
-        let composites = parts
-            .iter()
-            .filter(|parts| parts.keyword == "op" && !parts.name.contains('.'));
-        let waiting = composites.map(|parts| (parts.name, Some(parts))).collect();
+        let mut declared = Vec::new();
         let mut loader = Loader {
             library: self,
             errors,
             builtin,
-            waiting,
+            waiting: IndexMap::new(),
         };
+        for form in &forms {
+            declared.extend(loader.declare(form));
+        }
+        for parts in &declared {
+            if parts.keyword == Keyword::Op && !is_foreign(parts.name) {
+                loader.waiting.insert(parts.name, Some(parts));
+            }
+        }
         while let Some((&name, _)) = loader.waiting.last() {
             loader.composite(name, 0);
         }
-        parts.iter().for_each(|parts| loader.entry(parts));
+        for parts in &declared {
+            loader.entry(parts);
+        }
         if builtin {
+            // Users may take these names again.
             loader.library.taken.clear();
         }
         loader.errors.finish(ErrorKind::Rules)
     }
+}
 
-    /// Claims a form's name, and stores an abbreviation or a family. Returns any other form.
-    fn declare<'a>(&mut self, form: &'a Syntax, errors: &mut Diagnostics) -> Option<Parts<'a>> {
-        let (keyword, rest) = form.call().unwrap_or_default();
-        let name = rest
-            .first()
-            .and_then(|first| first.word().or(first.call().map(|call| call.0)));
-        let arrow = |syntax: &Syntax| syntax.word() == Some("=>");
-        let mut fail = |message: String| {
-            errors.report(&form.at, message);
-            None
-        };
-        let (name, parts) = match (keyword, name, rest) {
-            ("version", Some(VERSION), [_]) => return None,
-            ("version", ..) => {
-                return fail(format!(
-                    "this eggshape reads rule files of version {VERSION}"
-                ));
-            }
-            ("rule" | "fact", Some(name), [word, left, to, right, clauses @ ..])
-                if word.word().is_some() && arrow(to) =>
-            {
-                (
-                    name,
-                    Some(Parts {
-                        form,
-                        keyword,
-                        name,
-                        left,
-                        right,
-                        clauses,
-                    }),
-                )
-            }
-            ("op", Some(name), [left, to, right, clauses @ ..])
-                if left.call().is_some() && arrow(to) =>
-            {
-                (
-                    name,
-                    Some(Parts {
-                        form,
-                        keyword,
-                        name,
-                        left,
-                        right,
-                        clauses,
-                    }),
-                )
-            }
-            ("define", Some(name), [_, _]) | ("family", Some(name), [_, _, ..]) => (name, None),
-            ("rule", ..) => {
-                return fail("expected `(rule name pattern => result clause...)`".into());
-            }
-            ("fact", ..) => {
-                return fail("expected `(fact name premise => conclusion clause...)`".into());
-            }
-            ("op", ..) => {
-                return fail("expected `(op (name ?parameter...) => body clause...)`".into());
-            }
-            ("define", ..) => {
-                return fail(
-                    "expected `(define name value)` or `(define (name ?parameter...) template)`"
-                        .into(),
-                );
-            }
-            ("family", ..) => return fail("expected `(family name op...)`".into()),
-            _ => {
-                return fail(format!(
-                    "expected a `rule`, `op`, `fact`, `define` or `family`{}",
-                    did_you_mean(keyword, FORMS)
-                ));
-            }
-        };
-        let callable = !matches!(keyword, "rule" | "fact");
-        if callable
-            && (PRIMITIVES.contains_key(name)
-                || super::FUNCTIONS.contains_key(name)
-                || SPECIAL.contains(&name))
-        {
-            return fail(format!("duplicate name: `{name}` is part of the language"));
+fn is_foreign(name: &str) -> bool {
+    name.contains('.')
+}
+
+/// The word that `syntax` is, or the head of the call that it is.
+fn name_of(syntax: &Syntax) -> Option<&str> {
+    syntax.word().or(syntax.call().map(|(head, _)| head))
+}
+
+/// What is wrong with a form that starts with `keyword`, and that could not be taken apart.
+fn expected_form(keyword: &str) -> String {
+    match keyword {
+        "version" => format!("this eggshape reads rule files of version {VERSION}"),
+        "rule" => "expected `(rule name pattern => result clause...)`".into(),
+        "fact" => "expected `(fact name premise => conclusion clause...)`".into(),
+        "op" => "expected `(op (name ?parameter...) => body clause...)`".into(),
+        "define" => {
+            "expected `(define name value)` or `(define (name ?parameter...) template)`".into()
         }
-        // A foreign op may have a form for each version and each case.
-        let unique = keyword != "op" || !name.contains('.');
-        if let Some(first) = unique
-            .then(|| self.taken.insert(name.into(), form.at.clone()))
-            .flatten()
-        {
-            errors.report(
-                &rest[0].at,
-                format!("duplicate name: `{name}` is already defined at {first}"),
-            );
-        }
-        let named = match keyword {
-            "family" => Named::Family(rest[1..].into()),
-            "define" => {
-                let params = rest[0].call().map(|(_, params)| {
-                    params
-                        .iter()
-                        .map(|param| param.to_string().into())
-                        .collect()
-                });
-                Named::Abbreviation((params, rest[1].clone()).into())
-            }
-            _ => return parts,
-        };
-        self.names.insert(name.into(), named);
-        None
+        "family" => "expected `(family name op...)`".into(),
+        _ => format!(
+            "expected a `rule`, `op`, `fact`, `define` or `family`{}",
+            did_you_mean(keyword, FORMS)
+        ),
     }
 }
 
 impl<'a> Loader<'a> {
+    /// Claims a form's name, and stores an abbreviation or a family. Returns any other form.
+    fn declare(&mut self, form: &'a Syntax) -> Option<Parts<'a>> {
+        let (keyword, items) = form.call().unwrap_or_default();
+        if let Some(parts) = Parts::of(form) {
+            match parts.keyword {
+                // A foreign op may have a form for each version and each case.
+                Keyword::Op if is_foreign(parts.name) => {}
+                Keyword::Op if self.is_reserved(form, parts.name) => return None,
+                _ => self.claim(&items[0], parts.name),
+            }
+            return Some(parts);
+        }
+        let (name, named) = match (keyword, items.first().and_then(name_of), items) {
+            ("version", Some(VERSION), [_]) => return None,
+            ("family", Some(name), [_, members @ ..]) if !members.is_empty() => {
+                (name, Named::Family(members.into()))
+            }
+            ("define", Some(name), [head, template]) => {
+                let names =
+                    |params: &[Syntax]| params.iter().map(|p| p.to_string().into()).collect();
+                let abbreviation = Abbreviation {
+                    params: head.call().map(|(_, params)| names(params)),
+                    template: template.clone(),
+                };
+                (name, Named::Abbreviation(abbreviation.into()))
+            }
+            _ => {
+                self.errors.report(&form.at, expected_form(keyword));
+                return None;
+            }
+        };
+        if !self.is_reserved(form, name) {
+            self.claim(&items[0], name);
+            self.library.names.insert(name.into(), named);
+        }
+        None
+    }
+
+    /// Whether `name` is one that no file may take. If so, that is reported.
+    fn is_reserved(&mut self, form: &Syntax, name: &str) -> bool {
+        let is_reserved = !self.builtin && RESERVED.split_whitespace().any(|word| word == name);
+        if is_reserved {
+            let message = format!("duplicate name: `{name}` is part of the language");
+            self.errors.report(&form.at, message);
+        }
+        is_reserved
+    }
+
+    fn claim(&mut self, head: &Syntax, name: &str) {
+        if let Some(first) = self.library.taken.insert(name.into(), head.at.clone()) {
+            let message = format!("duplicate name: `{name}` is already defined at {first}");
+            self.errors.report(&head.at, message);
+        }
+    }
+
     /// Compiles the `op` form called `name`, after the ops that it uses.
     fn composite(&mut self, name: &str, depth: usize) {
         let Some(parts) = self.waiting.get_mut(name).and_then(Option::take) else {
             return;
         };
-        let clauses = parts.clauses.iter().filter(|clause| !is_example(clause));
-        let (mut unseen, mut seen): (Vec<Syntax>, _) =
-            (clauses.chain([parts.right]).cloned().collect(), Vec::new());
-        while let Some(syntax) = unseen.pop() {
-            unseen.extend(syntax.list().unwrap_or_default().iter().skip(1).cloned());
-            let Some(used) = syntax.word().or(syntax.call().map(|call| call.0)) else {
-                continue;
-            };
-            match (self.waiting.get(used), self.library.names.get(used)) {
-                (Some(_), _) if syntax.word().is_some() => {}
-                (Some(None), _) => self.errors.report(
-                    &syntax.at,
-                    format!("op `{used}` is defined in terms of itself"),
-                ),
-                (Some(_), _) if depth < MAX_DEPTH => self.composite(used, depth + 1),
-                (_, Some(Named::Abbreviation(abbreviation)))
-                    if !seen.contains(&used.to_owned()) =>
-                {
-                    seen.push(used.to_owned());
-                    unseen.push(abbreviation.1.clone());
-                }
-                _ => {}
-            }
-        }
+        self.ops_used_by(parts, depth);
+
         let mut scope = Scope::within(self.library, &mut self.errors);
         scope.errors.within(format!("op `{name}`"));
-        let params = parts.left.call().unwrap_or_default().1;
-        params.iter().for_each(|param| scope.parameter(param));
+        for param in parts.params() {
+            scope.parameter(param);
+        }
         let body = scope.body(parts, Sort::Tensor, &["require"]);
-        let params = body.variables[..params.len()]
+        let params = body.variables[..parts.params().len()]
             .iter()
-            .map(|(name, sort)| (name[1..].into(), *sort))
+            .map(|(variable, sort)| (variable[1..].into(), *sort))
             .collect();
-        let nesting = 1 + body.ops().iter().map(Op::nesting).max().unwrap_or(0);
+        let mut nesting = 1 + body.ops().iter().map(Op::nesting).max().unwrap_or(0);
         if nesting > MAX_NESTING {
-            self.errors.report(
-                &parts.form.at,
-                format!("ops are defined by ops more than {MAX_NESTING} deep"),
-            );
+            let message = format!("ops are defined by ops more than {MAX_NESTING} deep");
+            self.errors.report(&parts.form.at, message);
+            // Or else every op that uses this one would be reported too.
+            nesting = 0;
         }
         let composite = Composite {
             name: name.into(),
             params,
             body,
             builtin: self.builtin,
-            nesting: nesting % (MAX_NESTING + 1),
+            nesting,
         };
-        self.library
-            .names
-            .insert(name.into(), Named::Op(Op::Composite(composite.into())));
+        let op = Named::Op(Op::Composite(composite.into()));
+        self.library.names.insert(name.into(), op);
         self.waiting.swap_remove(name);
+    }
+
+    /// Compiles the waiting ops that an `op` form calls, itself or through abbreviations.
+    fn ops_used_by(&mut self, parts: &Parts, depth: usize) {
+        let clauses = parts.clauses.iter().filter(|clause| !is_example(clause));
+        let mut pending: Vec<Syntax> = clauses.chain([parts.right]).cloned().collect();
+        let mut expanded = IndexSet::new();
+        while let Some(syntax) = pending.pop() {
+            let items = syntax.list().unwrap_or_default();
+            // The head of a call is its name, but the first item of a `cond`'s branch is a call.
+            let head = usize::from(syntax.call().is_some());
+            pending.extend_from_slice(&items[head..]);
+            let Some(used) = name_of(&syntax) else {
+                continue;
+            };
+            match (self.waiting.get(used), self.library.names.get(used)) {
+                (Some(_), _) if syntax.word().is_some() => {}
+                (Some(None), _) => {
+                    let message = format!("op `{used}` is defined in terms of itself");
+                    self.errors.report(&syntax.at, message);
+                }
+                (Some(_), _) if depth < MAX_DEPTH => self.composite(used, depth + 1),
+                (_, Some(Named::Abbreviation(abbreviation))) if !expanded.contains(used) => {
+                    expanded.insert(used.to_owned());
+                    pending.push(abbreviation.template.clone());
+                }
+                _ => {}
+            }
+        }
     }
 
     fn entry(&mut self, parts: &Parts) {
         self.errors
-            .within(format!("{} `{}`", parts.keyword, parts.name));
+            .within(format!("{} `{}`", parts.keyword.word(), parts.name));
         let mut scope = Scope::within(self.library, &mut self.errors);
         let form = match (parts.keyword, self.library.names.get(parts.name)) {
-            ("rule", _) => Form::Rule(scope.rule(parts)),
-            ("fact", _) => Form::Fact(scope.fact(parts)),
-            (_, Some(Named::Op(Op::Composite(composite)))) => Form::Op(composite.clone()),
-            _ => Form::Definition(self.defer(parts, |library, errors, form| {
-                let Some((keyword, [left, _, right, clauses @ ..])) = form.call() else {
-                    unreachable!("the form was taken apart when it was declared")
-                };
-                Scope::within(library, errors).definition(&Parts {
-                    form,
-                    keyword,
-                    name: "",
-                    left,
-                    right,
-                    clauses,
-                })
-            })),
+            (Keyword::Rule, _) => Form::Rule(scope.rule(parts)),
+            (Keyword::Fact, _) => Form::Fact(scope.fact(parts)),
+            (Keyword::Op, Some(Named::Op(Op::Composite(op)))) => Form::Op(op.clone()),
+            (Keyword::Op, _) => {
+                let index = self.library.entries.len();
+                let forms = self.library.definitions.entry(parts.name.into());
+                forms.or_default().push(index);
+                Form::Definition(self.defer(parts, |library, errors, parts| {
+                    Scope::within(library, errors).definition(parts)
+                }))
+            }
         };
-        let examples = self.defer(parts, |library, errors, form| {
-            let clauses = form
-                .list()
-                .unwrap_or_default()
-                .iter()
-                .skip(4)
-                .filter(|clause| is_example(clause));
-            clauses
-                .filter_map(|clause| example(library, errors, clause))
-                .collect()
+        let examples = self.defer(parts, |library, errors, parts| {
+            let clauses = parts.clauses.iter().filter(|clause| is_example(clause));
+            let examples = clauses.filter_map(|clause| example(library, errors, clause));
+            examples.collect()
         });
-        if matches!(form, Form::Definition(_)) {
-            self.library
-                .definitions
-                .entry(parts.name.into())
-                .or_default()
-                .push(self.library.entries.len());
-        }
         let entry = Entry {
             name: parts.name.into(),
             at: parts.form.at.clone(),
@@ -283,26 +260,24 @@ impl<'a> Loader<'a> {
     fn defer<T: Send + 'static>(
         &mut self,
         parts: &Parts,
-        compile: fn(&Library, &mut Diagnostics, &Syntax) -> T,
+        compile: fn(&Library, &mut Diagnostics, &Parts) -> T,
     ) -> Deferred<T> {
         if !self.builtin {
-            let compiled = compile(self.library, &mut self.errors, parts.form);
+            let compiled = compile(self.library, &mut self.errors, parts);
             return Deferred::new(Box::new(|| compiled));
         }
         let form = parts.form.clone();
         Deferred::new(Box::new(move || {
+            let parts = Parts::of(&form).expect("the form was taken apart when it was declared");
             let mut errors = Diagnostics::default();
-            let compiled = compile(Rules::builtin().library(), &mut errors, &form);
-            errors
-                .finish(ErrorKind::Rules)
-                .unwrap_or_else(|error| panic!("the built-in rules load:\n{error}"));
+            let compiled = compile(Rules::builtin().library(), &mut errors, &parts);
+            if let Err(error) = errors.finish(ErrorKind::Rules) {
+                panic!("the built-in rules load:\n{error}");
+            }
             compiled
         }))
     }
 }
-
-/// How deep ops may be defined by other ops.
-const MAX_NESTING: usize = 16;
 
 #[cfg(test)]
 mod tests {
@@ -310,7 +285,8 @@ mod tests {
 
     #[test]
     fn what_is_deferred_of_the_built_in_forms_compiles() {
-        let (mut examples, mut inputs) = (0, 0);
+        let mut examples = 0;
+        let mut inputs = 0;
         for (entry, _) in Rules::builtin().entries() {
             examples += entry.examples.len();
             if let Form::Definition(definition) = &entry.form {

@@ -1,10 +1,11 @@
 //! The rule language, without the e-graph: reading, checking and evaluating its forms.
 //!
 //! `syntax` reads text into trees, `load` and `forms` turn each form into an [`Entry`] of a set of [`Rules`],
-//! with `scope` and `patterns` resolving names and checking sorts. `matcher` binds a pattern's
-//! variables, and `eval` runs a form's clauses and result against a [`Host`], to which `apply` adds
-//! typed nodes. `docs/rules.md` is the reference.
+//! with `scope`, `special` and `patterns` resolving names and checking sorts, and `abbreviations`
+//! expanding each `define`. `matcher` binds a pattern's variables, and `eval` runs a form's clauses
+//! and result against a [`Host`], to which `apply` adds typed nodes. `docs/rules.md` is the reference.
 
+mod abbreviations;
 mod apply;
 mod diagnostic;
 mod dims;
@@ -18,6 +19,7 @@ mod patterns;
 mod reference;
 mod rules;
 mod scope;
+mod special;
 mod syntax;
 mod tree;
 
@@ -26,7 +28,7 @@ pub use diagnostic::{Diagnostics, Source, Span};
 pub use dims::{DIM_ROUNDS, collect_parts, conclude, news};
 pub use eval::Frame;
 pub use functions::FUNCTIONS;
-pub use matcher::{Match, Matcher, Spelling};
+pub use matcher::{Match, Matcher, Producer};
 pub use ops::{Composite, Foreign, Op, sort_attributes};
 pub use rules::{RuleInfo, Rules};
 pub use scope::literal;

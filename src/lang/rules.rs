@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::abbreviations::Abbreviation;
 use super::diagnostic::Source;
 use super::ops::{Foreign, Op};
 use super::syntax::Syntax;
@@ -88,8 +89,7 @@ pub(super) struct Library {
 #[derive(Clone)]
 pub(super) enum Named {
     Op(Op),
-    /// Its parameters, unless it is a single word, and what it stands for.
-    Abbreviation(Arc<(Option<Vec<Arc<str>>>, Syntax)>),
+    Abbreviation(Arc<Abbreviation>),
     Family(Arc<[Syntax]>),
 }
 

@@ -5,25 +5,21 @@
 use std::sync::Arc;
 
 use super::diagnostic::Diagnostics;
-use super::functions::FUNCTIONS;
+use super::functions::{FUNCTIONS, Function};
 use super::ops::Op;
 use super::rules::{Library, Named};
-use super::syntax::{MAX_DEPTH, Shape, Syntax};
-use super::tree::{Clause, Each, Effect, Expr, Head, Slot};
+use super::syntax::{Shape, Syntax};
+use super::tree::{Clause, Effect, Expr, Head, Outputs, Slot};
+use crate::dim::Operator;
 use crate::error::{did_you_mean, join};
 use crate::op::{Sort, Value};
 use crate::tensor::DType;
 
-/// Heads that the language itself interprets.
-pub(super) const SPECIAL: [&str; 11] = [
-    "list", "if", "and", "or", "proved", "map", "filter", "all", "fold", "either", "as",
-];
+/// An expression, and the sort of its value as far as that is known.
+pub(super) type Typed = (Expr, Sort);
 
-/// How many abbreviations one form may expand.
-const MAX_EXPANSIONS: usize = 1000;
-
-/// Makes a call of its compiled arguments.
-type Finish = Box<dyn FnOnce(Vec<Expr>) -> (Expr, Sort)>;
+/// What stands for an expression with an error.
+pub(super) const PLACEHOLDER: Typed = (Expr::Literal(Value::None), Sort::Any);
 
 /// The names that one form can see.
 pub struct Scope<'a> {
@@ -36,32 +32,33 @@ pub struct Scope<'a> {
     pub(super) choices: Vec<(Slot, Arc<[Op]>)>,
     /// The variables of attributes. One may be a number where a tensor is wanted, so uses tell nothing.
     pub(super) attributes: Vec<Slot>,
+    /// The variables of single items of the repeated patterns that have ended.
+    pub(super) out_of_scope: Vec<Slot>,
     /// What a bare word means, such as a tensor of a graph or the symbol of a size.
     pub words: &'a dyn Fn(&str) -> Option<Value>,
-    depth: usize,
-    expansions: usize,
+    /// How deep the syntax being compiled is nested, with abbreviations expanded.
+    pub(super) depth: usize,
+    /// How many abbreviations have been expanded.
+    pub(super) expansions: usize,
 }
 
 /// A number, a truth value, `none` or a dtype.
 pub fn literal(word: &str) -> Option<Value> {
-    let numeric = word
-        .trim_start_matches(['-', '+', '.'])
-        .starts_with(|c: char| c.is_ascii_digit());
+    let digits = word.trim_start_matches(['-', '+', '.']);
+    let is_number = digits.starts_with(|first: char| first.is_ascii_digit());
+    let float = || word.parse::<f64>().ok().map(Value::from);
     match word {
-        "true" | "false" => Some((word == "true").into()),
+        "true" => Some(true.into()),
+        "false" => Some(false.into()),
         "none" => Some(Value::None),
-        "inf" | "-inf" | "nan" => word.parse::<f64>().ok().map(Value::from),
-        _ if numeric => word
-            .parse::<i64>()
-            .map(Value::from)
-            .or(word.parse::<f64>().map(Value::from))
-            .ok(),
+        "inf" | "-inf" | "nan" => float(),
+        _ if is_number => word.parse::<i64>().ok().map(Value::from).or_else(float),
         _ => DType::named(word).map(Value::from),
     }
 }
 
 pub(super) fn sort_of(value: &Value) -> Sort {
-    let sorts = [
+    let narrowest_first = [
         Sort::Tensor,
         Sort::Int,
         Sort::Dim,
@@ -70,62 +67,95 @@ pub(super) fn sort_of(value: &Value) -> Sort {
         Sort::DType,
         Sort::Text,
     ];
-    sorts
-        .into_iter()
-        .find(|sort| sort.admits(value))
-        .unwrap_or(Sort::Any)
+    let found = narrowest_first.into_iter().find(|sort| sort.admits(value));
+    found.unwrap_or(Sort::Any)
 }
 
 /// Whether a value of sort `found` may, at some sizes, serve where `wanted` is.
 fn fits(wanted: Sort, found: Sort) -> bool {
-    let integer = |sort| matches!(sort, Sort::Int | Sort::Axis | Sort::Dim);
-    match (wanted, found, wanted.item().zip(found.item())) {
-        (Sort::Any, ..) | (_, Sort::Any, _) => true,
-        (Sort::Tensors, _, Some((_, item))) => matches!(item, Sort::Tensor | Sort::Any),
-        (.., Some((wanted, found))) => fits(wanted, found),
-        (Sort::Tensor, Sort::Float | Sort::Bool | Sort::Array, _) => true,
-        (Sort::Tensor | Sort::Float, ..) if integer(found) => true,
-        _ => wanted == found || (integer(wanted) && integer(found)),
+    if wanted == found || wanted == Sort::Any || found == Sort::Any {
+        return true;
     }
+    let is_integer = |sort| matches!(sort, Sort::Int | Sort::Axis | Sort::Dim);
+    match (wanted.item(), found.item()) {
+        // A number becomes a tensor only as an operand of its own, never within a list.
+        (Some(Sort::Tensor), Some(found)) => matches!(found, Sort::Tensor | Sort::Any),
+        (Some(wanted), Some(found)) => fits(wanted, found),
+        _ if is_integer(found) => {
+            is_integer(wanted) || matches!(wanted, Sort::Tensor | Sort::Float)
+        }
+        _ => wanted == Sort::Tensor && matches!(found, Sort::Float | Sort::Bool | Sort::Array),
+    }
+}
+
+/// The variable of `?items...`.
+pub(super) fn spliced(syntax: &Syntax) -> Option<&str> {
+    syntax.word()?.strip_suffix("...")
+}
+
+/// The name and the rest of `(:name ...)`.
+pub(super) fn attribute(syntax: &Syntax) -> Option<(&str, &[Syntax])> {
+    let (head, rest) = syntax.call()?;
+    Some((head.strip_prefix(':')?, rest))
 }
 
 impl<'a> Scope<'a> {
     pub(super) fn within(library: &'a Library, errors: &'a mut Diagnostics) -> Self {
-        let (variables, visible, choices, attributes) = Default::default();
         Self {
             library,
             errors,
-            variables,
-            visible,
-            choices,
-            attributes,
+            variables: Vec::new(),
+            visible: Vec::new(),
+            choices: Vec::new(),
+            attributes: Vec::new(),
+            out_of_scope: Vec::new(),
             words: &|_| None,
             depth: 0,
             expansions: 0,
         }
     }
 
-    pub fn report(&mut self, at: &Syntax, message: String) -> Expr {
-        self.errors.report(&at.at, message);
-        Expr::Literal(Value::None)
+    pub fn report(&mut self, at: &Syntax, message: impl Into<String>) {
+        self.errors.report(&at.at, message.into());
     }
 
     pub(super) fn check_sort(&mut self, syntax: &Syntax, wanted: Sort, found: Sort) {
-        if !fits(wanted, found) {
-            let shown = syntax
-                .call()
-                .map_or_else(|| syntax.to_string(), |(head, _)| format!("({head} ...)"));
+        if fits(wanted, found) {
+            return;
+        }
+        let shown = match syntax.call() {
+            Some((head, _)) => format!("({head} ...)"),
+            None => syntax.to_string(),
+        };
+        self.report(
+            syntax,
+            format!("expected {wanted}, but `{shown}` is {found}"),
+        );
+    }
+
+    /// Whether `call` has an argument for each of `params`. If not, that is reported.
+    pub(super) fn check_arity(&mut self, call: &Syntax, params: &[&str]) -> bool {
+        let Some((head, arguments)) = call.call() else {
+            return true;
+        };
+        let wanted = params.len();
+        let found = arguments.len();
+        if wanted != found {
+            let plural = if wanted == 1 { "" } else { "s" };
+            let listed = join(params, ", ");
             self.report(
-                syntax,
-                format!("expected {wanted}, but `{shown}` is {found}"),
+                call,
+                format!("`{head}` takes {wanted} argument{plural} ({listed}), not {found}"),
             );
         }
+        wanted == found
     }
 
     pub(super) fn bind(&mut self, name: &str, sort: Sort) -> Slot {
+        let slot = self.variables.len();
         self.variables.push((name.into(), sort));
-        self.visible.push(self.variables.len() - 1);
-        self.variables.len() - 1
+        self.visible.push(slot);
+        slot
     }
 
     /// Binds the variable that `syntax` must be.
@@ -141,11 +171,20 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn lookup(&self, name: &str) -> Option<Slot> {
-        self.visible
-            .iter()
-            .rev()
-            .copied()
-            .find(|&slot| &*self.variables[slot].0 == name)
+        let mut innermost_first = self.visible.iter().rev().copied();
+        innermost_first.find(|&slot| &*self.variables[slot].0 == name)
+    }
+
+    /// The slot and the ops of the variable of a `for` clause.
+    pub(super) fn choice(&self, name: &str) -> Option<(Slot, Arc<[Op]>)> {
+        let is_named = |(slot, _): &&(Slot, _)| &*self.variables[*slot].0 == name;
+        self.choices.iter().find(is_named).cloned()
+    }
+
+    /// Whether a rule file has taken `name` for an op, which hides what the language means by it.
+    pub(super) fn is_composite(&self, name: &str) -> bool {
+        let named = self.library.names.get(name);
+        matches!(named, Some(Named::Op(Op::Composite(_))))
     }
 
     /// Checks a use of a variable. The first use that tells its sort gives it that sort.
@@ -153,326 +192,13 @@ impl<'a> Scope<'a> {
         if self.variables[slot].1 == Sort::Any && !self.attributes.contains(&slot) {
             self.variables[slot].1 = wanted;
         }
-        self.check_sort(syntax, wanted, self.variables[slot].1);
-        self.variables[slot].1
-    }
-
-    /// Compiles what `syntax` abbreviates, or else `syntax` itself, within the limit on depth.
-    pub(super) fn nested<T>(
-        &mut self,
-        syntax: &Syntax,
-        compile: &dyn Fn(&mut Self, &Syntax) -> T,
-    ) -> Option<T> {
-        if self.depth == 2 * MAX_DEPTH || self.expansions > MAX_EXPANSIONS {
-            self.report(
-                syntax,
-                "abbreviations expand too far; does one contain itself?".into(),
-            );
-            self.expansions = usize::MAX / 2;
-            return None;
-        }
-        self.depth += 1;
-        let compiled = match self.abbreviated(syntax) {
-            Some(Some(expanded)) => self.nested(&expanded, compile),
-            Some(None) => None,
-            None => Some(compile(self, syntax)),
-        };
-        self.depth -= 1;
-        compiled
-    }
-
-    fn abbreviated(&mut self, syntax: &Syntax) -> Option<Option<Syntax>> {
-        let (name, arguments) = syntax
-            .call()
-            .or(syntax.word().map(|word| (word, &[][..])))?;
-        let Some(Named::Abbreviation(abbreviation)) = self.library.names.get(name) else {
-            return None;
-        };
-        let (params, template) = &**abbreviation;
-        if params.is_some() != syntax.list().is_some()
-            || (params.is_none() && self.lookup(name).is_some())
-        {
-            return None;
-        }
-        let params = params.as_deref().unwrap_or_default();
-        self.expansions += 1;
-        let fits = self.check_arity(syntax, params.iter().map(|param| &**param).collect());
-        let mut room = 100 * MAX_EXPANSIONS;
-        let expanded =
-            fits.then(|| substitute(template, params, arguments, self.expansions, &mut room));
-        if room == 0 {
-            self.expansions = usize::MAX / 2;
-        }
-        Some(expanded)
-    }
-
-    pub(super) fn check_arity(&mut self, call: &Syntax, params: Vec<&str>) -> bool {
-        let Some((head, arguments)) = call.call() else {
-            return true;
-        };
-        let (wanted, found) = (params.len(), arguments.len());
-        if wanted != found {
-            let plural = if wanted == 1 { "" } else { "s" };
-            self.report(
-                call,
-                format!(
-                    "`{head}` takes {wanted} argument{plural} ({}), not {found}",
-                    join(params, ", ")
-                ),
-            );
-        }
-        wanted == found
+        let sort = self.variables[slot].1;
+        self.check_sort(syntax, wanted, sort);
+        sort
     }
 
     pub fn expr(&mut self, syntax: &Syntax, wanted: Sort) -> Expr {
         self.typed(syntax, wanted).0
-    }
-
-    pub(super) fn typed(&mut self, syntax: &Syntax, wanted: Sort) -> (Expr, Sort) {
-        let compile = |scope: &mut Self, syntax: &Syntax| {
-            let (expr, found) = match (&syntax.shape, syntax.call()) {
-                (Shape::Text(text), _) => (Expr::Literal(Value::Text(text.clone())), Sort::Text),
-                (Shape::Word(word), _) => scope.word(syntax, word, wanted),
-                (_, Some((head, arguments))) => scope.call(syntax, head, arguments, wanted),
-                _ => (
-                    scope.report(
-                        syntax,
-                        "expected an op or a function; a list is `(list ...)`".into(),
-                    ),
-                    Sort::Any,
-                ),
-            };
-            scope.check_sort(syntax, wanted, found);
-            (expr, found)
-        };
-        self.nested(syntax, &compile)
-            .unwrap_or((Expr::Literal(Value::None), Sort::Any))
-    }
-
-    fn word(&mut self, syntax: &Syntax, word: &str, wanted: Sort) -> (Expr, Sort) {
-        if let Some(slot) = self.lookup(word) {
-            return (
-                Expr::Variable(slot),
-                self.use_variable(syntax, slot, wanted),
-            );
-        }
-        if let Some(value) = literal(word).or_else(|| (self.words)(word)) {
-            let sort = sort_of(&value);
-            return (Expr::Literal(value), sort);
-        }
-        let hint = did_you_mean(
-            word,
-            self.visible.iter().map(|&slot| &*self.variables[slot].0),
-        );
-        let message = match word.strip_suffix("...") {
-            Some(_) => format!("`{word}` can stand only in a `list`"),
-            None if word.starts_with('?') => format!("`{word}` is never bound{hint}"),
-            None => format!("unknown name `{word}`{hint}"),
-        };
-        (self.report(syntax, message), Sort::Any)
-    }
-
-    /// Items that may be spliced.
-    fn items(&mut self, items: &[Syntax], wanted: Sort) -> Vec<Expr> {
-        let compile = |item: &Syntax| match item.word().and_then(|word| word.strip_suffix("...")) {
-            Some(name) => match self.word(item, name, Sort::List).0 {
-                Expr::Variable(slot) => Expr::Splice(slot),
-                _ => Expr::Literal(Value::None),
-            },
-            None => self.expr(item, wanted),
-        };
-        items.iter().map(compile).collect()
-    }
-
-    /// The op that heads `call`, and the sorts of its arguments, if it has as many as it takes.
-    pub(super) fn head(&mut self, call: &Syntax, name: &str) -> Option<(Head, Vec<Sort>)> {
-        let choice = self
-            .choices
-            .iter()
-            .find(|(slot, _)| &*self.variables[*slot].0 == name);
-        let head = match choice {
-            Some((slot, ops)) => Ok(Head::Chosen(*slot, ops.clone())),
-            None if name.starts_with('?') => {
-                Err(format!("`{name}` needs a clause `(for {name} op...)`"))
-            }
-            None => self.library.op(name).map(|op| Head::Fixed(op.clone())),
-        };
-        let head = head
-            .map_err(|message| self.report(&call.list().unwrap_or_default()[0], message))
-            .ok()?;
-        let mut sorts: Vec<Sort> = head
-            .ops()
-            .first()?
-            .params()
-            .iter()
-            .map(|param| param.1)
-            .collect();
-        for op in head.ops() {
-            if !self.check_arity(call, op.params().iter().map(|param| param.0).collect()) {
-                return None;
-            }
-            for (sort, param) in sorts.iter_mut().zip(op.params()) {
-                *sort = if *sort == param.1 { *sort } else { Sort::Any };
-            }
-        }
-        Some((head, sorts))
-    }
-
-    fn call(
-        &mut self,
-        call: &Syntax,
-        name: &str,
-        arguments: &[Syntax],
-        wanted: Sort,
-    ) -> (Expr, Sort) {
-        if let Some(special) = SPECIAL
-            .contains(&name)
-            .then(|| self.special(call, name, arguments, wanted))
-        {
-            return special.unwrap_or((Expr::Literal(Value::None), Sort::Any));
-        }
-        if name.contains('.') {
-            let (attributes, inputs): (Vec<_>, Vec<_>) = arguments
-                .iter()
-                .cloned()
-                .partition(|a| attribute(a).is_some());
-            let attributes = attributes.iter().filter_map(|syntax| {
-                let (key, values) = attribute(syntax)?;
-                self.check_arity(syntax, vec!["value"])
-                    .then(|| (key.into(), self.expr(&values[0], Sort::Any)))
-            });
-            let attributes = attributes.collect();
-            return (
-                Expr::Foreign {
-                    name: name.into(),
-                    inputs: self.items(&inputs, Sort::Any),
-                    attributes,
-                },
-                Sort::Tensor,
-            );
-        }
-        let (sorts, finish): (Option<Vec<Sort>>, Finish) = match FUNCTIONS.get(name) {
-            Some(&function) => {
-                let sorts = function.sorts(arguments.len()).map(Iterator::collect);
-                if sorts.is_none() {
-                    self.check_arity(call, function.usage.split(' ').collect());
-                }
-                (
-                    sorts,
-                    Box::new(|args| (Expr::Function(function, args), function.result)),
-                )
-            }
-            None => match self.head(call, name) {
-                Some((head, sorts)) => (
-                    Some(sorts),
-                    Box::new(|args| (Expr::Op(head, args), Sort::Tensor)),
-                ),
-                None => (None, Box::new(|_| (Expr::Literal(Value::None), Sort::Any))),
-            },
-        };
-        let sort = |at: usize| {
-            sorts
-                .as_ref()
-                .and_then(|sorts| sorts.get(at).copied())
-                .unwrap_or(Sort::Any)
-        };
-        let (args, found): (Vec<_>, Vec<_>) = arguments
-            .iter()
-            .enumerate()
-            .map(|(at, a)| self.typed(a, sort(at)))
-            .unzip();
-        match finish(args) {
-            // An op of plain numbers gives a number.
-            (expr @ Expr::Op(..), _)
-                if sort(0) == Sort::Tensor && !found.contains(&Sort::Tensor) =>
-            {
-                (expr, Sort::Any)
-            }
-            (expr @ Expr::Function(function, _), Sort::Any)
-                if crate::dim::Operator::named(function.name).is_some() =>
-            {
-                for (argument, found) in arguments.iter().zip(found) {
-                    self.check_sort(argument, Sort::Float, found);
-                }
-                (expr, Sort::Any)
-            }
-            compiled => compiled,
-        }
-    }
-
-    fn special(
-        &mut self,
-        call: &Syntax,
-        name: &str,
-        arguments: &[Syntax],
-        wanted: Sort,
-    ) -> Option<(Expr, Sort)> {
-        let usage = match name {
-            "if" => "guard then else",
-            "proved" => "guard",
-            "map" | "filter" | "all" => "variable list body",
-            "fold" => "total start item list body",
-            _ => "",
-        };
-        if !usage.is_empty() && !self.check_arity(call, usage.split(' ').collect()) {
-            return None;
-        }
-        let visible = self.visible.len();
-        let compiled = match name {
-            "list" => (
-                Expr::List(self.items(arguments, wanted.item().unwrap_or(Sort::Any))),
-                Sort::List,
-            ),
-            "and" | "or" => (
-                Expr::DecidedBy(
-                    name == "or",
-                    arguments.iter().map(|a| self.expr(a, Sort::Bool)).collect(),
-                ),
-                Sort::Bool,
-            ),
-            "proved" => (
-                Expr::Proved(self.expr(&arguments[0], Sort::Bool).into()),
-                Sort::Bool,
-            ),
-            "if" => {
-                let parts = [(0, Sort::Bool), (1, wanted), (2, wanted)]
-                    .map(|(at, sort)| self.expr(&arguments[at], sort));
-                (Expr::If(parts.into()), Sort::Any)
-            }
-            "map" | "filter" | "all" => {
-                let (each, body, result) = match name {
-                    "map" => (Each::Map, Sort::Any, Sort::List),
-                    "filter" => (Each::Filter, Sort::Bool, Sort::List),
-                    _ => (Each::All, Sort::Bool, Sort::Bool),
-                };
-                let list = self.expr(&arguments[1], Sort::List);
-                let slot = self.bind_variable(&arguments[0], Sort::Any);
-                (
-                    Expr::Each(each, slot, [list, self.expr(&arguments[2], body)].into()),
-                    result,
-                )
-            }
-            "fold" => {
-                let (start, list) = (
-                    self.expr(&arguments[1], Sort::Any),
-                    self.expr(&arguments[3], Sort::List),
-                );
-                let slots = [0, 2].map(|at| self.bind_variable(&arguments[at], Sort::Any));
-                (
-                    Expr::Fold(
-                        slots,
-                        [start, list, self.expr(&arguments[4], Sort::Any)].into(),
-                    ),
-                    Sort::Any,
-                )
-            }
-            _ => (
-                self.report(call, format!("`{name}` can stand only in a pattern")),
-                Sort::Any,
-            ),
-        };
-        self.visible.truncate(visible);
-        Some(compiled)
     }
 
     pub(super) fn guard(&mut self, effect: Effect, syntax: &Syntax) -> Clause {
@@ -482,55 +208,188 @@ impl<'a> Scope<'a> {
             text: syntax.to_string(),
         }
     }
-}
 
-/// The name and the rest of `(:name ...)`.
-pub(super) fn attribute(syntax: &Syntax) -> Option<(&str, &[Syntax])> {
-    let (head, rest) = syntax.call()?;
-    Some((head.strip_prefix(':')?, rest))
-}
-
-/// A template with its parameters filled in. Its other variables are its own, and get a suffix.
-fn substitute(
-    template: &Syntax,
-    params: &[Arc<str>],
-    arguments: &[Syntax],
-    serial: usize,
-    room: &mut usize,
-) -> Syntax {
-    fn size(syntax: &Syntax) -> usize {
-        1 + syntax
-            .list()
-            .unwrap_or_default()
-            .iter()
-            .map(size)
-            .sum::<usize>()
+    pub(super) fn typed(&mut self, syntax: &Syntax, wanted: Sort) -> Typed {
+        let compile = |scope: &mut Self, syntax: &Syntax| {
+            let (expr, found) = match (&syntax.shape, syntax.call()) {
+                (Shape::Text(text), _) => (Expr::Literal(Value::Text(text.clone())), Sort::Text),
+                (Shape::Word(word), _) => scope.word(syntax, word, wanted),
+                (_, Some((head, arguments))) => scope.call(syntax, head, arguments, wanted),
+                _ => {
+                    scope.report(
+                        syntax,
+                        "expected an op or a function; a list is `(list ...)`",
+                    );
+                    PLACEHOLDER
+                }
+            };
+            scope.check_sort(syntax, wanted, found);
+            (expr, found)
+        };
+        self.expanded(syntax, &compile).unwrap_or(PLACEHOLDER)
     }
-    let shape = match &template.shape {
-        Shape::Word(word) if word.starts_with('?') => {
-            let name = word.trim_end_matches("...");
-            let argument = params
-                .iter()
-                .position(|param| **param == *name)
-                .map(|at| &arguments[at]);
-            *room = room.saturating_sub(argument.map_or(1, size));
-            match (argument, &word[name.len()..]) {
-                _ if *room == 0 => Shape::Word(word.clone()),
-                (Some(argument), "") => return argument.clone(),
-                (Some(argument), dots) => Shape::Word(format!("{argument}{dots}").into()),
-                (None, dots) => Shape::Word(format!("{name}#{serial}{dots}").into()),
+
+    fn word(&mut self, syntax: &Syntax, word: &str, wanted: Sort) -> Typed {
+        if let Some(slot) = self.lookup(word) {
+            let sort = self.use_variable(syntax, slot, wanted);
+            return (Expr::Variable(slot), sort);
+        }
+        if let Some(value) = literal(word).or_else(|| (self.words)(word)) {
+            let sort = sort_of(&value);
+            return (Expr::Literal(value), sort);
+        }
+        let known = self.visible.iter().map(|&slot| &*self.variables[slot].0);
+        let hint = did_you_mean(word, known);
+        let message = if word.ends_with("...") {
+            format!("`{word}` can stand only in a `list`, or among the arguments of an op")
+        } else if word.starts_with('?') {
+            format!("`{word}` is never bound{hint}")
+        } else {
+            format!("unknown name `{word}`{hint}")
+        };
+        self.report(syntax, message);
+        PLACEHOLDER
+    }
+
+    /// Items that may be spliced.
+    pub(super) fn items(&mut self, items: &[Syntax], wanted: Sort) -> Vec<Expr> {
+        items.iter().map(|item| self.item(item, wanted)).collect()
+    }
+
+    fn item(&mut self, item: &Syntax, wanted: Sort) -> Expr {
+        let Some(name) = spliced(item) else {
+            return self.expr(item, wanted);
+        };
+        match self.word(item, name, Sort::List) {
+            (Expr::Variable(slot), _) => Expr::Splice(slot),
+            _ => PLACEHOLDER.0,
+        }
+    }
+
+    /// The op that heads `call`, and the sorts of its arguments, if it has as many as it takes.
+    pub(super) fn head(&mut self, call: &Syntax, name: &str) -> Option<(Head, Vec<Sort>)> {
+        let items = call.list().unwrap_or_default();
+        let head = match self.choice(name) {
+            Some((slot, ops)) => Ok(Head::Chosen(slot, ops)),
+            None if name.starts_with('?') => {
+                Err(format!("`{name}` needs a clause `(for {name} op...)`"))
+            }
+            None => self.library.op(name).map(|op| Head::Fixed(op.clone())),
+        };
+        let head = match head {
+            Ok(head) => head,
+            Err(message) => {
+                self.report(&items[0], message);
+                return None;
+            }
+        };
+        // How many arguments a splice stands for is known only when the op is applied.
+        if items.iter().any(|item| spliced(item).is_some()) {
+            return Some((head, vec![Sort::Any; items.len() - 1]));
+        }
+        let first = head.ops().first()?.params();
+        let mut sorts: Vec<Sort> = first.iter().map(|(_, sort)| *sort).collect();
+        drop(first);
+        for op in head.ops() {
+            let (names, own): (Vec<&str>, Vec<Sort>) = op.params().into_iter().unzip();
+            if !self.check_arity(call, &names) {
+                return None;
+            }
+            for (sort, own) in sorts.iter_mut().zip(own) {
+                if *sort != own {
+                    *sort = Sort::Any;
+                }
             }
         }
-        Shape::List(items) => Shape::List(
-            items
-                .iter()
-                .map(|item| substitute(item, params, arguments, serial, room))
-                .collect(),
-        ),
-        other => other.clone(),
-    };
-    Syntax {
-        shape,
-        at: template.at.clone(),
+        Some((head, sorts))
+    }
+
+    fn call(&mut self, call: &Syntax, name: &str, arguments: &[Syntax], wanted: Sort) -> Typed {
+        if name.contains('.') {
+            return (self.foreign_call(name, arguments), Sort::Tensor);
+        }
+        if !self.is_composite(name) {
+            if let Some(special) = self.special(call, name, wanted) {
+                return special;
+            }
+            if let Some(function) = FUNCTIONS.get(name) {
+                return self.function_call(call, function, arguments);
+            }
+        }
+        self.op_call(call, name, arguments)
+    }
+
+    fn foreign_call(&mut self, name: &str, arguments: &[Syntax]) -> Expr {
+        let mut inputs = Vec::new();
+        let mut attributes = Vec::new();
+        for argument in arguments {
+            let Some((key, values)) = attribute(argument) else {
+                inputs.push(self.item(argument, Sort::Any));
+                continue;
+            };
+            if self.check_arity(argument, &["value"]) {
+                attributes.push((key.into(), self.expr(&values[0], Sort::Any)));
+            }
+        }
+        Expr::Foreign {
+            name: name.into(),
+            inputs,
+            attributes,
+            outputs: Outputs::One(0),
+        }
+    }
+
+    fn function_call(
+        &mut self,
+        call: &Syntax,
+        function: &'static Function,
+        arguments: &[Syntax],
+    ) -> Typed {
+        let sorts: Vec<Sort> = match function.sorts(arguments.len()) {
+            Some(sorts) => sorts.collect(),
+            None => {
+                self.check_arity(call, &Vec::from_iter(function.usage.split(' ')));
+                vec![Sort::Any; arguments.len()]
+            }
+        };
+        // Arithmetic takes sizes or floats, which no one sort says.
+        let is_arithmetic =
+            function.result == Sort::Any && Operator::named(function.name).is_some();
+        let mut args = Vec::new();
+        for (argument, sort) in arguments.iter().zip(sorts) {
+            let (arg, found) = self.typed(argument, sort);
+            if is_arithmetic {
+                self.check_sort(argument, Sort::Float, found);
+            }
+            args.push(arg);
+        }
+        (Expr::Function(function, args), function.result)
+    }
+
+    fn op_call(&mut self, call: &Syntax, name: &str, arguments: &[Syntax]) -> Typed {
+        let Some((head, sorts)) = self.head(call, name) else {
+            // The arguments may have errors of their own.
+            self.items(arguments, Sort::Any);
+            return PLACEHOLDER;
+        };
+        let mut args = Vec::new();
+        let mut has_tensor = false;
+        for (argument, &sort) in arguments.iter().zip(&sorts) {
+            if spliced(argument).is_some() {
+                args.push(self.item(argument, sort));
+                continue;
+            }
+            let (arg, found) = self.typed(argument, sort);
+            has_tensor |= found == Sort::Tensor;
+            args.push(arg);
+        }
+        // An op of plain numbers gives a number.
+        let may_be_number = sorts.first() == Some(&Sort::Tensor) && !has_tensor;
+        let sort = if may_be_number {
+            Sort::Any
+        } else {
+            Sort::Tensor
+        };
+        (Expr::Op(head, args), sort)
     }
 }

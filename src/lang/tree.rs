@@ -1,5 +1,6 @@
 //! Rules as they are once loaded: names resolved, abbreviations expanded, variables numbered.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use super::diagnostic::Span;
@@ -34,7 +35,7 @@ impl Head {
 pub enum Expr {
     Literal(Value),
     Variable(Slot),
-    /// `?items...` among the items of a list or the inputs of a foreign op.
+    /// `?items...` among the items of a list or the arguments of an op.
     Splice(Slot),
     List(Vec<Expr>),
     Op(Head, Vec<Expr>),
@@ -43,7 +44,9 @@ pub enum Expr {
         name: Arc<str>,
         inputs: Vec<Expr>,
         attributes: Vec<(Arc<str>, Expr)>,
+        outputs: Outputs,
     },
+    /// The guard and both branches. A `cond` is a nest of these.
     If(Box<[Expr; 3]>),
     /// `and`, which any false operand decides, or `or`, which any true one does.
     DecidedBy(bool, Vec<Expr>),
@@ -53,6 +56,15 @@ pub enum Expr {
     Each(Each, Slot, Box<[Expr; 2]>),
     /// The accumulator and the item, then the start, the list and the body.
     Fold([Slot; 2], Box<[Expr; 3]>),
+}
+
+/// Which results of a foreign call an expression stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outputs {
+    /// The result of this index, of a call that has no later ones.
+    One(usize),
+    /// The list of all its results, of which there are this many.
+    All(usize),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,18 +84,31 @@ pub enum Pattern {
     /// Factors in any order and association, under `mul` and `div`; or terms, under `add` and `sub`.
     /// Each comes with whether it divides, or is subtracted.
     Chain([Op; 2], Vec<(Pattern, bool)>),
-    /// The first result of a foreign op that has no other attributes. Each may have a default.
+    /// A result of a foreign op that has no other attributes. Each may have a default.
     Foreign {
         name: Arc<str>,
         inputs: Vec<Pattern>,
         attributes: Vec<(Arc<str>, Pattern, Option<Value>)>,
+        /// The index of the result.
+        output: usize,
     },
+    /// `(each (?variable...) pattern)`, among the items of a list.
+    Repeat(Box<Repeat>),
     Dim(Operator, Box<[Pattern; 2]>),
     Either(Vec<Pattern>),
     /// `(as ?name pattern)`.
     Named(Slot, Box<Pattern>),
     /// `(if pattern guard)`.
     Guarded(Box<Pattern>, Clause),
+}
+
+/// A pattern that matches one or more items of a list.
+pub struct Repeat {
+    pub item: Pattern,
+    /// The variables that may differ from item to item. All others are the same in every item.
+    pub own: Vec<Slot>,
+    /// Those of `own` that the rule reads, each with the variable that gets the list of its values.
+    pub collected: Vec<(Slot, Slot)>,
 }
 
 /// What the outermost node of a match is.
@@ -96,6 +121,7 @@ pub enum Root {
 }
 
 impl Pattern {
+    /// What a match can start with. For a list of roots, that is what the first one starts with.
     pub fn roots(&self) -> Vec<Root> {
         match self {
             Self::Op(head, _) => head.ops().iter().cloned().map(Root::Op).collect(),
@@ -104,6 +130,8 @@ impl Pattern {
             Self::Dim(operator, _) => vec![Root::Dim(*operator)],
             Self::Either(branches) => branches.iter().flat_map(Self::roots).collect(),
             Self::Named(_, inner) | Self::Guarded(inner, _) => inner.roots(),
+            Self::Repeat(repeat) => repeat.item.roots(),
+            Self::List(items) if !items.is_empty() => items[0].roots(),
             _ => vec![Root::Other],
         }
     }
@@ -111,18 +139,34 @@ impl Pattern {
     /// Calls `visit` on this pattern and on each one within it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Pattern)) {
         visit(self);
-        match self {
-            Self::List(inner)
-            | Self::Either(inner)
-            | Self::Op(_, inner)
-            | Self::Foreign { inputs: inner, .. } => {
-                inner.iter().for_each(|pattern| pattern.walk(visit));
+        let inner: &[Pattern] = match self {
+            Self::Variable(_) | Self::Splice(_) | Self::Literal(_) => &[],
+            Self::List(items) | Self::Either(items) => items,
+            Self::Op(_, args) | Self::Foreign { inputs: args, .. } => args,
+            Self::Dim(_, operands) => &operands[..],
+            Self::Named(_, inner) | Self::Guarded(inner, _) => from_ref(inner),
+            Self::Repeat(repeat) => from_ref(&repeat.item),
+            Self::Chain(_, links) => {
+                for (link, _) in links {
+                    link.walk(visit);
+                }
+                &[]
             }
-            Self::Chain(_, links) => links.iter().for_each(|link| link.0.walk(visit)),
-            Self::Dim(_, operands) => operands.iter().for_each(|operand| operand.walk(visit)),
-            Self::Named(_, inner) | Self::Guarded(inner, _) => inner.walk(visit),
-            Self::Variable(_) | Self::Splice(_) | Self::Literal(_) => {}
+        };
+        for pattern in inner {
+            pattern.walk(visit);
         }
+    }
+
+    /// The variables that stand for one value each, in order, with repeats.
+    pub fn variables(&self) -> Vec<Slot> {
+        let mut variables = Vec::new();
+        self.walk(&mut |pattern| {
+            if let Self::Variable(slot) | Self::Named(slot, _) = pattern {
+                variables.push(*slot);
+            }
+        });
+        variables
     }
 
     /// How many ops deep a match can reach.
@@ -134,9 +178,11 @@ impl Pattern {
             Self::Chain(_, links) => {
                 links.len() + links.iter().map(|link| link.0.depth()).max().unwrap_or(0)
             }
+            // A result, and then its call.
             Self::Foreign { inputs, .. } => 2 + deepest(inputs),
             Self::Named(_, inner) | Self::Guarded(inner, _) => inner.depth(),
-            _ => 0,
+            Self::Repeat(repeat) => repeat.item.depth(),
+            Self::Variable(_) | Self::Splice(_) | Self::Literal(_) | Self::Dim(..) => 0,
         }
     }
 }
@@ -154,14 +200,18 @@ impl Expr {
             Self::Foreign {
                 inputs, attributes, ..
             } => {
-                attributes.iter().for_each(|(_, value)| value.walk(visit));
+                for (_, value) in attributes {
+                    value.walk(visit);
+                }
                 inputs
             }
             Self::If(parts) | Self::Fold(_, parts) => &parts[..],
             Self::Each(_, _, parts) => &parts[..],
-            Self::Proved(guard) => std::slice::from_ref(guard),
+            Self::Proved(guard) => from_ref(guard),
         };
-        inner.iter().for_each(|expr| expr.walk(visit));
+        for expr in inner {
+            expr.walk(visit);
+        }
     }
 }
 
@@ -169,12 +219,8 @@ impl Body {
     /// The ops that it may apply.
     pub fn ops(&self) -> Vec<Op> {
         let mut ops = Vec::new();
-        for expr in self
-            .clauses
-            .iter()
-            .map(|clause| &clause.expr)
-            .chain([&self.result])
-        {
+        let clauses = self.clauses.iter().map(|clause| &clause.expr);
+        for expr in clauses.chain([&self.result]) {
             expr.walk(&mut |expr| {
                 if let Expr::Op(head, _) = expr {
                     ops.extend_from_slice(head.ops());
@@ -196,6 +242,8 @@ pub struct Clause {
 pub enum Effect {
     /// A guard, which must be proved.
     When,
+    /// A guard that only steers the search. The rule is true without it.
+    Steer,
     /// Names a value.
     Where(Slot),
     /// A constraint of an op.
@@ -210,6 +258,7 @@ pub struct Body {
 }
 
 pub struct Rule {
+    /// A [`Pattern::List`] here holds several roots, and the body then gives a tensor for each.
     pub pattern: Pattern,
     pub body: Body,
     /// It may change rounding, and how far a NaN or an infinity spreads.
@@ -220,6 +269,18 @@ pub struct Rule {
     pub exports: bool,
     /// Of its matches at one tensor, only the one that reaches furthest toward the inputs is used.
     pub furthest: bool,
+    /// It runs after the other rules, and sees only the graph that was chosen from their results.
+    pub selects: bool,
+}
+
+impl Rule {
+    /// The patterns of its roots, if it has several.
+    pub fn several_roots(&self) -> Option<&[Pattern]> {
+        match &self.pattern {
+            Pattern::List(roots) => Some(roots),
+            _ => None,
+        }
+    }
 }
 
 /// An implication between comparisons of dims. The body's result is the conclusion.

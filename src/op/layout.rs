@@ -21,7 +21,8 @@ pub static OPS: &[Primitive] = &[
         },
         |call| call.array(0).reshaped(&call.shape),
     )
-    .only(Kind::View),
+    .only(Kind::View)
+    .one_to_one(),
     Primitive::new(
         "transpose",
         "Axis `i` of the result is axis `order[i]` of `x`.",
@@ -43,7 +44,8 @@ pub static OPS: &[Primitive] = &[
             call.array(0).select(&call.shape, offsets(&call.shape, 0, &steps))
         },
     )
-    .only(Kind::View),
+    .only(Kind::View)
+    .one_to_one(),
     Primitive::new(
         "slice",
         "`count` positions along an axis: `start`, `start + step`, and so on, all within `x`.",

@@ -65,6 +65,8 @@ pub struct Primitive {
     pub kind: Kind,
     /// Whether its two operands can be swapped.
     pub commutes: bool,
+    /// Whether, given its parameters, different operands of one type have different results.
+    pub one_to_one: bool,
     /// Whether its result is random, and so is never computed ahead of a run.
     pub draws: bool,
     /// The type of the result. It states the op's constraints with [`Infer::require`].
@@ -129,12 +131,21 @@ impl Primitive {
             params,
             kind: Kind::Compute,
             commutes: false,
+            one_to_one: false,
             draws: false,
             infer,
             eval,
             flops: |_, result| result.iter().product(),
             contents: |_, _| None,
             scalar: Scalar::NONE,
+        }
+    }
+
+    /// The same op, as one whose result tells its operand.
+    pub const fn one_to_one(self) -> Self {
+        Self {
+            one_to_one: true,
+            ..self
         }
     }
 

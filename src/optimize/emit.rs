@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
+use super::chosen::Chosen;
+use super::costs::Costs;
 use super::extract::{Class, Extraction};
-use super::menu::Menu;
 use crate::egraph::{EGraph, ENode};
 use crate::error::{Result, error};
 use crate::graph::{Builder, Graph};
@@ -17,8 +18,7 @@ pub type Emitted = FxHashMap<Class, NodeId>;
 pub fn emit(
     source: &Graph,
     egraph: &EGraph,
-    menu: &Menu,
-    extraction: &Extraction,
+    chosen: &Chosen,
     rules: &Rules,
 ) -> Result<(Graph, Emitted)> {
     let mut builder = Builder::with_rules(rules);
@@ -35,17 +35,12 @@ pub fn emit(
     }
     builder.blame("the optimized graph");
 
-    let order = extraction.order();
-    let chosen = |class: Class| menu.chosen(&menu.priced, extraction, class);
-    let folded: Vec<Class> = order
-        .iter()
-        .copied()
-        .filter(|&class| chosen(class).is_none())
-        .collect();
-    let mut constants = fold(menu, &folded)?.into_iter();
+    let folded = chosen.nodes().filter(|(_, enode)| enode.is_none());
+    let folded: Vec<Class> = folded.map(|(class, _)| class).collect();
+    let mut constants = fold(&chosen.costs, &folded)?.into_iter();
     let mut emitted = Emitted::default();
-    for class in order {
-        let id = match chosen(class) {
+    for (class, enode) in chosen.nodes() {
+        let id = match enode {
             Some(enode) if enode.op.is(INPUT) => {
                 builder.graph().names[enode.args[0].as_text().unwrap_or_default()]
             }
@@ -62,7 +57,9 @@ pub fn emit(
         }
     }
     for (&id, label) in &source.labels {
-        survivor(id).inspect(|&id| builder.label(id, label));
+        if let Some(id) = survivor(id) {
+            builder.label(id, label);
+        }
     }
     for (name, id) in &source.outputs {
         builder.output(name, survivor(*id).expect("the outputs are the roots"))?;
@@ -79,18 +76,18 @@ fn add(builder: &mut Builder, enode: &ENode, emitted: &Emitted) -> Result<NodeId
 }
 
 /// The values of classes that depend on constants alone.
-fn fold(menu: &Menu, classes: &[Class]) -> Result<Vec<Tensor>> {
-    let mut recipes = Extraction::new(&menu.recipes.choices, classes);
-    recipes.improve();
-    let (mut builder, mut emitted) = (Builder::new(), Emitted::default());
-    for class in recipes.order() {
-        let enode = menu
-            .chosen(&menu.recipes, &recipes, class)
-            .expect("a recipe is an op");
+fn fold(costs: &Costs, classes: &[Class]) -> Result<Vec<Tensor>> {
+    let mut extraction = Extraction::new(&costs.folding.choices, classes);
+    extraction.improve();
+    let mut builder = Builder::new();
+    let mut emitted = Emitted::default();
+    for class in extraction.order() {
+        let item = costs.folding.chosen(&extraction, class);
+        let enode = costs.enode(item).expect("folding chooses among ops");
         emitted.insert(class, add(&mut builder, enode, &emitted)?);
     }
     let wanted: Vec<NodeId> = classes.iter().map(|class| emitted[class]).collect();
-    let no_foreign = |_: &_, _: &_| Err(error!(Model, "a recipe holds only primitives"));
+    let no_foreign = |_: &_, _: &_| Err(error!(Model, "only primitives are folded"));
     builder
         .graph()
         .evaluate_nodes(&[], &wanted, &no_foreign)

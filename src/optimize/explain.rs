@@ -6,41 +6,43 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::chosen::Loss;
 use super::emit::Emitted;
-use super::extract::{Extraction, ILLEGAL};
-use super::menu::{Item, Menu, price_of};
-use crate::egraph::{Ancestry, EGraph, Watch};
+use super::search::Search;
+use crate::egraph::{Ancestry, EGraph, ENode};
 use crate::error::join;
 use crate::graph::Graph;
-use crate::op::{CONSTANT, Context, INPUT, NodeId};
+use crate::op::{Args, CONSTANT, Context, INPUT, NodeId, RESULT};
 
 /// The most names or reasons in one list.
 const SHOWN: usize = 8;
+
+/// How many of the nodes that a target lacks an error names.
+const SHOWN_LEFT_OVER: usize = 20;
 
 /// How many e-nodes are followed back, to find the nodes of the model behind one rewrite.
 const TRACED: usize = 200;
 
 pub struct Explainer<'a> {
     model: &'a Graph,
+    search: &'a Search,
     egraph: &'a EGraph,
-    menu: &'a Menu,
     ancestry: Ancestry<'a>,
-    /// The steps that shaped the result.
+    /// The steps that shaped the result, in order.
     causes: Vec<usize>,
     /// The model's name for each of its e-nodes, by number: that of the op, or else of its tensor.
     names: FxHashMap<usize, Arc<str>>,
     class_names: FxHashMap<NodeId, Arc<str>>,
 }
 
-/// The items, as far as they are shown.
-fn some_of(items: impl ExactSizeIterator<Item = String>) -> String {
-    let more = items.len().saturating_sub(SHOWN);
-    join(
-        items
-            .take(SHOWN)
-            .chain((more > 0).then(|| format!("and {more} more"))),
-        ", ",
-    )
+/// The first `most` items, and how many more there are.
+fn some_of(items: impl IntoIterator<Item = String>, most: usize, separator: &str) -> String {
+    let mut items: Vec<String> = items.into_iter().collect();
+    if items.len() > most {
+        let more = items.split_off(most).len();
+        items.push(format!("and {more} more"));
+    }
+    items.join(separator)
 }
 
 fn times(count: usize) -> String {
@@ -52,23 +54,27 @@ fn times(count: usize) -> String {
 }
 
 impl<'a> Explainer<'a> {
-    pub fn new(
-        model: &'a Graph,
-        egraph: &'a EGraph,
-        menu: &'a Menu,
-        extraction: &Extraction,
-    ) -> Self {
-        let chosen = extraction
-            .order()
-            .into_iter()
-            .filter_map(|class| menu.chosen(&menu.priced, extraction, class));
+    pub fn new(model: &'a Graph, search: &'a Search) -> Self {
+        let egraph = &search.egraph;
         let ancestry = Ancestry::new(egraph);
-        let causes = ancestry.causes(&chosen.map(|enode| enode.number).collect::<FxHashSet<_>>());
-        let (mut names, mut class_names) = (FxHashMap::default(), FxHashMap::default());
+        let mut causes = Vec::new();
+        for round in search.rounds() {
+            causes.extend(ancestry.causes(round.numbers()));
+        }
+        causes.sort_unstable();
+        causes.dedup();
+
+        let mut names = FxHashMap::default();
+        let mut class_names = FxHashMap::default();
         for (name, &id) in &model.names {
             let node = model.node(id);
-            let call = node.op.is(crate::op::RESULT).then(|| node.args().tensor(0));
-            let name = model.labels.get(&call.unwrap_or(id)).unwrap_or(name);
+            // A foreign op's label is on its call.
+            let labelled = if node.op.is(RESULT) {
+                node.args().tensor(0)
+            } else {
+                id
+            };
+            let name = model.labels.get(&labelled).unwrap_or(name);
             if let Some((number, class)) = egraph.number_of(id).zip(egraph.class_of(id)) {
                 names.entry(number).or_insert_with(|| name.clone());
                 class_names.entry(class).or_insert_with(|| name.clone());
@@ -76,8 +82,8 @@ impl<'a> Explainer<'a> {
         }
         Self {
             model,
+            search,
             egraph,
-            menu,
             ancestry,
             causes,
             names,
@@ -85,105 +91,116 @@ impl<'a> Explainer<'a> {
         }
     }
 
+    fn rule_of(&self, step: usize) -> Option<&'a str> {
+        self.ancestry.steps()[step].rule.as_deref()
+    }
+
     /// The rules that shaped the result, with the number of their uses, the most used first.
-    pub fn rules(&self, conclusions: &[Arc<str>]) -> Vec<(String, usize)> {
+    pub fn rules(&self) -> Vec<(String, usize)> {
+        let rewrites = self.causes.iter().filter_map(|&step| self.rule_of(step));
+        let conclusions = self.search.conclusions.iter().map(|name| &**name);
         let mut counts: IndexMap<String, usize> = IndexMap::new();
-        let rules = self
-            .causes
-            .iter()
-            .filter_map(|&step| self.ancestry.steps()[step].rule.as_ref());
-        rules
-            .chain(conclusions)
-            .for_each(|rule| *counts.entry(rule.to_string()).or_default() += 1);
+        for rule in rewrites.chain(conclusions) {
+            *counts.entry(rule.into()).or_default() += 1;
+        }
         counts.sorted_by(|a, m, b, n| (n, a).cmp(&(m, b))).collect()
     }
 
+    /// The model's names for the nodes that a step goes back to, nearest first.
+    fn sources(&self, step: usize) -> IndexSet<&Arc<str>> {
+        let numbers = self.ancestry.sources(&self.ancestry.steps()[step], TRACED);
+        let names = numbers.iter().filter_map(|number| self.names.get(number));
+        names.collect()
+    }
+
+    fn listed_sources(&self, step: usize) -> String {
+        let names = self.sources(step).into_iter();
+        some_of(names.map(|name| format!("`{name}`")), SHOWN, ", ")
+    }
+
     /// A class, by the nearest name that the model has for it.
-    pub fn place(&self, class: NodeId) -> String {
+    fn place(&self, class: NodeId) -> String {
         let class = self.egraph.find(class);
-        let by_maker = || {
-            let step = &self.ancestry.steps()[self.ancestry.maker(class.index())?];
-            self.ancestry
-                .sources(step, TRACED)
-                .iter()
-                .find_map(|number| self.names.get(number))
-        };
-        match (self.class_names.get(&class), by_maker()) {
-            (Some(name), _) => format!("`{name}`"),
-            (_, Some(name)) => format!("a part of `{name}`"),
-            _ => self
-                .egraph
-                .info(class)
-                .ty
-                .as_ref()
-                .map_or("a node".into(), |ty| format!("a tensor {ty}")),
+        if let Some(name) = self.class_names.get(&class) {
+            return format!("`{name}`");
+        }
+        if let Some(step) = self.ancestry.maker(class.index())
+            && let Some(name) = self.sources(step).first()
+        {
+            return format!("a part of `{name}`");
+        }
+        match &self.egraph.info(class).ty {
+            Some(ty) => format!("a tensor {ty}"),
+            None => "a node".into(),
         }
     }
 
+    /// The name of an e-node's op; for a foreign result, that of its call.
+    fn op_name(&self, enode: &'a ENode) -> &'a str {
+        match self.egraph.callee(&enode.op, Args(&enode.args)) {
+            Some(callee) => &callee.name,
+            None => enode.op.name(),
+        }
+    }
+
+    /// The nodes of the result that the target lacks, one to a line.
+    pub fn left_over(&self) -> String {
+        let result = self.search.result();
+        let illegal = result.illegal.iter().filter_map(|&id| result.enode(id));
+        let lines =
+            illegal.map(|node| format!("{} ({})", self.place(node.class), self.op_name(node)));
+        some_of(
+            IndexSet::<String>::from_iter(lines),
+            SHOWN_LEFT_OVER,
+            "\n    ",
+        )
+    }
+
     /// Each node of `result` that a rule made, and each rewrite that left no node of its own.
-    pub fn explanation(
-        &self,
-        extraction: &Extraction,
-        result: &Graph,
-        emitted: &Emitted,
-    ) -> String {
-        let (steps, names) = (self.ancestry.steps(), result.tensor_names());
-        let sources = |step: usize| {
-            let numbers = self.ancestry.sources(&steps[step], TRACED);
-            let named: IndexSet<_> = numbers
-                .iter()
-                .filter_map(|number| self.names.get(number))
-                .collect();
-            some_of(named.iter().map(|name| format!("`{name}`")))
-        };
-        let (mut text, mut told, mut kept) = (String::new(), FxHashSet::default(), 0);
-        for class in extraction.order() {
-            let (id, enode) = (
-                emitted[&class],
-                self.menu.chosen(&self.menu.priced, extraction, class),
-            );
-            let Some(enode) = enode.filter(|enode| !enode.op.is(INPUT) && !enode.op.is(CONSTANT))
-            else {
+    pub fn explanation(&self, result: &Graph, emitted: &Emitted) -> String {
+        let chosen = self.search.result();
+        let names = result.tensor_names();
+        let mut text = String::new();
+        let mut told = FxHashSet::default();
+        let mut kept = 0;
+        for (class, enode) in chosen.nodes() {
+            let Some(enode) = enode else {
                 continue;
             };
-            let maker = self.ancestry.maker(enode.number);
-            let rule = maker.and_then(|step| steps[step].rule.as_ref());
-            match (
-                maker.zip(rule),
-                self.egraph.callee(&enode.op, crate::op::Args(&enode.args)),
-            ) {
-                _ if enode.op.as_foreign().is_some() => {}
-                (Some((step, rule)), callee) => {
-                    let name = names[id.index()]
-                        .as_ref()
-                        .map(|name| format!("`{name}` = "))
-                        .unwrap_or_default();
-                    let op = callee.map_or(enode.op.name(), |callee| &callee.name);
-                    let ty = result.ty(id).map(|ty| format!(" {ty}")).unwrap_or_default();
-                    let _ = writeln!(
-                        text,
-                        "{name}{op}{ty}\n    made by `{rule}` from {}",
-                        sources(step)
-                    );
-                    told.insert(step);
-                }
-                _ => kept += 1,
+            // A foreign call is told by its results.
+            if enode.op.is(INPUT) || enode.op.is(CONSTANT) || enode.op.as_foreign().is_some() {
+                continue;
             }
+            let maker = self.ancestry.maker(enode.number);
+            let Some((step, rule)) = maker.zip(maker.and_then(|step| self.rule_of(step))) else {
+                kept += 1;
+                continue;
+            };
+            let id = emitted[&class];
+            if let Some(name) = &names[id.index()] {
+                let _ = write!(text, "`{name}` = ");
+            }
+            text += self.op_name(enode);
+            if let Some(ty) = result.ty(id) {
+                let _ = write!(text, " {ty}");
+            }
+            let sources = self.listed_sources(step);
+            let _ = writeln!(text, "\n    made by `{rule}` from {sources}");
+            told.insert(step);
         }
         for &step in self.causes.iter().filter(|step| !told.contains(step)) {
-            let (class, number) = self.ancestry.result(&steps[step]);
-            let existed =
-                self.ancestry.maker(number) != Some(step) && extraction.is_live(class.index());
-            if let Some(rule) = steps[step].rule.as_ref().filter(|_| existed) {
-                let _ = writeln!(
-                    text,
-                    "{}\n    stands, by `{rule}`, for {}",
-                    self.place(class),
-                    sources(step)
-                );
+            let (class, number) = self.ancestry.result(&self.ancestry.steps()[step]);
+            let existed = self.ancestry.maker(number) != Some(step);
+            if let Some(rule) = self.rule_of(step)
+                && existed
+                && chosen.needs(class.index())
+            {
+                let place = self.place(class);
+                let sources = self.listed_sources(step);
+                let _ = writeln!(text, "{place}\n    stands, by `{rule}`, for {sources}");
             }
         }
-        let written = self.model.op_counts().iter().map(|op| op.1).sum::<usize>();
+        let written: usize = self.model.op_counts().iter().map(|(_, count)| count).sum();
         let _ = write!(
             text,
             "{kept} other nodes are as the model, with its {written} nodes, has them"
@@ -191,91 +208,49 @@ impl<'a> Explainer<'a> {
         text
     }
 
-    /// What became of the matches of the rule that `watch` followed.
-    pub fn why_not(&self, rule: &str, watch: &Watch, extraction: &mut Extraction) -> String {
-        let steps = self.ancestry.steps();
-        let used = self
-            .causes
-            .iter()
-            .filter(|&&step| steps[step].rule.as_deref() == Some(rule))
-            .count();
+    /// What became of the matches of the watched rule.
+    pub fn why_not(&self, rule: &str) -> String {
+        let watch = &self.search.watch;
         let find = |class: &NodeId| self.egraph.find(*class);
-        // Only the first firing gives the rule's own e-node; later ones find its class.
-        let mut fired: IndexMap<NodeId, usize> = IndexMap::new();
-        watch
-            .fired
-            .iter()
-            .for_each(|(root, result)| _ = fired.entry(find(root)).or_insert(result.index()));
-        let refused = watch
-            .refusals
-            .iter()
-            .filter(|refusal| !fired.contains_key(&find(&refusal.0)));
-        let refused: IndexSet<_> = refused
-            .map(|(class, why)| format!("at {}, it was refused: {why}", self.place(*class)))
-            .collect();
-        let lost = fired
-            .iter()
-            .filter_map(|(&class, &number)| self.loss(class, number, extraction));
-        let reasons: Vec<String> = lost.chain(refused).collect();
+        let matched: FxHashSet<NodeId> = watch.matched.iter().map(find).collect();
+        let fired: FxHashSet<NodeId> = watch.fired.iter().map(|(root, _)| find(root)).collect();
+        let is_use = |step: &&usize| self.rule_of(**step) == Some(rule);
+        let used = self.causes.iter().filter(is_use).count();
 
-        let matched = watch
-            .matched
-            .iter()
-            .map(find)
-            .collect::<FxHashSet<_>>()
-            .len();
-        let mut text = match (matched, used) {
-            (0, 0) if reasons.is_empty() => format!("`{rule}` never matched"),
-            (0, 0) => format!("`{rule}` never matched in full"),
+        let mut reasons = Vec::new();
+        for (class, loss) in self.search.rounds().flat_map(|round| &round.losses) {
+            let why = match loss {
+                Loss::Unneeded => "the result does not need that tensor".into(),
+                Loss::Dearer(0.0) => "its result cost no less".into(),
+                Loss::Dearer(extra) => format!("its result cost more, by {extra:.3}"),
+                Loss::Impossible => {
+                    "its result needs that tensor itself, or ops that the target lacks".into()
+                }
+            };
+            reasons.push(format!("at {}, it fired, but {why}", self.place(*class)));
+        }
+        let mut refusals = IndexSet::new();
+        for (class, why) in &watch.refusals {
+            if !fired.contains(&find(class)) {
+                refusals.insert(format!("at {}, it was refused: {why}", self.place(*class)));
+            }
+        }
+        reasons.extend(refusals);
+
+        let matches = times(matched.len());
+        let summary = match (matched.len(), used) {
+            (0, 0) if reasons.is_empty() => "never matched".into(),
+            (0, 0) => "never matched in full".into(),
             _ if fired.is_empty() && reasons.is_empty() => {
-                format!(
-                    "`{rule}` matched {}, but lowers only ops that the target lacks",
-                    times(matched)
-                )
+                format!("matched {matches}, but lowers only ops that the target lacks")
             }
-            (_, 0) => format!(
-                "`{rule}` matched {}, and is not in the result",
-                times(matched)
-            ),
-            _ => format!(
-                "`{rule}` matched {}, and shaped the result {}",
-                times(matched),
-                times(used)
-            ),
+            (_, 0) => format!("matched {matches}, and is not in the result"),
+            _ => format!("matched {matches}, and shaped the result {}", times(used)),
         };
-        reasons
-            .iter()
-            .take(SHOWN)
-            .for_each(|reason| text.extend(["\n    ", reason]));
-        if reasons.len() > SHOWN {
-            let _ = write!(text, "\n    and {} more", reasons.len() - SHOWN);
+        let mut lines = vec![format!("`{rule}` {summary}")];
+        if !reasons.is_empty() {
+            lines.push(some_of(reasons, SHOWN, "\n    "));
         }
-        text
-    }
-
-    /// Why the e-node that a rule gave for a class was not chosen, if it was not.
-    fn loss(&self, class: NodeId, number: usize, extraction: &mut Extraction) -> Option<String> {
-        let (place, class) = (self.place(class), class.index());
-        if !extraction.is_live(class) {
-            return Some(format!(
-                "at {place}, it fired, but the result does not need that tensor"
-            ));
-        }
-        let number = self.ancestry.oldest_twin(number);
-        let is_result =
-            |item: &Item| matches!(item, Item::Node(at) if self.menu.enodes[*at].number == number);
-        let choice = self.menu.priced.items[class].iter().position(is_result)?;
-        let extra = extraction
-            .total_with(class, choice)
-            .map(|total| total.saturating_sub(extraction.total()));
-        (choice != extraction.choice(class)).then(|| match extra.filter(|&extra| extra < ILLEGAL / 2) {
-            Some(0) => format!("at {place}, it fired, but its result cost no less"),
-            Some(extra) => {
-                format!("at {place}, it fired, but its result cost more, by {:.3}", price_of(extra))
-            }
-            None => format!(
-                "at {place}, it fired, but its result needs that tensor itself, or ops that the target lacks"
-            ),
-        })
+        join(lines, "\n    ")
     }
 }

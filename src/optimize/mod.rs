@@ -1,31 +1,29 @@
 //! From a graph to the cheapest equivalent graph that a target allows.
 //!
-//! The e-graph is saturated, `menu` prices its nodes for one of the `targets`, `extract` chooses among them,
-//! and `emit` builds the result. `explain` tells how it came about; `check` tests rules.
+//! `search` saturates the e-graph, `costs` prices its nodes for one of the `targets`, `extract` makes
+//! a `chosen` graph of them, and `emit` builds it. `explain` tells how it came about; `check` tests rules.
 
 mod check;
+mod chosen;
+mod costs;
 mod emit;
 mod explain;
 mod extract;
-mod menu;
 mod report;
+mod search;
 mod targets;
 
 pub use check::Finding;
 pub use report::Report;
 pub use targets::{Candidate, Target};
 
-use crate::egraph::{EGraph, Saturation, Stop, Watch};
-use crate::error::{Result, bail, did_you_mean, error, join};
+use crate::error::{Result, bail, did_you_mean, error};
 use crate::graph::Graph;
 use crate::lang::{Form, Rule, Rules};
-use crate::op::Args;
+use costs::Prices;
+use emit::Emitted;
 use explain::Explainer;
-use extract::{Extraction, ILLEGAL};
-use menu::{Menu, Prices, price_of};
-
-/// How many of the nodes that a target lacks an error names.
-const MAX_NAMED: usize = 20;
+use search::Search;
 
 /// Optimizes graphs. The same graph and settings always give the same result.
 ///
@@ -95,94 +93,81 @@ impl Optimizer {
     ///
     /// If there is none within the target's limits, the error names the nodes that are left over.
     pub fn optimize(&self, graph: &Graph) -> Result<(Graph, Report)> {
-        Self {
-            target: self.target.for_graph(graph),
-            ..self.clone()
+        let this = self.for_graph(graph);
+        let rules = self.rules_for(graph);
+        let idle = match &self.why_not {
+            Some(rule) => self.why_idle(rule, rules)?,
+            None => None,
+        };
+        let search = Search::run(&this, graph, rules)?;
+        let explainer = Explainer::new(graph, &search);
+        let why_not = idle.or_else(|| Some(explainer.why_not(self.why_not.as_ref()?)));
+        let (result, emitted) = this.build(graph, &search, why_not.as_deref())?;
+
+        // Each can fall short. The e-graph has merged the model's nodes that equal one another, and the
+        // model has no node for what lowers an op without a meaning.
+        let as_written = Prices::new(&this.target, graph).as_written();
+        let mut report = Report {
+            stop: search.saturation.stop.clone(),
+            iterations: search.saturation.iterations,
+            enodes: search.egraph.size(),
+            cost_before: as_written.max(search.rewritten.start_price),
+            cost_after: search.result().price,
+            rules: explainer.rules(),
+            explanation: None,
+            why_not,
+        };
+        if self.explain {
+            report.explanation = Some(explainer.explanation(&result, &emitted));
         }
-        .run(graph)
+        Ok((result, report))
     }
 
-    fn run(&self, graph: &Graph) -> Result<(Graph, Report)> {
-        let rules = self.rules.as_ref().unwrap_or(&graph.rules);
-        let idle = self
-            .why_not
-            .as_deref()
-            .map(|rule| self.why_idle(rule, rules))
-            .transpose()?;
-        let (prices, mut watch) = (Prices::new(&self.target, graph), Watch::default());
-        let mut egraph = EGraph::new(graph, self.target.setup(graph, rules)?);
-        let saturation = self.saturate(&mut egraph, &prices, &mut watch)?;
+    /// The graph that [`Self::optimize`] gives, without the work of its report.
+    pub(crate) fn rewrite(&self, graph: &Graph) -> Result<Graph> {
+        let this = self.for_graph(graph);
+        let search = Search::run(&this, graph, self.rules_for(graph))?;
+        let (result, _) = this.build(graph, &search, None)?;
+        Ok(result)
+    }
 
-        let menu = Menu::new(&egraph, graph, &prices);
-        let roots: Vec<_> = graph
-            .outputs
-            .iter()
-            .filter_map(|output| egraph.class_of(output.1))
-            .collect();
-        let roots: Vec<_> = roots.into_iter().map(|root| root.index()).collect();
-        let mut extraction = Extraction::new(&menu.priced.choices, &roots);
-        // The start has lost the nodes that equal an earlier one, but alone has the ops that lower others.
-        let cost_before = prices
-            .as_written(&egraph, graph)
-            .max(price_of(extraction.total() % ILLEGAL));
-        extraction.improve();
+    /// These settings, with the target that `graph` can reach.
+    fn for_graph(&self, graph: &Graph) -> Self {
+        self.clone().target(self.target.for_graph(graph))
+    }
 
-        let explainer = Explainer::new(graph, &egraph, &menu, &extraction);
-        let watched = |(idle, rule): (Option<String>, &String)| {
-            idle.unwrap_or_else(|| explainer.why_not(rule, &watch, &mut extraction))
-        };
-        let why_not = idle.zip(self.why_not.as_ref()).map(watched);
-        if extraction.total() >= ILLEGAL {
-            let error = self.left_over(&egraph, &menu, &extraction, &explainer);
-            return Err(match why_not {
-                Some(answer) => error!(Target, "{error}\n\n{answer}"),
-                None => error,
-            });
+    fn rules_for<'a>(&'a self, graph: &'a Graph) -> &'a Rules {
+        self.rules.as_ref().unwrap_or(&graph.rules)
+    }
+
+    /// The graph that the search chose, or an error that names what the target lacks of it.
+    fn build(
+        &self,
+        graph: &Graph,
+        search: &Search,
+        why_not: Option<&str>,
+    ) -> Result<(Graph, Emitted)> {
+        if !search.result().illegal.is_empty() {
+            let left = Explainer::new(graph, search).left_over();
+            let target = &self.target;
+            let answer = why_not.map(|answer| format!("\n\n{answer}"));
+            return Err(error!(
+                Target,
+                "no equivalent graph was found for {target}. Left over:\n    {left}{}",
+                answer.unwrap_or_default()
+            ));
         }
-        let (mut result, emitted) = emit::emit(graph, &egraph, &menu, &extraction, rules)?;
+        let rules = self.rules_for(graph);
+        let (mut result, emitted) = emit::emit(graph, &search.egraph, search.result(), rules)?;
         if let Some(opset) = self.target.opset() {
-            let inner = Self {
-                explain: false,
-                why_not: None,
-                ..self.clone()
-            };
-            crate::onnx::finish(&mut result, opset, &|body| Ok(inner.run(body)?.0))?;
+            crate::onnx::finish(&mut result, opset, &|body| self.rewrite(body))?;
         }
-        let report = Report {
-            why_not,
-            explanation: self
-                .explain
-                .then(|| explainer.explanation(&extraction, &result, &emitted)),
-            rules: explainer.rules(&saturation.conclusions),
-            stop: saturation.stop,
-            iterations: saturation.iterations,
-            enodes: egraph.size(),
-            cost_before,
-            cost_after: price_of(extraction.total()),
-        };
-        Ok((result, report))
+        Ok((result, emitted))
     }
 
     fn uses(&self, rule: &Rule) -> bool {
         let fits_target = !rule.exports || self.target.opset().is_some();
         fits_target && (rule.lowers || !self.lower_only) && !(rule.rounds && self.exact)
-    }
-
-    fn saturate(
-        &self,
-        egraph: &mut EGraph,
-        prices: &Prices,
-        watch: &mut Watch,
-    ) -> Result<Saturation> {
-        let lacks =
-            |egraph: &EGraph, class, op: &_, args: &_| prices.lacks(egraph, class, op, args);
-        let watch = self.why_not.as_deref().map(|rule| (rule, watch));
-        let saturation = egraph.saturate(&|rule| self.uses(rule), &lacks, watch)?;
-        if let Stop::NodeBudget(_) | Stop::Iterations(_) = saturation.stop {
-            // A rule that used up the budget must not keep the graph from becoming legal.
-            egraph.saturate(&|rule| rule.lowers && self.uses(rule), &lacks, None)?;
-        }
-        Ok(saturation)
     }
 
     /// Why the rule called `name` will not run at all, if it will not.
@@ -207,36 +192,5 @@ impl Optimizer {
             _ => bail!(Rules, "`{name}` is an op or a fact, not a rule"),
         };
         Ok(Some(format!("`{name}` {reason}")))
-    }
-
-    fn left_over(
-        &self,
-        egraph: &EGraph,
-        menu: &Menu,
-        extraction: &Extraction,
-        explainer: &Explainer,
-    ) -> crate::Error {
-        let mut left = indexmap::IndexSet::new();
-        for class in extraction.order() {
-            let illegal = menu.priced.choices[class][extraction.choice(class)].cost >= ILLEGAL;
-            if let Some(enode) = menu
-                .chosen(&menu.priced, extraction, class)
-                .filter(|_| illegal)
-            {
-                let op = egraph
-                    .callee(&enode.op, Args(&enode.args))
-                    .map_or(enode.op.name(), |op| &op.name);
-                left.insert(format!("{} ({op})", explainer.place(enode.class)));
-            }
-        }
-        let more = left
-            .len()
-            .checked_sub(MAX_NAMED + 1)
-            .map(|more| format!("and {} more", more + 1));
-        let left = join(left.into_iter().take(MAX_NAMED).chain(more), "\n    ");
-        error!(
-            Target,
-            "no equivalent graph was found for {}. Left over:\n    {left}", self.target
-        )
     }
 }

@@ -1,12 +1,13 @@
 //! Functions that read the types and the constants of tensors, and that make constants.
 
 use super::{Function, function};
-use crate::error::error;
+use crate::error::{ensure, error};
 use crate::lang::apply::{Host, apply, array, constant, scalar};
 use crate::lang::eval::{Outcome, Stuck};
 use crate::lang::ops::Op;
+use crate::lang::rules::Rules;
 use crate::op::Sort::{self, Any, Axes, Bool, Dims, Float, Int, List, Tensor};
-use crate::op::{Args, Info, SIZES, Type, Value};
+use crate::op::{Args, Info, Kind, SIZES, Type, Value};
 use crate::tensor::DType;
 
 /// `values` lists no more elements than this.
@@ -36,8 +37,9 @@ pub static FUNCTIONS: &[Function] = &[
 
     function("is-constant", "x", &[Tensor], Bool, "Whether it is computed from constants alone, ahead of the runs.",
         |host, args| Ok(host.info(args.tensor(0)).foldable.into())),
-    function("feeds-keys", "x", &[Tensor], Bool, "Whether the model computes from it the right operand of a product, such as attention's keys.",
-        |host, args| Ok(host.feeds_keys(args.tensor(0)).into())),
+    function("feeds", "x op position", &[Tensor, Sort::Text, Sort::Axis], Bool,
+        "Whether the model computes from it that argument, counted from 0, of some op of that name.",
+        |host, args| Ok(host.feeds(args.tensor(0), args.text(1), args.size(2)).into())),
     function("values", "x", &[Any], List, "The elements of a small constant, or the sizes that a shape tensor holds.",
         |host, args| Ok(values(host, &args.0[0])?.into())),
     function("value", "x", &[Any], Any, "The one value that all its elements have.", |host, args| value(host, &args.0[0])),
@@ -69,6 +71,12 @@ pub static FUNCTIONS: &[Function] = &[
         }),
     function("fresh-name", "", &[], Sort::Text, "A new name, for a size that depends on data or for a random draw.",
         |host, _| host.fresh_name().ok_or(Stuck::Unknown("only the ops of a model take new names"))),
+    function("apply", "op arguments", &[Sort::Text, List], Tensor, "The built-in op of that name, applied to the arguments.",
+        |host, args| {
+            let op = Rules::builtin().op(args.text(0))?;
+            ensure!(op.kind() != Some(Kind::Declared), Rules, "`{}` cannot be applied", op.name());
+            Ok(apply(host, &op, args.list(1).to_vec())?.into())
+        }),
     function("scalar", "dtype number", &[Sort::DType, Any], Tensor, "A 0-D tensor.",
         |host, args| Ok(scalar(host, args.dtype(0), &args.0[1])?.into())),
 ];

@@ -228,11 +228,12 @@ impl<'a> Maker<'a> {
                 name,
                 inputs,
                 attributes,
+                output,
             } => {
                 let inputs = self.items(inputs, Place("", Sort::Tensors, None))?;
                 let mut foreign = Foreign {
                     name: name.clone(),
-                    outputs: 1,
+                    outputs: output + 1,
                     ..Foreign::default()
                 };
                 for (key, pattern, _) in attributes.iter().filter(|attribute| attribute.2.is_none())
@@ -249,9 +250,7 @@ impl<'a> Maker<'a> {
                     ));
                 }
                 foreign.attributes.sort_by(|a, b| a.0.cmp(&b.0));
-                lang::call_foreign(&mut self.probe, foreign, inputs, None)
-                    .ok()?
-                    .into()
+                lang::call_foreign(&mut self.probe, foreign, inputs, &[]).ok()?[*output].into()
             }
             Pattern::Dim(operator, operands) => {
                 let [a, b] = operands
@@ -270,6 +269,7 @@ impl<'a> Maker<'a> {
                 self.bindings[*slot].get_or_insert(value).clone()
             }
             Pattern::Guarded(inner, _) => self.fill(inner, place)?,
+            Pattern::Repeat(_) => return None,
         })
     }
 

@@ -8,7 +8,7 @@ use super::trial::numbers;
 use crate::dim::{Condition, Facts};
 use crate::error::{Error, Result, ensure, error, join};
 use crate::graph::Builder;
-use crate::lang::{Bindings, Example, Expr, Frame, Host, Matcher, Node, Op, Rule, Rules, Spelling};
+use crate::lang::{Bindings, Example, Expr, Frame, Host, Matcher, Node, Op, Producer, Rule, Rules};
 use crate::op::{Context, INPUT, Info, NodeId, RESULT, Type, Value};
 use crate::optimize::Target;
 use crate::random::Random;
@@ -100,7 +100,7 @@ impl Probe {
             for found in matcher.search(from_ref(&rule.pattern), &[root.into()]) {
                 let expected = self.info(root).ty.clone();
                 let mut frame = Frame::with(self, found.bindings);
-                frame.expected = expected;
+                frame.expected = vec![expected];
                 outcomes.push(
                     frame
                         .run(&rule.body)
@@ -236,13 +236,13 @@ impl Host for Probe {
         self.builder.push(node)
     }
 
-    fn spellings(&self, tensor: NodeId, wanted: &dyn Fn(&Op) -> bool) -> SmallVec<[Spelling; 2]> {
+    fn producers(&self, tensor: NodeId, wanted: &dyn Fn(&Op) -> bool) -> SmallVec<[Producer; 2]> {
         let forms = self
             .forms(tensor)
             .enumerate()
             .filter(|(_, node)| wanted(&node.op));
         forms
-            .map(|(index, node)| Spelling {
+            .map(|(index, node)| Producer {
                 op: node.op.clone(),
                 args: node.args[..].into(),
                 index,

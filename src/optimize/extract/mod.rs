@@ -5,11 +5,16 @@
 //! class, or several that gain only together. Each looks at a bounded number of classes, so the
 //! time is linear in the size of the e-graph.
 
+mod plan;
+#[cfg(test)]
+mod tests;
+
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+
+use plan::Plan;
 
 pub type Class = usize;
 
@@ -18,12 +23,6 @@ pub type Cost = u128;
 
 /// The price of what the target lacks: more than all else together, so it is the last resort.
 pub const ILLEGAL: Cost = 1 << 96;
-
-/// How many classes one switch may look at, to price what it needs and to rule out a cycle.
-const LOOKAHEAD: usize = 256;
-
-/// How many of the classes that a switch would free it looks at.
-const MAX_FREED: usize = 24;
 
 /// The most classes that a compound move switches.
 const MAX_USERS: usize = 128;
@@ -35,7 +34,7 @@ pub struct Choice {
     pub cost: Cost,
     pub children: SmallVec<[Class; 4]>,
     /// The search starts from the choices that have the lowest.
-    pub seniority: usize,
+    pub precedence: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -44,11 +43,9 @@ struct State {
     /// How many chosen nodes and roots need the class. It is live if any do.
     uses: usize,
     /// At least that of each chosen child, so a class cannot depend on one of a higher rank.
+    /// It is 0 for a class that no choices compute without a cycle.
     rank: usize,
 }
-
-/// The choices that would bring idle classes to life, with their price; `None` where there is none.
-type Plan = FxHashMap<Class, Option<(Cost, usize)>>;
 
 pub struct Extraction<'p> {
     choices: &'p [Vec<Choice>],
@@ -65,45 +62,49 @@ pub struct Extraction<'p> {
 }
 
 impl<'p> Extraction<'p> {
-    /// The most senior choices that form no cycle, with illegal ones only where nothing else will do.
+    /// The choices of lowest precedence that form no cycle, with illegal ones only where nothing else will do.
     pub fn new(choices: &'p [Vec<Choice>], roots: &'p [Class]) -> Self {
+        // A topological sort: a choice is ready once all its children have theirs.
         let mut users = vec![Vec::new(); choices.len()];
-        let (mut waiting, mut ready) = (Vec::with_capacity(choices.len()), BinaryHeap::new());
+        let mut waiting = vec![Vec::new(); choices.len()];
+        let mut ready = BinaryHeap::new();
         let entry = |class: Class, at: usize| {
             let choice: &Choice = &choices[class][at];
-            Reverse((choice.cost >= ILLEGAL, choice.seniority, class, at))
+            Reverse((choice.cost >= ILLEGAL, choice.precedence, class, at))
         };
         for (class, own) in choices.iter().enumerate() {
-            waiting.push(
-                own.iter()
-                    .map(|choice| choice.children.len())
-                    .collect::<Vec<_>>(),
-            );
             for (at, choice) in own.iter().enumerate() {
-                choice
-                    .children
-                    .iter()
-                    .for_each(|&child| users[child].push((class, at)));
-                ready.extend(choice.children.is_empty().then(|| entry(class, at)));
-            }
-        }
-        let (mut states, mut settled) = (vec![State::default(); choices.len()], 0);
-        while let Some(Reverse((.., class, choice))) = ready.pop() {
-            if states[class].rank == 0 {
-                settled += 1;
-                states[class] = State {
-                    choice,
-                    uses: 0,
-                    rank: settled,
-                };
-                for &(parent, at) in &users[class] {
-                    waiting[parent][at] -= 1;
-                    ready.extend((waiting[parent][at] == 0).then(|| entry(parent, at)));
+                waiting[class].push(choice.children.len());
+                for &child in &choice.children {
+                    users[child].push((class, at));
+                }
+                if choice.children.is_empty() {
+                    ready.push(entry(class, at));
                 }
             }
         }
+        let mut states = vec![State::default(); choices.len()];
+        let mut rank = 0;
+        while let Some(Reverse((.., class, choice))) = ready.pop() {
+            if states[class].rank > 0 {
+                continue;
+            }
+            rank += 1;
+            states[class] = State {
+                choice,
+                uses: 0,
+                rank,
+            };
+            for &(parent, at) in &users[class] {
+                waiting[parent][at] -= 1;
+                if waiting[parent][at] == 0 {
+                    ready.push(entry(parent, at));
+                }
+            }
+        }
+
         let parents = users.into_iter().map(|users| {
-            let mut parents: Vec<Class> = users.into_iter().map(|user| user.0).collect();
+            let mut parents: Vec<Class> = users.into_iter().map(|(user, _)| user).collect();
             parents.dedup();
             parents
         });
@@ -116,9 +117,9 @@ impl<'p> Extraction<'p> {
             far_sighted: false,
             journal: Vec::new(),
         };
-        roots
-            .iter()
-            .for_each(|&root| this.acquire(root, &Plan::default(), usize::MAX));
+        for &root in roots {
+            this.acquire(root, &Plan::default(), usize::MAX);
+        }
         this
     }
 
@@ -141,20 +142,22 @@ impl<'p> Extraction<'p> {
 
     /// The live classes, each after those that it needs, and as near to them as can be.
     pub fn order(&self) -> Vec<Class> {
-        let (mut order, mut seen) = (Vec::new(), vec![false; self.states.len()]);
-        let mut stack: Vec<(Class, bool)> =
-            self.roots.iter().rev().map(|&root| (root, false)).collect();
-        while let Some((class, done)) = stack.pop() {
-            if done {
-                order.push(class);
-            } else if !std::mem::replace(&mut seen[class], true) {
-                stack.push((class, true));
-                stack.extend(
-                    self.children(class)
-                        .iter()
-                        .rev()
-                        .map(|&child| (child, false)),
-                );
+        enum Visit {
+            Enter(Class),
+            Leave(Class),
+        }
+        let mut order = Vec::new();
+        let mut seen = vec![false; self.states.len()];
+        let mut stack: Vec<Visit> = self.roots.iter().rev().copied().map(Visit::Enter).collect();
+        while let Some(visit) = stack.pop() {
+            match visit {
+                Visit::Leave(class) => order.push(class),
+                Visit::Enter(class) if seen[class] => {}
+                Visit::Enter(class) => {
+                    seen[class] = true;
+                    stack.push(Visit::Leave(class));
+                    stack.extend(self.children(class).iter().rev().copied().map(Visit::Enter));
+                }
             }
         }
         order
@@ -163,11 +166,10 @@ impl<'p> Extraction<'p> {
     /// Takes moves until none lowers the total.
     pub fn improve(&mut self) {
         for round in 0..MAX_ROUNDS {
-            let (before, order) = (self.total, self.order());
-            order
-                .iter()
-                .enumerate()
-                .for_each(|(rank, &class)| self.states[class].rank = rank + 1);
+            let before = self.total;
+            for (position, class) in self.order().into_iter().enumerate() {
+                self.states[class].rank = position + 1;
+            }
             for far_sighted in [false, true] {
                 self.far_sighted = far_sighted;
                 self.descend(self.order().into());
@@ -193,8 +195,19 @@ impl<'p> Extraction<'p> {
         self.trial(class, choice, None)
     }
 
+    fn chosen(&self, class: Class) -> &'p Choice {
+        &self.choices[class][self.choice(class)]
+    }
+
     fn children(&self, class: Class) -> &'p [Class] {
-        &self.choices[class][self.states[class].choice].children
+        &self.chosen(class).children
+    }
+
+    /// Whether a live class could take `choice` in place of the one that it has.
+    fn is_alternative(&self, class: Class, choice: usize) -> bool {
+        self.is_live(class)
+            && choice != self.choice(class)
+            && self.choices[class][choice].cost < ILLEGAL
     }
 
     /// Switches single classes while that gains, going on to those that each switch touches.
@@ -202,31 +215,31 @@ impl<'p> Extraction<'p> {
         while let Some(class) = queue.pop_front() {
             self.journal.clear();
             if self.switch_if_cheaper(class) {
-                queue.extend(
-                    self.journal
-                        .iter()
-                        .map(|entry| entry.0)
-                        .filter(|&other| other != class),
-                );
+                let touched = self.journal.iter().map(|&(touched, _)| touched);
+                queue.extend(touched.filter(|&touched| touched != class));
             }
         }
     }
 
     fn switch_if_cheaper(&mut self, class: Class) -> bool {
-        let best = self
-            .best_other(class, None)
-            .filter(|best| best.0 < self.total);
-        best.is_some_and(|(_, choice)| self.switch(class, choice, None))
+        match self.best_alternative(class, None) {
+            Some((total, choice)) if total < self.total => self.switch(class, choice, None),
+            _ => false,
+        }
     }
 
-    /// The lowest total that another choice for a live class gives, and that choice.
-    fn best_other(&mut self, class: Class, banned: Option<Class>) -> Option<(Cost, usize)> {
-        let current = Some(self.choice(class)).filter(|_| self.is_live(class))?;
-        let choices = &self.choices[class];
-        let others = (0..choices.len()).filter(|&at| at != current && choices[at].cost < ILLEGAL);
-        others
-            .filter_map(|choice| Some((self.trial(class, choice, banned)?, choice)))
-            .min()
+    /// The lowest total that another choice for a class gives, and that choice.
+    fn best_alternative(&mut self, class: Class, banned: Option<Class>) -> Option<(Cost, usize)> {
+        let mut best = None;
+        for choice in 0..self.choices[class].len() {
+            if self.is_alternative(class, choice)
+                && let Some(total) = self.trial(class, choice, banned)
+                && best.is_none_or(|(lowest, _)| total < lowest)
+            {
+                best = Some((total, choice));
+            }
+        }
+        best
     }
 
     /// Moves every user of a shared class away from it: only the last one's move gains.
@@ -237,22 +250,19 @@ impl<'p> Extraction<'p> {
         let uses_it = |this: &Self, parent: Class| {
             this.is_live(parent) && this.children(parent).contains(&class)
         };
-        let can_leave = |parent: Class| {
-            self.choices[parent]
-                .iter()
-                .any(|other| !other.children.contains(&class))
+        let can_leave = |&parent: &Class| {
+            let mut choices = self.choices[parent].iter();
+            choices.any(|choice| !choice.children.contains(&class))
         };
-        let users: Vec<Class> = self.parents[class]
-            .iter()
-            .copied()
-            .filter(|&user| uses_it(self, user))
-            .collect();
-        if !users.iter().copied().any(can_leave) {
+        let mut users = self.parents[class].clone();
+        users.retain(|&user| uses_it(self, user));
+        if !users.iter().any(can_leave) {
             return;
         }
         for user in users {
+            // An earlier move may have taken this user away too.
             if uses_it(self, user)
-                && let Some((_, choice)) = self.best_other(user, Some(class))
+                && let Some((_, choice)) = self.best_alternative(user, Some(class))
             {
                 self.switch(user, choice, Some(class));
             }
@@ -261,29 +271,30 @@ impl<'p> Extraction<'p> {
 
     /// Takes a choice that loses, so that others can share what it brings to life or drop what it leaves.
     fn lead(&mut self, class: Class, choice: usize) {
-        let (start, before) = (self.journal.len(), self.total);
-        let open = choice != self.choice(class) && self.choices[class][choice].cost < ILLEGAL;
-        if !(open && self.is_live(class) && self.switch(class, choice, None)) {
+        let before = self.total;
+        let mut next = self.journal.len();
+        if !(self.is_alternative(class, choice) && self.switch(class, choice, None)) {
             return;
         }
-        let (mut next, mut tried) = (start, vec![class]);
-        while let Some(&(touched, earlier)) =
-            self.journal.get(next).filter(|_| self.total >= before)
-        {
+        let mut tried = vec![class];
+        // The journal grows with each switch that follows, until the loss is made up.
+        while next < self.journal.len() && self.total >= before {
+            let (touched, earlier) = self.journal[next];
             next += 1;
-            let now = self.states[touched].uses;
-            let (woke, nearly_idle) = (earlier.uses == 0 && now > 0, earlier.uses > 1 && now == 1);
-            if !(woke || nearly_idle) || self.parents[touched].len() > MAX_USERS {
+            let uses = self.states[touched].uses;
+            let came_to_life = earlier.uses == 0 && uses > 0;
+            let has_one_user_left = earlier.uses > 1 && uses == 1;
+            if !(came_to_life || has_one_user_left) || self.parents[touched].len() > MAX_USERS {
                 continue;
             }
-            for other in self.parents[touched]
-                .clone()
-                .into_iter()
-                .chain(woke.then_some(touched))
-            {
-                if self.is_live(other) && !tried.contains(&other) && tried.len() < MAX_USERS {
-                    tried.push(other);
-                    self.switch_if_cheaper(other);
+            let mut followers = self.parents[touched].clone();
+            if came_to_life {
+                followers.push(touched);
+            }
+            for follower in followers {
+                if self.is_live(follower) && !tried.contains(&follower) && tried.len() < MAX_USERS {
+                    tried.push(follower);
+                    self.switch_if_cheaper(follower);
                 }
             }
         }
@@ -291,25 +302,29 @@ impl<'p> Extraction<'p> {
 
     fn keep_if_cheaper(&mut self, attempt: impl FnOnce(&mut Self)) {
         self.journal.clear();
-        let total = self.total;
+        let before = self.total;
         attempt(self);
-        if self.total >= total {
-            self.undo(0, total);
+        if self.total >= before {
+            self.undo(0, before);
         }
     }
 
     fn trial(&mut self, class: Class, choice: usize, banned: Option<Class>) -> Option<Cost> {
-        let (mark, before) = (self.journal.len(), self.total);
-        let after = self.switch(class, choice, banned).then_some(self.total);
+        let mark = self.journal.len();
+        let before = self.total;
+        if !self.switch(class, choice, banned) {
+            return None;
+        }
+        let after = self.total;
         self.undo(mark, before);
-        after
+        Some(after)
     }
 
+    /// Takes back all that the journal has from `mark` on.
     fn undo(&mut self, mark: usize, total: Cost) {
-        self.journal
-            .drain(mark..)
-            .rev()
-            .for_each(|(class, state)| self.states[class] = state);
+        for (class, state) in self.journal.drain(mark..).rev() {
+            self.states[class] = state;
+        }
         self.total = total;
     }
 
@@ -320,133 +335,47 @@ impl<'p> Extraction<'p> {
 
     /// Gives a live class another choice, unless that needs the class itself or `banned`.
     fn switch(&mut self, class: Class, choice: usize, banned: Option<Class>) -> bool {
-        let (old, new) = (
-            &self.choices[class][self.choice(class)],
-            &self.choices[class][choice],
-        );
-        let mut plan = Plan::from_iter(
-            banned
-                .into_iter()
-                .chain([class])
-                .map(|barred| (barred, None)),
-        );
-        // What the class needs already cannot need it in turn.
-        for &child in old.children.iter().filter(|&&child| Some(child) != banned) {
-            plan.insert(child, Some((0, self.choice(child))));
-        }
-        if self.far_sighted {
-            self.charge_for_freed(class, &mut plan);
-        }
-        if new
-            .children
-            .iter()
-            .any(|&child| self.price(child, class, &mut plan).is_none())
-        {
+        let old = self.chosen(class);
+        let new = &self.choices[class][choice];
+        let Some(plan) = self.plan(class, new, banned) else {
             return false;
-        }
+        };
         self.edit(class).choice = choice;
         self.total = self.total + new.cost - old.cost;
         // The new children come first, so that what both choices need stays live throughout.
-        new.children
-            .iter()
-            .for_each(|&child| self.acquire(child, &plan, self.states[class].rank));
-        old.children.iter().for_each(|&child| self.release(child));
+        for &child in &new.children {
+            self.acquire(child, &plan, self.states[class].rank);
+        }
+        for &child in &old.children {
+            self.release(child);
+        }
         true
     }
 
-    /// Plans the nearest classes that only `user` needs at what they cost, with those below them.
-    fn charge_for_freed(&self, user: Class, plan: &mut Plan) {
-        let (mut freed, mut lost) = (vec![user], FxHashMap::<Class, usize>::default());
-        for at in 0..MAX_FREED {
-            let Some(&class) = freed.get(at) else { break };
-            for &child in self.children(class) {
-                let lost = lost.entry(child).or_default();
-                *lost += 1;
-                freed.extend((*lost == self.states[child].uses).then_some(child));
-            }
-        }
-        for &class in freed[1..].iter().rev() {
-            let below = self
-                .children(class)
-                .iter()
-                .filter_map(|child| Some(plan.get(child).copied()??.0));
-            let cost = below.fold(
-                self.choices[class][self.choice(class)].cost,
-                Cost::saturating_add,
-            );
-            plan.insert(class, Some((cost, self.choice(class))));
-        }
-    }
-
-    /// Roughly what it would add to the total if `user` came to need `class`.
-    fn price(&self, class: Class, user: Class, plan: &mut Plan) -> Option<Cost> {
-        if let Some(planned) = plan.get(&class) {
-            return planned.map(|planned| planned.0);
-        }
-        if self.is_live(class) && self.states[class].rank < self.states[user].rank {
-            return Some(0);
-        }
-        if plan.len() >= LOOKAHEAD {
-            return None;
-        }
-        plan.insert(class, None);
-        let mut best = None;
-        if self.is_live(class) {
-            let acyclic = self
-                .children(class)
-                .iter()
-                .all(|&child| self.price(child, user, plan).is_some());
-            best = acyclic.then_some((0, self.choice(class)));
-        } else {
-            for (at, choice) in self.choices[class].iter().enumerate() {
-                let bound = best.map_or(ILLEGAL, |best: (Cost, usize)| best.0);
-                let mut children = choice.children.iter().enumerate();
-                let cost = children.try_fold(choice.cost, |cost, (position, &child)| {
-                    let repeated = choice.children[..position].contains(&child);
-                    let more = (cost < bound).then(|| self.price(child, user, plan))??;
-                    Some(if repeated {
-                        cost
-                    } else {
-                        cost.saturating_add(more)
-                    })
-                });
-                best = cost
-                    .filter(|&cost| cost < bound)
-                    .map(|cost| (cost, at))
-                    .or(best);
-            }
-        }
-        plan.insert(class, best);
-        best.map(|best| best.0)
-    }
-
-    /// Adds a use by a class of this rank.
+    /// Adds a use by a class of this rank. An idle class comes to life with the choice that `plan` has for it.
     fn acquire(&mut self, class: Class, plan: &Plan, rank: usize) {
-        let mut stack: SmallVec<[(Class, bool); 16]> = smallvec::smallvec![(class, true)];
-        while let Some((class, used)) = stack.pop() {
-            let State {
-                choice,
-                uses,
-                rank: own,
-            } = self.states[class];
-            if uses == 0 {
-                let planned = plan.get(&class).copied().flatten();
-                let (choice, rank) = planned.map_or((choice, own), |planned| (planned.1, rank));
-                *self.edit(class) = State {
-                    choice,
-                    uses: 1,
-                    rank,
-                };
-                self.total += self.choices[class][choice].cost;
-            } else if used || own > rank {
-                *self.edit(class) = State {
-                    choice,
-                    uses: uses + usize::from(used),
-                    rank: own.min(rank),
-                };
+        // Each class comes with how many uses it gains. With none, it only has its rank lowered.
+        let mut stack: SmallVec<[(Class, usize); 16]> = smallvec::smallvec![(class, 1)];
+        while let Some((class, gained)) = stack.pop() {
+            let old = self.states[class];
+            if old.uses == 0 {
+                let state = self.edit(class);
+                state.uses = 1;
+                if let Some(choice) = plan.choice(class) {
+                    state.choice = choice;
+                    state.rank = rank;
+                }
+                self.total += self.chosen(class).cost;
+                stack.extend(self.children(class).iter().map(|&child| (child, 1)));
+                continue;
             }
-            if uses == 0 || own > rank {
-                stack.extend(self.children(class).iter().map(|&child| (child, uses == 0)));
+            if gained > 0 || old.rank > rank {
+                let state = self.edit(class);
+                state.uses += gained;
+                state.rank = old.rank.min(rank);
+            }
+            if old.rank > rank {
+                stack.extend(self.children(class).iter().map(|&child| (child, 0)));
             }
         }
     }
@@ -456,12 +385,9 @@ impl<'p> Extraction<'p> {
         while let Some(class) = stack.pop() {
             self.edit(class).uses -= 1;
             if !self.is_live(class) {
-                self.total -= self.choices[class][self.choice(class)].cost;
+                self.total -= self.chosen(class).cost;
                 stack.extend_from_slice(self.children(class));
             }
         }
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -17,7 +17,7 @@ fn random_egraph(random: &mut Random) -> Vec<Vec<Choice>> {
         (at == 0 || random.below(4) > 0).then(|| Choice {
             cost: 1 + random.below(20) as Cost,
             children,
-            seniority: at,
+            precedence: at,
         })
     };
     (0..classes)
