@@ -8,7 +8,7 @@ use super::eval::{Frame, Stuck};
 use super::matcher::Producer;
 use super::ops::{Composite, Foreign, Op};
 use super::rules::Rules;
-use super::tree::Presence;
+use super::tree::{Arm, Presence};
 use crate::error::{ErrorKind, Result, bail, ensure, error, join};
 use crate::op::{Args, CONSTANT, Context, Info, NodeId, RESULT, SIZES, Sort, Type, Value};
 use crate::tensor::{DType, Tensor};
@@ -58,6 +58,9 @@ pub trait Host: Context {
     fn setting(&self, _name: &str) -> Option<Value> {
         None
     }
+
+    /// Hears of each arm that a match or an evaluation takes. Only the checker listens.
+    fn takes(&mut self, _arm: Arm) {}
 
     /// A name that no size or random draw has yet. A rewrite gets none: it keeps those of the model.
     fn fresh_name(&mut self) -> Option<Value> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::apply::{Host, apply, call_foreign};
 use super::ops::{Foreign, Op};
-use super::tree::{Bindings, Body, Clause, Each, Effect, Expr, Head, Outputs};
+use super::tree::{Arm, Bindings, Body, Clause, Each, Effect, Expr, Head, Outputs};
 use crate::dim::{Condition, Relation};
 use crate::error::{Error, Result, error, join};
 use crate::op::{Args, Sort, Type, Value};
@@ -183,6 +183,7 @@ impl<'h> Frame<'h> {
             } => self.foreign(name, inputs, attributes, *outputs, Vec::new())?,
             Expr::If(parts) => {
                 let branch = if self.truth(&parts[0])? { 1 } else { 2 };
+                self.host.takes(Arm::new(expr, branch - 1));
                 self.eval(&parts[branch])?
             }
             Expr::DecidedBy(deciding, operands) => {
@@ -196,7 +197,11 @@ impl<'h> Frame<'h> {
                 }
                 open.map_or(Ok(!deciding), Err)?.into()
             }
-            Expr::Proved(guard) => self.truth(guard).unwrap_or(false).into(),
+            Expr::Proved(guard) => {
+                let proved = self.truth(guard).unwrap_or(false);
+                self.host.takes(Arm::new(expr, usize::from(!proved)));
+                proved.into()
+            }
             Expr::Each(each, slot, parts) => {
                 let mut kept = Vec::new();
                 for item in self.list(&parts[0])?.iter() {

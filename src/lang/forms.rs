@@ -14,7 +14,7 @@ use crate::tensor::DType;
 
 /// The clauses that a rule may have, besides those that every form may.
 const RULE_CLAUSES: &[&str] = &[
-    "for", "steer", "rounds", "lowers", "exports", "furthest", "selects",
+    "for", "steer", "rounds", "within", "lowers", "exports", "furthest", "selects",
 ];
 
 /// How deep families may be made of other families.
@@ -171,7 +171,8 @@ impl Scope<'_> {
         for (clause, items) in parts.clauses("for") {
             self.for_clause(clause, items);
         }
-        let rounds = parts.has("rounds");
+        let within = self.within_clause(parts);
+        let rounds = parts.has("rounds") || within.is_some();
         let association = if rounds {
             Association::Any
         } else {
@@ -192,10 +193,27 @@ impl Scope<'_> {
             pattern,
             body: self.body(parts, wanted, RULE_CLAUSES),
             rounds,
+            within,
             lowers: parts.has("lowers") || parts.has("exports"),
             exports: parts.has("exports"),
             furthest: parts.has("furthest"),
             selects: parts.has("selects"),
+        }
+    }
+
+    /// The bound of a `(within E)` clause.
+    fn within_clause(&mut self, parts: &Parts) -> Option<f64> {
+        let (clause, items) = parts.clauses("within").last()?;
+        let bound = match items {
+            [bound] => bound.word().and_then(super::literal),
+            _ => None,
+        };
+        match bound.and_then(|bound| bound.as_float()) {
+            Some(bound) if bound > 0.0 && bound.is_finite() => Some(bound),
+            _ => {
+                self.report(clause, "expected a positive bound, as in `(within 1e-3)`");
+                None
+            }
         }
     }
 

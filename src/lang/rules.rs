@@ -270,7 +270,7 @@ impl Rules {
     }
 
     /// The definitions that hold at the version of `foreign`, users' before built-in ones.
-    pub(super) fn definitions(&self, foreign: &Foreign) -> Vec<&Definition> {
+    pub(crate) fn definitions(&self, foreign: &Foreign) -> Vec<&Definition> {
         let indices = self.0.definitions.get(&foreign.name).into_iter().flatten();
         let mut found: Vec<_> = indices
             .filter(|index| !self.0.skipped.contains(*index))

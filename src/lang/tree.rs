@@ -16,6 +16,21 @@ pub type Slot = usize;
 /// The value of each variable, once it has one.
 pub type Bindings = Vec<Option<Value>>;
 
+/// One way through an `if`, a `proved` or an `either`. True is arm 0, and false is arm 1.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Arm {
+    /// The address of the expression or pattern, which a loaded form never moves.
+    choice: usize,
+    index: usize,
+}
+
+impl Arm {
+    pub fn new<T>(choice: &T, index: usize) -> Self {
+        let choice = std::ptr::from_ref(choice).addr();
+        Self { choice, index }
+    }
+}
+
 /// What a call calls.
 pub enum Head {
     Fixed(Op),
@@ -263,6 +278,8 @@ pub struct Rule {
     pub body: Body,
     /// It may change rounding, and how far a NaN or an infinity spreads.
     pub rounds: bool,
+    /// It also approximates on purpose, by at most this much.
+    pub within: Option<f64>,
     /// It fires only on nodes that the target does not have.
     pub lowers: bool,
     /// It lowers, and only for a target that is written as a file.

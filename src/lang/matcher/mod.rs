@@ -14,7 +14,7 @@ use super::apply::{Host, array};
 use super::dims::splits;
 use super::eval::{Frame, Refusal};
 use super::ops::Op;
-use super::tree::{Bindings, Body, Clause, Head, Pattern, Slot};
+use super::tree::{Arm, Bindings, Body, Clause, Head, Pattern, Slot};
 use crate::error::Error;
 use crate::op::{Args, NodeId, RESULT, Value};
 
@@ -130,8 +130,11 @@ impl<'a> Matcher<'a> {
                 }
             }
             (Pattern::Either(branches), _) => {
-                for branch in branches {
-                    self.one(branch, value, then);
+                for (index, branch) in branches.iter().enumerate() {
+                    self.one(branch, value, &mut |this| {
+                        this.host.takes(Arm::new(pattern, index));
+                        then(this);
+                    });
                 }
             }
             (Pattern::Named(slot, inner), _) => {
