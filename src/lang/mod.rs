@@ -21,6 +21,8 @@ mod rules;
 mod scope;
 mod special;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub use apply::{Host, Node, apply, array, call_foreign, constant, define, peers, result_meaning};
