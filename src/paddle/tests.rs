@@ -34,7 +34,16 @@ fn faults(case: &Path, plainly: bool) -> Result<Vec<String>> {
     let (graph, mut faults) = (Graph::load(case)?, Vec::new());
     let optimized = graph.compile()?;
     let lowered = Compiler::new().optimize(false).compile(&graph)?;
-    let sets = folders_in(case);
+    let unpacked = tempfile::Builder::new()
+        .prefix(case.file_name().unwrap())
+        .tempdir()
+        .unwrap();
+    let archive = fs::File::open(case.join("arrays.npz")).unwrap();
+    zip::ZipArchive::new(archive)
+        .unwrap()
+        .extract(&unpacked)
+        .unwrap();
+    let sets = folders_in(unpacked.path());
     assert!(!sets.is_empty(), "{} has no data", case.display());
     for set in sets {
         let (given, wanted) = (arrays(&set, "input"), arrays(&set, "output"));

@@ -107,9 +107,25 @@ pub fn folders(parent: &Path) -> Vec<PathBuf> {
 }
 
 /// How the outputs of `model` differ from those of the data sets in the folder `case`, if they do.
+///
+/// The data sets are folders, within `case` or within its `arrays.npz`.
 pub fn case_faults(case: &Path, model: &Model) -> Vec<String> {
+    let unpacked = tempfile::Builder::new()
+        .prefix(case.file_name().unwrap())
+        .tempdir()
+        .unwrap();
+    let sets = match std::fs::File::open(case.join("arrays.npz")) {
+        Ok(archive) => {
+            zip::ZipArchive::new(archive)
+                .unwrap()
+                .extract(&unpacked)
+                .unwrap();
+            folders(unpacked.path())
+        }
+        Err(_) => folders(case),
+    };
     let mut faults = Vec::new();
-    for set in folders(case) {
+    for set in sets {
         let (given, wanted) = (numbered(&set, "input"), numbered(&set, "output"));
         let named = |(at, (name, tensor)): (usize, (Option<String>, Tensor))| {
             (
