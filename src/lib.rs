@@ -33,7 +33,9 @@ mod random;
 mod runtime;
 mod tensor;
 
-pub use api::{Comparison, Compiler, Loader, Model, Saver, save_npz};
+pub use api::{
+    Comparison, Compiler, Loader, Model, NanOrigin, Saved, Saver, model_files, save_npz,
+};
 pub use dim::{Constraint, Dim, Verdict};
 pub use egraph::Stop;
 pub use error::{Error, ErrorKind, Result};

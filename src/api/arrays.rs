@@ -1,10 +1,12 @@
 //! Tensors in files: NumPy's `.npy` and `.npz`, and ONNX's `.pb`.
 
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use bytes::Bytes;
+use indexmap::IndexSet;
 use npyz::{Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
+use rustc_hash::FxHashSet;
 use zip::write::SimpleFileOptions;
 
 use super::load::check_start;
@@ -16,6 +18,8 @@ use crate::tensor::{DType, Tensor, offsets, strides};
 /// The header of an array of numbers with the most axes is shorter than this.
 const MAX_HEADER: usize = 1024;
 
+const ARRAY_FORMATS: &str = "an array is a `.npy` or `.pb` file";
+
 impl Tensor {
     /// Reads a `.npy` file, in either order of axes and of bytes, or an ONNX `.pb` file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
@@ -25,27 +29,33 @@ impl Tensor {
     /// As [`Tensor::load`], with the name that a `.pb` file may give the tensor.
     pub fn load_named(path: impl AsRef<Path>) -> Result<(Option<String>, Self)> {
         let path = path.as_ref();
-        let read = || {
-            check_start(path)?;
-            let bytes = || {
-                std::fs::read(path)
-                    .map(Bytes::from)
-                    .map_err(|cause| Error::io(path, cause))
-            };
-            match extension(path).as_str() {
-                "npy" => Ok((None, read_npy(bytes()?)?)),
-                "pb" => {
-                    let (name, tensor) = crate::onnx::read_tensor(path)?;
-                    Ok(((!name.is_empty()).then_some(name), tensor))
-                }
-                "npz" => bail!(
-                    Input,
-                    "this is an archive of arrays; save each with `numpy.save`"
-                ),
-                _ => bail!(Input, "an array is a `.npy` or `.pb` file"),
-            }
-        };
-        read().map_err(in_file(path))
+        read_array(path).map_err(in_file(path))
+    }
+
+    /// Writes a `.npy` file, or an ONNX `.pb` file. If that fails, a file of that name stays whole.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        match extension(path).as_str() {
+            "npy" => write_atomically(path, |file| write_npy(file, self)),
+            "pb" => crate::onnx::write_tensor(path, self),
+            _ => Err(in_file(path)(error!(Input, "{ARRAY_FORMATS}"))),
+        }
+    }
+}
+
+fn read_array(path: &Path) -> Result<(Option<String>, Tensor)> {
+    check_start(path)?;
+    match extension(path).as_str() {
+        "npy" => {
+            let bytes = std::fs::read(path).map_err(|cause| Error::io(path, cause))?;
+            Ok((None, read_npy(bytes.into())?))
+        }
+        "pb" => crate::onnx::read_tensor(path),
+        "npz" => bail!(
+            Input,
+            "this is an archive of arrays; save each with `numpy.save`"
+        ),
+        _ => bail!(Input, "{ARRAY_FORMATS}"),
     }
 }
 
@@ -56,30 +66,86 @@ pub fn save_npz<'a>(
     path: impl AsRef<Path>,
     arrays: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
 ) -> Result<()> {
-    let arrays: Vec<_> = arrays.into_iter().collect();
-    let wanted: rustc_hash::FxHashSet<&str> =
-        arrays.iter().map(|(name, _)| name.as_ref()).collect();
-    let mut taken = rustc_hash::FxHashSet::default();
+    let (names, tensors): (Vec<_>, Vec<_>) = arrays.into_iter().unzip();
     write_atomically(path.as_ref(), |file| {
-        let mut archive = zip::ZipWriter::new(file);
-        for (name, tensor) in &arrays {
-            let name = name.as_ref();
-            let others = (2..)
-                .map(|n| format!("{name}_{n}"))
-                .filter(|other| !wanted.contains(other.as_str()));
-            let name = std::iter::once(name.into())
-                .chain(others)
-                .find(|name| taken.insert(name.clone()));
-            let large = tensor.bytes().len() + MAX_HEADER > u32::MAX as usize;
-            archive.start_file(
-                name.unwrap_or_default() + ".npy",
-                SimpleFileOptions::DEFAULT.large_file(large),
-            )?;
+        let mut archive = zip::ZipWriter::new(FailsOnce::new(file));
+        for (name, tensor) in distinct(&names).into_iter().zip(tensors) {
+            let is_large = tensor.bytes().len() + MAX_HEADER > u32::MAX as usize;
+            let options = SimpleFileOptions::DEFAULT.large_file(is_large);
+            archive.start_file(name + ".npy", options)?;
             write_npy(&mut archive, tensor)?;
         }
         archive.finish()?;
         Ok(())
     })
+}
+
+/// The names, with a number after each one that has come before.
+fn distinct(names: &[impl AsRef<str>]) -> Vec<String> {
+    let given: FxHashSet<&str> = names.iter().map(AsRef::as_ref).collect();
+    let mut distinct = IndexSet::new();
+    for name in names.iter().map(AsRef::as_ref) {
+        let mut candidate = name.to_owned();
+        let mut number = 1;
+        while distinct.contains(&candidate) || (number > 1 && given.contains(&*candidate)) {
+            number += 1;
+            candidate = format!("{name}_{number}");
+        }
+        distinct.insert(candidate);
+    }
+    distinct.into_iter().collect()
+}
+
+/// A file that reports its first failure, and from then on only keeps track of the position.
+///
+/// A `ZipWriter` that is dropped finishes its archive, and prints to standard error if it cannot.
+struct FailsOnce<W> {
+    file: Option<W>,
+    position: u64,
+    length: u64,
+}
+
+impl<W> FailsOnce<W> {
+    fn new(file: W) -> Self {
+        Self {
+            file: Some(file),
+            position: 0,
+            length: 0,
+        }
+    }
+
+    fn attempt(&mut self, action: impl FnOnce(&mut W) -> io::Result<()>) -> io::Result<()> {
+        if let Some(mut file) = self.file.take() {
+            action(&mut file)?;
+            self.file = Some(file);
+        }
+        Ok(())
+    }
+}
+
+impl<W: Write> Write for FailsOnce<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.position += bytes.len() as u64;
+        self.length = self.length.max(self.position);
+        self.attempt(|file| file.write_all(bytes))?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt(W::flush)
+    }
+}
+
+impl<W: Seek> Seek for FailsOnce<W> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.position = match to {
+            SeekFrom::Start(offset) => offset,
+            SeekFrom::Current(step) => self.position.saturating_add_signed(step),
+            SeekFrom::End(step) => self.length.saturating_add_signed(step),
+        };
+        self.attempt(|file| file.seek(to).map(drop))?;
+        Ok(self.position)
+    }
 }
 
 /// NumPy's code for a dtype, such as `f4`.

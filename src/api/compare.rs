@@ -38,7 +38,7 @@ impl Graph {
             names(self),
             names(other)
         );
-        let (first, second) = (as_it_is(self)?, as_it_is(other)?);
+        let (first, second) = (as_written(self)?, as_written(other)?);
         let (mut runs, mut random, mut failure) = (0, IndexSet::new(), None);
         let mut difference = None;
         for (seed, (low, high)) in (0..).zip(ROUNDS) {
@@ -89,7 +89,7 @@ impl Graph {
     }
 }
 
-fn as_it_is(graph: &Graph) -> Result<Model> {
+pub(super) fn as_written(graph: &Graph) -> Result<Model> {
     Compiler::new().exact(true).plan(graph)
 }
 
@@ -128,7 +128,7 @@ fn earliest_difference(
             .iter()
             .map(|(name, _)| ((*name).clone(), graph.names[*name]))
             .collect();
-        as_it_is(&Graph {
+        as_written(&Graph {
             outputs,
             ..graph.clone()
         })

@@ -41,9 +41,9 @@ impl Loader {
         self
     }
 
-    /// Assumes that the size called `name` is always `size`.
+    /// Assumes that the size called `name`, in the model's file or in its graph, is always `size`.
     pub fn dim(self, name: &str, size: usize) -> Self {
-        self.assume(&format!("{name} == {size}"))
+        self.assume(&format!("{} == {size}", Dim::named(name)))
     }
 
     /// Replaces the declared shape of an input by one of the same rank.

@@ -4,13 +4,17 @@ mod arrays;
 mod compare;
 mod load;
 mod model;
+mod nan;
 mod save;
+mod sources;
 
 pub use arrays::save_npz;
 pub use compare::Comparison;
 pub use load::Loader;
 pub use model::{Compiler, Model};
-pub use save::Saver;
+pub use nan::NanOrigin;
+pub use save::{Saved, Saver};
+pub use sources::model_files;
 
 use std::path::Path;
 

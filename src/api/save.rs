@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::Path;
 
 use super::{extension, in_file};
-use crate::error::{Result, error};
-use crate::files::write_atomically;
+use crate::error::{Result, bail};
+use crate::files::{OldSideFiles, write_atomically};
 use crate::graph::Graph;
 use crate::onnx;
 use crate::optimize::{Optimizer, Target};
@@ -16,6 +16,14 @@ use crate::optimize::{Optimizer, Target};
 #[must_use]
 pub struct Saver {
     external_data: bool,
+}
+
+/// What [`Saver::write`] has to tell about a file that it wrote.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Saved {
+    /// Sentences for the user: what the file assumes, what it leaves out, and which old files stay.
+    pub notes: Vec<String>,
 }
 
 impl Saver {
@@ -30,21 +38,35 @@ impl Saver {
         self
     }
 
-    /// Writes a `.graph`, `.onnx` or `.dot` file. If that fails, a file of that name stays whole.
+    /// As [`Saver::write`], without the notes.
     pub fn save(&self, graph: &Graph, path: impl AsRef<Path>) -> Result<()> {
+        self.write(graph, path)?;
+        Ok(())
+    }
+
+    /// Writes a `.graph`, `.onnx` or `.dot` file. If that fails, a file of that name stays whole.
+    ///
+    /// Links are followed, and permissions are kept. The side file of a model that is replaced is
+    /// removed only if no other file in its folder refers to it.
+    pub fn write(&self, graph: &Graph, path: impl AsRef<Path>) -> Result<Saved> {
         let path = path.as_ref();
+        let old_side_files = OldSideFiles::of(path);
+        let mut saved = self.write_format(graph, path).map_err(in_file(path))?;
+        saved.notes.extend(old_side_files.tidy());
+        Ok(saved)
+    }
+
+    fn write_format(&self, graph: &Graph, path: &Path) -> Result<Saved> {
         match extension(path).as_str() {
-            "graph" => graph.save_text(path),
-            "onnx" => {
-                lowered(graph).and_then(|graph| onnx::export(&graph, path, self.external_data))
-            }
-            "dot" => write_atomically(path, |file| file.write_all(graph.to_dot().as_bytes())),
-            _ => Err(error!(
+            "onnx" => onnx::export(&*lowered(graph)?, path, self.external_data)?,
+            "graph" => graph.save_text(path)?,
+            "dot" => write_atomically(path, |file| file.write_all(graph.to_dot().as_bytes()))?,
+            _ => bail!(
                 Unsupported,
                 "an output is a `.graph`, `.onnx` or `.dot` file"
-            )),
+            ),
         }
-        .map_err(in_file(path))
+        Ok(Saved::default())
     }
 }
 

@@ -1,19 +1,19 @@
-//! The tensors that `run` and `bench` feed a model.
+//! The tensors that a command feeds a model.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use eggshape::{Graph, Input, Tensor};
 
 use super::options::ModelOptions;
-use super::{Outcome, tell};
+use super::{Outcome, note};
 
 #[derive(Args)]
 pub struct Inputs {
     /// `.npy` or `.pb` files, bound by NAME, else by the name in a `.pb`, else in order
     /// [default: seeded inputs at the --dim sizes]
     #[arg(value_name = "[NAME=]FILE")]
-    inputs: Vec<String>,
+    pub files: Vec<String>,
     /// The seed of the inputs that are made up when no file is given
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -21,60 +21,61 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn read(&self, graph: &Graph, options: &ModelOptions) -> Outcome<Vec<(String, Tensor)>> {
-        if self.inputs.is_empty() {
-            let samples = graph
-                .sample_inputs(&[], self.seed)
-                .map_err(options.blame())?;
-            for (name, tensor) in &samples {
-                tell(
-                    "note",
-                    format_args!(
-                        "made up input `{name}`: {}{:?}",
-                        tensor.dtype(),
-                        tensor.shape()
-                    ),
-                );
-            }
-            return Ok(samples);
+        if !self.files.is_empty() {
+            return read_files(&self.files, graph);
         }
-        let files = self
-            .inputs
-            .iter()
-            .map(|argument| read_one(argument, graph.inputs()));
-        let files = files.collect::<Outcome<Vec<_>>>()?;
-        let named = |input: &Input| {
-            files
-                .iter()
-                .any(|(name, _)| name.as_deref() == Some(input.name()))
-        };
-        let mut unbound = graph
-            .inputs()
-            .iter()
-            .filter(|input| input.default().is_none() && !named(input));
-        let bind = |((name, tensor), argument): (&(Option<String>, Tensor), &String)| {
-            let name = name.as_deref().or_else(|| unbound.next().map(Input::name));
-            let name = name
-                .ok_or_else(|| format!("{argument}: the model has no input left for this file"))?;
-            Ok((name.to_owned(), tensor.clone()))
-        };
-        files.iter().zip(&self.inputs).map(bind).collect()
+        let samples = graph
+            .sample_inputs(&[], self.seed)
+            .map_err(options.blame())?;
+        for (name, tensor) in &samples {
+            let dtype = tensor.dtype();
+            let shape = tensor.shape();
+            note(format_args!("made up input `{name}`: {dtype}{shape:?}"));
+        }
+        Ok(samples)
     }
 }
 
+/// The tensors of `[NAME=]FILE` arguments, each with the name of the input that it is for.
+pub fn read_files(arguments: &[String], graph: &Graph) -> Outcome<Vec<(String, Tensor)>> {
+    let mut files = Vec::new();
+    for argument in arguments {
+        let (name, path) = split(argument, graph);
+        let (stored_name, tensor) = Tensor::load_named(path)?;
+        files.push((name.map(String::from).or(stored_name), tensor));
+    }
+
+    let named: Vec<String> = files.iter().filter_map(|(name, _)| name.clone()).collect();
+    let is_free =
+        |input: &&Input| input.default().is_none() && named.iter().all(|name| name != input.name());
+    let mut free = graph.inputs().iter().filter(is_free);
+    let mut bound = Vec::new();
+    for ((name, tensor), argument) in files.into_iter().zip(arguments) {
+        let Some(name) = name.or_else(|| Some(free.next()?.name().into())) else {
+            return Err(format!("{argument}: the model has no input left for this file").into());
+        };
+        bound.push((name, tensor));
+    }
+    Ok(bound)
+}
+
+/// The files that `[NAME=]FILE` arguments name.
+pub fn paths(arguments: &[String], graph: &Graph) -> Vec<PathBuf> {
+    let path = |argument: &String| split(argument, graph).1.into();
+    arguments.iter().map(path).collect()
+}
+
 /// Both the name and the file may hold a `=`, so the model's names decide where one ends.
-fn read_one(argument: &str, inputs: &[Input]) -> Outcome<(Option<String>, Tensor)> {
-    let is_input = |name: &str| inputs.iter().any(|input| input.name() == name);
-    let splits = || {
-        argument
-            .match_indices('=')
-            .map(|(at, _)| (&argument[..at], &argument[at + 1..]))
-    };
-    let misspelled = || splits().next().filter(|_| !Path::new(argument).exists());
-    match splits()
-        .rfind(|(name, _)| is_input(name))
-        .or_else(misspelled)
-    {
-        Some((name, file)) => Ok((Some(name.into()), Tensor::load(file)?)),
-        None => Ok(Tensor::load_named(argument)?),
+fn split<'a>(argument: &'a str, graph: &Graph) -> (Option<&'a str>, &'a str) {
+    for (at, _) in argument.rmatch_indices('=') {
+        let name = &argument[..at];
+        if graph.inputs().iter().any(|input| input.name() == name) {
+            return (Some(name), &argument[at + 1..]);
+        }
+    }
+    match argument.split_once('=') {
+        // The name is wrong, and the run will say which ones there are.
+        Some((name, file)) if !Path::new(argument).exists() => (Some(name), file),
+        _ => (None, argument),
     }
 }

@@ -5,6 +5,7 @@ mod check;
 mod inputs;
 mod optimize;
 mod options;
+mod paths;
 mod rules;
 mod run;
 mod shapes;
@@ -59,6 +60,10 @@ fn tell(label: &str, message: impl Display) {
     let _ = writeln!(io::stderr(), "{label}: {message}");
 }
 
+fn note(message: impl Display) {
+    tell("note", message);
+}
+
 /// Standard output, where a reader that has left (`| head`) changes neither the work nor its status.
 struct Stdout;
 
@@ -73,11 +78,8 @@ impl Write for Stdout {
 }
 
 fn unless_closed<T>(result: io::Result<T>, otherwise: T) -> io::Result<T> {
-    result.or_else(|error| {
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            Ok(otherwise)
-        } else {
-            Err(error)
-        }
-    })
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(otherwise),
+        result => result,
+    }
 }

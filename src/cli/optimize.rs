@@ -87,10 +87,12 @@ impl Optimize {
             runs = Some((comparison.runs, comparison.random));
         }
         progress.set_message("writing");
-        Saver::new()
-            .external_data(self.save_as_external_data)
-            .save(&result, &self.output)?;
+        let saver = Saver::new().external_data(self.save_as_external_data);
+        let saved = saver.write(&result, &self.output)?;
         progress.finish_and_clear();
+        for message in &saved.notes {
+            tell("note", message);
+        }
 
         summarize(out, &model, written, &report)?;
         if let Some((runs, random)) = runs {

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use eggshape::{Compiler, Dim, Graph, Loader, Rules};
+use eggshape::{Compiler, Dim, Graph, Input, Loader, Rules};
 
 use super::Outcome;
+use super::paths::has_extension;
 
 #[derive(Args)]
 #[command(next_help_heading = "Rules")]
@@ -20,11 +21,11 @@ pub struct RuleOptions {
 
 impl RuleOptions {
     pub fn rules(&self) -> Outcome<Rules> {
-        let rules = Rules::builtin().with_files(&self.rules)?;
-        Ok(self
-            .skip
-            .iter()
-            .try_fold(rules, |rules, name| rules.skip(name))?)
+        let mut rules = Rules::builtin().with_files(&self.rules)?;
+        for name in &self.skip {
+            rules = rules.skip(name)?;
+        }
+        Ok(rules)
     }
 }
 
@@ -40,7 +41,7 @@ pub struct ModelOptions {
     /// Fixes a named size, as in batch=1
     #[arg(long, value_name = "NAME=SIZE", value_delimiter = ',', value_parser = parse_dim, help_heading = "Model")]
     dim: Vec<(String, usize)>,
-    /// Replaces the shapes of inputs, as in x:1,3,224,224 or 'x:N,3 y:N'
+    /// Replaces the shapes of inputs, as in x:1,3,224,224 or 'x:N,3 y:-1'. A sole input needs no name
     #[arg(long, alias = "overwrite-input-shape", value_name = "NAME:SHAPE", value_parser = parse_shapes)]
     #[arg(num_args = 1.., help_heading = "Model")]
     input_shapes: Vec<InputShapes>,
@@ -71,29 +72,64 @@ impl ModelOptions {
         let mut loader = Loader::new()
             .rules(self.rules.rules()?)
             .freeze_initializers(self.freeze_initializers);
-        loader = self
-            .dim
-            .iter()
-            .fold(loader, |loader, (name, size)| loader.dim(name, *size));
-        loader = self
-            .assume
-            .iter()
-            .fold(loader, |loader, condition| loader.assume(condition));
-        for (name, shape) in self.input_shapes.iter().flatten() {
-            loader = loader.input_shape(name, shape);
+        for (name, size) in &self.dim {
+            loader = loader.dim(name, *size);
+        }
+        for condition in &self.assume {
+            loader = loader.assume(condition);
+        }
+        for shape in self.input_shapes.iter().flatten() {
+            let input = match &shape.input {
+                Some(name) => name.clone(),
+                None => self.sole_input()?,
+            };
+            loader = loader.input_shape(&input, &shape.dims(&input));
         }
         Ok(loader.outputs(&self.outputs).load(&self.model)?)
+    }
+
+    /// The input that a shape without a name is meant for.
+    fn sole_input(&self) -> Outcome<String> {
+        let loader = Loader::new().rules(self.rules.rules()?);
+        let graph = loader.freeze_initializers(true).load(&self.model)?;
+        let names: Vec<&str> = graph.inputs().iter().map(Input::name).collect();
+        match names[..] {
+            [name] => Ok(name.into()),
+            _ => Err(format!(
+                "--input-shapes needs NAME:SHAPE, as the model has {} inputs ({})",
+                names.len(),
+                names.join(", ")
+            )
+            .into()),
+        }
+    }
+
+    /// The files that loading the model reads: its own, those of its weights, and the rule files.
+    pub fn files(&self) -> Outcome<Vec<PathBuf>> {
+        let mut files = eggshape::model_files(&self.model)?;
+        for path in &self.rules.rules {
+            if !path.is_dir() {
+                files.push(path.clone());
+                continue;
+            }
+            for entry in path.read_dir()? {
+                let file = entry?.path();
+                if has_extension(&file, "rules") {
+                    files.push(file);
+                }
+            }
+        }
+        Ok(files)
     }
 
     pub fn compiler(&self) -> Compiler {
         let compiler = Compiler::new()
             .exact(self.exact)
             .optimize(!self.no_optimize);
-        self.threads
-            .into_iter()
-            .fold(compiler, |compiler, threads| {
-                compiler.threads(threads.into())
-            })
+        match self.threads {
+            Some(threads) => compiler.threads(threads.into()),
+            None => compiler,
+        }
     }
 
     /// Puts the model's file name in front of an error.
@@ -104,40 +140,61 @@ impl ModelOptions {
 
 fn parse_dim(text: &str) -> Result<(String, usize), String> {
     let (name, size) = text
-        .split_once('=')
+        .rsplit_once('=')
         .ok_or("expected NAME=SIZE, as in batch=1")?;
-    Ok((
-        name.trim().into(),
-        size.trim()
-            .parse()
-            .map_err(|_| format!("`{size}` is not a size"))?,
-    ))
+    match size.trim().parse() {
+        Ok(size) => Ok((name.trim().into(), size)),
+        Err(_) => Err(format!("`{size}` is not a size")),
+    }
 }
 
-type InputShapes = Vec<(String, Vec<Dim>)>;
+#[derive(Clone)]
+struct InputShape {
+    input: Option<String>,
+    /// `None` for an axis that may have any size.
+    sizes: Vec<Option<Dim>>,
+}
 
-/// One `NAME:SHAPE`, or several with spaces between. A name may hold colons and spaces itself.
+impl InputShape {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (input, shape) = match text.rsplit_once(':') {
+            Some((name, shape)) => (Some(name.into()), shape),
+            // One word is more likely an input that lacks its shape than a size with a name.
+            None if text.starts_with(char::is_alphabetic) && !text.contains(',') => {
+                return Err("expected NAME:SHAPE, as in x:1,3,224,224".into());
+            }
+            None => (None, text),
+        };
+        let mut sizes = Vec::new();
+        if !shape.trim().is_empty() {
+            for size in shape.split(',') {
+                sizes.push(match size.trim() {
+                    "-1" | "?" => None,
+                    size => Some(size.parse::<Dim>().map_err(|error| error.to_string())?),
+                });
+            }
+        }
+        Ok(Self { input, sizes })
+    }
+
+    /// An open axis gets the name that it would get in a model that leaves it open.
+    fn dims(&self, input: &str) -> Vec<Dim> {
+        let dim = |(axis, size): (usize, &Option<Dim>)| match size {
+            Some(size) => size.clone(),
+            None => Dim::named(&format!("{input}_{axis}")),
+        };
+        self.sizes.iter().enumerate().map(dim).collect()
+    }
+}
+
+type InputShapes = Vec<InputShape>;
+
+/// One `[NAME:]SHAPE`, or several with spaces between. A name may hold colons and spaces itself.
 fn parse_shapes(text: &str) -> Result<InputShapes, String> {
     let words: Vec<&str> = text.split_whitespace().collect();
-    let several = words.len() > 1 && words.iter().all(|word| word.contains(':'));
-    let parse = |item: &str| {
-        let (name, shape) = item
-            .rsplit_once(':')
-            .ok_or("expected NAME:SHAPE, as in x:1,3,224,224")?;
-        let sizes = shape
-            .split(',')
-            .filter(|_| !shape.trim().is_empty())
-            .map(str::parse::<Dim>);
-        Ok((
-            name.to_owned(),
-            sizes
-                .collect::<Result<_, _>>()
-                .map_err(|error| error.to_string())?,
-        ))
-    };
-    if several {
-        words.into_iter().map(parse).collect()
+    if words.len() > 1 && words.iter().all(|word| word.contains(':')) {
+        words.into_iter().map(InputShape::parse).collect()
     } else {
-        Ok(vec![parse(text)?])
+        Ok(vec![InputShape::parse(text)?])
     }
 }

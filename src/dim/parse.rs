@@ -29,6 +29,14 @@ pub fn identifier(name: &str) -> String {
     }
 }
 
+impl Dim {
+    /// The size that a model's file calls `name`, which need not be an identifier: `batch size`
+    /// gives the symbol `batch_size`.
+    pub fn named(name: &str) -> Self {
+        Self::symbol(&identifier(name))
+    }
+}
+
 fn is_word(c: char) -> bool {
     c.is_alphabetic() || c.is_ascii_digit() || c == '_'
 }

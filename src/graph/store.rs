@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use crate::error::Result;
-use crate::files::{folder_of, write_atomically};
+use crate::files::{side_file_name, write_beside};
 use crate::tensor::Tensor;
 
 /// Each piece starts on a cache line, so that a mapped file can be read in place.
@@ -40,8 +40,8 @@ impl Store {
             hasher.write(data.bytes());
             data.release();
         }
-        let name = format!("{}{:016x}{SUFFIX}", prefix(path), hasher.finish());
-        write_atomically(&folder_of(path).join(&name), |file| {
+        let name = side_file_name(path, hasher.finish());
+        write_beside(path, &name, |file| {
             let mut end = 0;
             for (offset, data) in &self.pieces {
                 io::copy(&mut io::repeat(0).take((offset - end) as u64), file)?;
@@ -53,31 +53,4 @@ impl Store {
         })?;
         Ok(Some(name))
     }
-
-    /// Removes the side files of earlier models at `path`. One that will not go does no harm.
-    pub fn remove_stale(path: &Path, current: Option<&str>) {
-        let prefix = prefix(path);
-        for entry in folder_of(path).read_dir().into_iter().flatten().flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let hash = name
-                .strip_prefix(&prefix)
-                .and_then(|rest| rest.strip_suffix(SUFFIX))
-                .unwrap_or_default();
-            if hash.len() == 16
-                && hash.bytes().all(|digit| digit.is_ascii_hexdigit())
-                && current != Some(&name)
-            {
-                let _ = std::fs::remove_file(entry.path());
-            }
-        }
-    }
-}
-
-const SUFFIX: &str = ".data";
-
-fn prefix(path: &Path) -> String {
-    format!(
-        "{}.",
-        path.file_name().unwrap_or_default().to_string_lossy()
-    )
 }

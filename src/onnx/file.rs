@@ -1,15 +1,16 @@
 //! Decodes files, and points each tensor with external data at its bytes.
 
-use std::path::{Component, Path, PathBuf};
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use indexmap::IndexMap;
 use prost::Message;
-use rustc_hash::FxHashMap;
 
 use super::data::{self, Maps};
 use super::proto;
 use crate::error::{Error, Result, bail, ensure, error};
-use crate::files::folder_of;
+use crate::files::{file_beside, write_atomically};
 use crate::tensor::{MappedFile, Tensor};
 
 /// How deep subgraphs, and calls of functions, may nest.
@@ -18,39 +19,37 @@ pub const MAX_NESTING: usize = 24;
 /// The model in `bytes`, with the data of every tensor in `raw_data` or in a typed field.
 pub fn decode(bytes: Bytes, path: Option<&Path>, maps: &mut Maps) -> Result<proto::Model> {
     let mut model: proto::Model = message(bytes, "model")?;
-    let Some(graph) = &mut model.graph else {
-        bail!(Model, "this is not an ONNX model: it has no graph")
-    };
-    let mut external = External {
-        model: path,
-        maps,
-        opened: FxHashMap::default(),
-    };
-    external.graph(graph, 0)?;
-    for function in &mut model.functions {
-        external.nodes(&mut function.node, 0)?;
-    }
+    External::new(path, maps).model(&mut model)?;
     Ok(model)
 }
 
-/// Reads a `.pb` file that holds one tensor, and the name that it stores, which may be empty.
-pub fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
+/// The files that hold the external data of the model at `path`.
+pub fn side_files(path: &Path) -> Result<Vec<PathBuf>> {
+    let mut maps = Maps::default();
+    let mut model = message(MappedFile::open(path)?.bytes(), "model")?;
+    let mut external = External::new(Some(path), &mut maps);
+    external.model(&mut model)?;
+    let locations = external.opened.keys();
+    locations.map(|name| file_beside(path, name)).collect()
+}
+
+/// Reads a `.pb` file that holds one tensor, with its name if it stores one.
+pub fn read_tensor(path: &Path) -> Result<(Option<String>, Tensor)> {
     let mut maps = Maps::default();
     let bytes = maps.add(MappedFile::open(path)?);
     let mut tensor: proto::Tensor = message(bytes, "tensor")?;
-    External {
-        model: Some(path),
-        maps: &mut maps,
-        opened: FxHashMap::default(),
-    }
-    .tensor(&mut tensor)?;
-    let unsupported = error!(
-        Unsupported,
-        "{} tensors are not supported",
-        data::type_name(tensor.data_type)
-    );
-    let data = data::read(&tensor, &maps)?.ok_or(unsupported)?;
-    Ok((tensor.name, data))
+    External::new(Some(path), &mut maps).tensor(&mut tensor)?;
+    let Some(data) = data::read(&tensor, &maps)? else {
+        let name = data::type_name(tensor.data_type);
+        bail!(Unsupported, "{name} tensors are not supported")
+    };
+    Ok((Some(tensor.name).filter(|name| !name.is_empty()), data))
+}
+
+/// Writes a `.pb` file that holds one tensor.
+pub fn write_tensor(path: &Path, tensor: &Tensor) -> Result<()> {
+    let bytes = data::write(tensor).encode_to_vec();
+    write_atomically(path, |file| file.write_all(&bytes))
 }
 
 fn message<M: Message + Default>(bytes: Bytes, what: &str) -> Result<M> {
@@ -71,42 +70,62 @@ pub fn too_deep() -> Error {
     )
 }
 
+/// Points the tensors of one model at the bytes of its side files.
 struct External<'a> {
-    model: Option<&'a Path>,
+    path: Option<&'a Path>,
     maps: &'a mut Maps,
     /// The contents of side files, by their locations.
-    opened: FxHashMap<String, Bytes>,
+    opened: IndexMap<String, Bytes>,
 }
 
-impl External<'_> {
+impl<'a> External<'a> {
+    fn new(path: Option<&'a Path>, maps: &'a mut Maps) -> Self {
+        Self {
+            path,
+            maps,
+            opened: IndexMap::new(),
+        }
+    }
+
+    fn model(&mut self, model: &mut proto::Model) -> Result<()> {
+        let Some(graph) = &mut model.graph else {
+            bail!(Model, "this is not an ONNX model: it has no graph")
+        };
+        self.graph(graph, 0)?;
+        for function in &mut model.functions {
+            self.nodes(&mut function.node, 0)?;
+        }
+        Ok(())
+    }
+
     fn graph(&mut self, graph: &mut proto::Graph, depth: usize) -> Result<()> {
         if depth > MAX_NESTING {
             return Err(too_deep());
         }
-        let sparse = graph
-            .sparse_initializer
-            .iter_mut()
-            .flat_map(|s| s.values.iter_mut().chain(&mut s.indices));
-        graph
-            .initializer
-            .iter_mut()
-            .chain(sparse)
-            .try_for_each(|tensor| self.tensor(tensor))?;
+        for tensor in &mut graph.initializer {
+            self.tensor(tensor)?;
+        }
+        for sparse in &mut graph.sparse_initializer {
+            for tensor in sparse.values.iter_mut().chain(&mut sparse.indices) {
+                self.tensor(tensor)?;
+            }
+        }
         self.nodes(&mut graph.node, depth)
     }
 
     fn nodes(&mut self, nodes: &mut [proto::Node], depth: usize) -> Result<()> {
         for node in nodes {
             for attribute in &mut node.attribute {
-                let mut tensors = attribute
-                    .t
-                    .as_deref_mut()
-                    .into_iter()
-                    .chain(&mut attribute.tensors);
-                tensors.try_for_each(|tensor| self.tensor(tensor))?;
+                if let Some(tensor) = &mut attribute.t {
+                    self.tensor(tensor)?;
+                }
+                for tensor in &mut attribute.tensors {
+                    self.tensor(tensor)?;
+                }
             }
-            node.subgraphs_mut()
-                .try_for_each(|graph| self.graph(graph, depth + 1))?;
+            for graph in node.subgraphs_mut() {
+                self.graph(graph, depth + 1)?;
+            }
         }
         Ok(())
     }
@@ -116,7 +135,8 @@ impl External<'_> {
             let bytes = self
                 .bytes(tensor)
                 .map_err(|error| error.at(format!("tensor `{}`", tensor.name)))?;
-            (tensor.raw_data, tensor.data_location) = (Some(bytes), 0);
+            tensor.raw_data = Some(bytes);
+            tensor.data_location = 0;
         }
         tensor.external_data.clear();
         Ok(())
@@ -139,12 +159,16 @@ impl External<'_> {
         };
         let location =
             field("location").ok_or_else(|| error!(Model, "its external data has no location"))?;
-        let (offset, length) = (
-            number("offset", 0)?,
-            number("length", data::raw_size(tensor)?)?,
-        );
+        let offset = number("offset", 0)?;
+        let length = number("length", data::raw_size(tensor)?)?;
+        let Some(path) = self.path else {
+            bail!(
+                Model,
+                "its data is in `{location}`, so the model must be read from its own file"
+            )
+        };
         if !self.opened.contains_key(&location) {
-            let file = MappedFile::open(&self.locate(&location)?)?;
+            let file = MappedFile::open(&file_beside(path, &location)?)?;
             self.opened.insert(location.clone(), self.maps.add(file));
         }
         let file = &self.opened[&location];
@@ -157,40 +181,5 @@ impl External<'_> {
             file.len()
         );
         Ok(file.slice(offset..offset + length))
-    }
-
-    /// The side file at `location`. If the model is a link, as in a download cache, the file may
-    /// also be a link into the folder where the model really is.
-    fn locate(&self, location: &str) -> Result<PathBuf> {
-        let Some(model) = self.model else {
-            bail!(
-                Model,
-                "its data is in `{location}`, so the model must be read from its own file"
-            )
-        };
-        let outside = || {
-            error!(
-                Model,
-                "its data is in `{location}`, which is outside the model's folder"
-            )
-        };
-        if !Path::new(location)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-        {
-            return Err(outside());
-        }
-        let real = |path: &Path| path.canonicalize().map_err(|cause| Error::io(path, cause));
-        let file = real(&folder_of(model).join(location))?;
-        if !file.starts_with(real(folder_of(model))?) && !file.starts_with(folder_of(&real(model)?))
-        {
-            return Err(outside());
-        }
-        ensure!(
-            file.is_file(),
-            Model,
-            "its data is in `{location}`, which is not a file"
-        );
-        Ok(file)
     }
 }

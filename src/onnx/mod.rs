@@ -20,7 +20,7 @@ mod scopes;
 use std::path::Path;
 
 pub use export::{export, finish, is_lowered, ops_for_sizes, opset, reread};
-pub use file::read_tensor;
+pub use file::{read_tensor, side_files, write_tensor};
 pub use run::{Compiled, resolver, resolver_with, unsupported};
 
 use crate::error::Result;

@@ -228,3 +228,34 @@ fn the_manual_names_every_option() {
         );
     }
 }
+
+#[test]
+fn run_names_the_node_that_made_a_nan() {
+    let scratch = Scratch::new();
+    // The first NaN is removed again, so it is not the one to name.
+    scratch.write(
+        "m.graph",
+        "(graph 1) (input x f32 3)
+         (let early (sqrt (sub x 5))) (let mended (where (is-nan early) x early))
+         (let zero (sub mended x)) (let ratio (div zero zero)) (let y (atan ratio)) (output y)",
+    );
+    let finished = scratch.eggshape(&["run", "m.graph"]);
+    let expected = "`y` has a NaN: the first is element 0 of node `ratio` (div)\n";
+    assert!(finished.stderr.ends_with(expected), "{finished:?}");
+}
+
+#[test]
+fn sizes_and_shapes_are_taken_as_other_tools_write_them() {
+    let scratch = Scratch::new();
+    scratch.write("m.graph", "(graph 1) (input x f32 Dynamic_0 3) (output x)");
+    for (option, value, shape) in [
+        ("--dim", "Dynamic.0=4", "[4, 3]"),
+        ("--input-shapes", "x:-1,5", "[x_0, 5]"),
+        ("--input-shapes", "2,?", "[2, x_1]"),
+    ] {
+        let finished = scratch.eggshape(&["run", "m.graph", option, value]);
+        let listed = scratch.eggshape(&["shapes", "m.graph", option, value]);
+        let text = finished.stderr + &listed.success();
+        assert!(text.contains(shape), "{value}: {text}");
+    }
+}

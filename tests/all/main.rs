@@ -5,6 +5,7 @@ mod arrays;
 mod bad_input;
 mod cli;
 mod export;
+mod files;
 mod fuzz;
 mod manual;
 mod onnx;

@@ -55,9 +55,7 @@ impl Graph {
         let side_file = store.save_beside(path)?;
         write_atomically(path, |file| {
             write!(file, "{}{body}", write::header(side_file.as_deref()))
-        })?;
-        Store::remove_stale(path, side_file.as_deref());
-        Ok(())
+        })
     }
 }
 

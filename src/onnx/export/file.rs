@@ -26,11 +26,9 @@ const RAW_DATA: u32 = 9;
 pub fn write(mut model: proto::Model, path: &Path, external_data: bool) -> Result<()> {
     let external = external_data || model.encoded_len() > MAX_MESSAGE;
     let mut graph = model.graph.take().unwrap_or_default();
-    let side_file = if external {
-        move_weights(&mut graph, path)?
-    } else {
-        None
-    };
+    if external {
+        move_weights(&mut graph, path)?;
+    }
     let length = graph.encoded_len();
     ensure!(
         length + model.encoded_len() < MAX_MESSAGE,
@@ -40,27 +38,20 @@ pub fn write(mut model: proto::Model, path: &Path, external_data: bool) -> Resul
     let weights = std::mem::take(&mut graph.initializer);
     // The fields of a message may come in any order, so each large one goes last.
     write_atomically(path, |file| {
-        file.write_all(
-            &[
-                model.encode_to_vec(),
-                field(GRAPH, length),
-                graph.encode_to_vec(),
-            ]
-            .concat(),
-        )?;
+        file.write_all(&model.encode_to_vec())?;
+        file.write_all(&field(GRAPH, length))?;
+        file.write_all(&graph.encode_to_vec())?;
         for mut tensor in weights {
             file.write_all(&field(INITIALIZER, tensor.encoded_len()))?;
             let raw = tensor.raw_data.take();
             file.write_all(&tensor.encode_to_vec())?;
-            raw.into_iter().try_for_each(|raw| {
-                file.write_all(&field(RAW_DATA, raw.len()))
-                    .and_then(|()| file.write_all(&raw))
-            })?;
+            if let Some(raw) = raw {
+                file.write_all(&field(RAW_DATA, raw.len()))?;
+                file.write_all(&raw)?;
+            }
         }
         Ok(())
-    })?;
-    Store::remove_stale(path, side_file.as_deref());
-    Ok(())
+    })
 }
 
 /// What precedes a field of `length` bytes.
@@ -71,27 +62,34 @@ fn field(tag: u32, length: usize) -> Vec<u8> {
     header
 }
 
-/// Writes the large initializers to a side file, points them at it, and returns its name.
-fn move_weights(graph: &mut proto::Graph, path: &Path) -> Result<Option<String>> {
-    let (mut store, mut moved) = (Store::default(), Vec::new());
-    for tensor in &mut graph.initializer {
+/// Writes the large initializers to a side file, and points them at it.
+fn move_weights(graph: &mut proto::Graph, path: &Path) -> Result<()> {
+    let mut store = Store::default();
+    let mut moved = Vec::new();
+    for tensor in initializers(graph) {
         if let Some(raw) = tensor.raw_data.take_if(|raw| raw.len() >= MIN_EXTERNAL) {
-            moved.push((
-                tensor,
-                raw.len(),
-                store.add(&Tensor::from_shared(DType::U8, &[raw.len()], raw)?),
-            ));
+            let length = raw.len();
+            let offset = store.add(&Tensor::from_shared(DType::U8, &[length], raw)?);
+            moved.push((tensor, offset, length));
         }
     }
-    let name = store.save_beside(path)?;
-    for (tensor, length, offset) in moved {
-        let location = proto::Entry::new("location", name.as_deref().unwrap_or_default());
+    let name = store.save_beside(path)?.unwrap_or_default();
+    for (tensor, offset, length) in moved {
         tensor.external_data = vec![
-            location,
+            proto::Entry::new("location", &name),
             proto::Entry::new("offset", offset),
             proto::Entry::new("length", length),
         ];
         tensor.data_location = 1;
     }
-    Ok(name)
+    Ok(())
+}
+
+/// The initializers of a graph and of its subgraphs.
+fn initializers(graph: &mut proto::Graph) -> Vec<&mut proto::Tensor> {
+    let mut found: Vec<_> = graph.initializer.iter_mut().collect();
+    for subgraph in graph.node.iter_mut().flat_map(proto::Node::subgraphs_mut) {
+        found.extend(initializers(subgraph));
+    }
+    found
 }

@@ -55,15 +55,27 @@ pub struct Limits {
     pub no_scalars: bool,
 }
 
-/// Whether a user's `word` means the op called `name`.
+/// Whether a user's `word` means the op called `name`. A word without a domain fits any domain.
 fn means(word: &str, name: &str) -> bool {
-    let [word, name] = [word, name].map(|text| text.strip_prefix("onnx.").unwrap_or(text));
-    let is_ours = |text: &str| text.starts_with(char::is_lowercase) && !text.contains('.');
-    let twins = |ours: &str, onnx: &str| match ALIASES.iter().find(|alias| alias.0 == ours) {
-        Some(alias) => alias.1 == onnx,
+    if name.rsplit('.').next() == Some(word) {
+        return true;
+    }
+    let word = without_standard_domain(word);
+    let name = without_standard_domain(name);
+    word == name || is_onnx_name_of(word, name) || is_onnx_name_of(name, word)
+}
+
+fn without_standard_domain(name: &str) -> &str {
+    name.strip_prefix("onnx.").unwrap_or(name)
+}
+
+/// Whether `onnx` is what ONNX calls the op that we call `ours`.
+fn is_onnx_name_of(ours: &str, onnx: &str) -> bool {
+    let is_ours = |name: &str| name.starts_with(char::is_lowercase) && !name.contains('.');
+    match ALIASES.iter().find(|(name, _)| *name == ours) {
+        Some((_, alias)) => *alias == onnx,
         None => is_ours(ours) && !is_ours(onnx) && ours.replace('-', "").eq_ignore_ascii_case(onnx),
-    };
-    word == name || twins(word, name) || twins(name, word) || name.rsplit('.').next() == Some(word)
+    }
 }
 
 impl Limits {
@@ -90,31 +102,26 @@ impl Limits {
 
     /// The names of our ops that are forbidden.
     pub fn excluded(&self, rules: &Rules) -> Vec<String> {
-        let limited = self.only.is_some() || !self.without.is_empty();
-        let names = limited.then(|| rules.op_names()).into_iter().flatten();
-        names
-            .filter(|name| !name.contains('.') && !self.allow_name(name))
-            .map(Into::into)
-            .collect()
+        if self.only.is_none() && self.without.is_empty() {
+            return Vec::new();
+        }
+        let ours = rules.op_names().filter(|name| !name.contains('.'));
+        let forbidden = ours.filter(|name| !self.allow_name(name));
+        forbidden.map(String::from).collect()
     }
 
+    /// An error if a limit names an op that nothing knows, which is most likely a slip.
     pub fn check_names(&self, graph: &Graph, rules: &Rules) -> Result<()> {
         let standard: Vec<String> = crate::onnx::schema::op_names().collect();
-        let present = || graph.nodes.iter().map(|node| node.op.name());
-        let known = || {
-            rules
-                .op_names()
-                .chain(standard.iter().map(String::as_str))
-                .chain(present())
-        };
+        let mut known: Vec<&str> = rules.op_names().collect();
+        known.extend(standard.iter().map(String::as_str));
+        known.extend(graph.nodes.iter().map(|node| node.op.name()));
         for word in self.without.iter().chain(self.only.iter().flatten()) {
-            let short = || known().map(|name| name.strip_prefix("onnx.").unwrap_or(name));
-            let is_known = known().any(|name| means(word, name));
             ensure!(
-                is_known,
+                known.iter().any(|name| means(word, name)),
                 Target,
                 "no op is called `{word}`{}",
-                did_you_mean(word, short())
+                did_you_mean(word, known.iter().copied().map(without_standard_domain))
             );
         }
         Ok(())
@@ -127,15 +134,14 @@ impl fmt::Display for Limits {
         if let Some(only) = &self.only {
             write!(f, " with only {}", join(only, ", "))?;
         }
-        let lacking = self
-            .without
-            .iter()
-            .map(String::as_str)
-            .chain(self.no_scalars.then_some("scalars"));
-        match join(lacking, ", ") {
-            none if none.is_empty() => Ok(()),
-            some => write!(f, " without {some}"),
+        let mut lacking = self.without.clone();
+        if self.no_scalars {
+            lacking.push("scalars".into());
         }
+        if !lacking.is_empty() {
+            write!(f, " without {}", lacking.join(", "))?;
+        }
+        Ok(())
     }
 }
 
@@ -150,6 +156,8 @@ mod tests {
             ("layer-norm", "onnx.LayerNormalization", true),
             ("Gelu", "gelu-tanh", true),
             ("FastGelu", "com.microsoft.FastGelu", true),
+            ("onnx.Conv", "conv", true),
+            ("onnx.Conv", "npu.Conv", false),
             ("gelu", "gelu-tanh", false),
             ("Sum", "sum", false),
             ("mean", "onnx.Mean", false),
