@@ -1,4 +1,4 @@
-"""Write src/onnx/schemas.txt: the signature of each standard ONNX op at each of its versions."""
+"""Print src/onnx/schema/table.txt: the signature of each standard ONNX op at each of its versions."""
 
 import sys
 
@@ -7,35 +7,64 @@ from onnx.defs import OpSchema
 
 HEADER = """\
 # The signatures of ONNX's standard ops, from onnx {version} (Apache-2.0), by scripts/onnx_schemas.py.
-# name, first opset, fewest inputs | dtypes of each input | of each output | attributes
-# Dtypes are a bit for each of ONNX's codes. `+` repeats; `!` is required; `.` is a float.
-# A line with only a name and an opset says that the op was removed there.
+# op, first opset | inputs | outputs | type variables | attributes
+# An input or output is NAME:VARIABLE. `?` is optional, `+` repeats, and `*` repeats with any mix of types.
+# A variable has a bit for each of ONNX's element types, and then the containers that it also takes.
+# An attribute is NAME:KIND, and then `!` if it is required, or `=` and its default.
+# A line with only an op and an opset says that the op was removed there.
 """
 OLDEST = 7
 CODES = {f"tensor({name.lower()})": code for name, code in onnx.TensorProto.DataType.items()}
+Parameter = OpSchema.FormalParameter
 
 
-def dtypes(parameters: list[OpSchema.FormalParameter]) -> str:
-    """One bit set for each input or output."""
-    return " ".join(
-        f"{sum(1 << CODES[name] for name in one.types if 0 < CODES.get(name, 0) < 16):x}"
-        + "+" * (one.option == OpSchema.FormalParameterOption.Variadic)
-        for one in parameters
-    )
+def variable(parameter: Parameter) -> str:
+    """The type variable of an input or output. A fixed type is a variable of its own."""
+    return str(parameter.type_str).removeprefix("tensor(").removesuffix(")")
 
 
-def line(schema: OpSchema) -> str:
-    """The row of one version of one op."""
-    start = f"{schema.name} {schema.since_version}"
+def parameter_text(parameter: Parameter) -> str:
+    """One input or output."""
+    mark = ""
+    if parameter.option == OpSchema.FormalParameterOption.Optional:
+        mark = "?"
+    elif parameter.option == OpSchema.FormalParameterOption.Variadic:
+        mark = "+" if parameter.is_homogeneous else "*"
+    return f"{parameter.name}:{variable(parameter)}{mark}"
+
+
+def types_text(parameter: Parameter) -> str:
+    """The types that the variable of an input or output stands for."""
+    bits = sum(1 << CODES[name] for name in parameter.types if name in CODES)
+    containers = {name.partition("(")[0] for name in parameter.types} - {"tensor"}
+    return ",".join([f"{variable(parameter)}={bits:x}", *sorted(containers)])
+
+
+def attribute_text(attribute: OpSchema.Attribute) -> str:
+    """One attribute, with ONNX's number for its kind."""
+    text = f"{attribute.name}:{int(attribute.type)}"
+    if attribute.required:
+        return f"{text}!"
+    if not attribute.default_value.type:
+        return text
+    default = onnx.helper.get_attribute_value(attribute.default_value)
+    items = default if isinstance(default, list) else [default]
+    words = [item.decode() if isinstance(item, bytes) else repr(item) for item in items]
+    assert not set("".join(words)) & set(" ,|"), words
+    return f"{text}={','.join(words)}"
+
+
+def signature(schema: OpSchema) -> str:
+    """What follows the name and the version in the row of one version of one op."""
     if schema.deprecated:
-        return start
-    floats = (OpSchema.AttrType.FLOAT, OpSchema.AttrType.FLOATS)
-    attributes = " ".join(
-        name + "." * (one.type in floats) + "!" * one.required
-        for name, one in sorted(schema.attributes.items())
-    )
-    parts = [f"{start} {schema.min_input}", dtypes(schema.inputs), dtypes(schema.outputs), attributes]
-    return "|".join(parts)
+        return ""
+    fields = [
+        [parameter_text(one) for one in schema.inputs],
+        [parameter_text(one) for one in schema.outputs],
+        sorted({types_text(one) for one in [*schema.inputs, *schema.outputs]}),
+        [attribute_text(one) for _, one in sorted(schema.attributes.items())],
+    ]
+    return "".join("|" + " ".join(field) for field in fields)
 
 
 def main() -> None:
@@ -44,10 +73,12 @@ def main() -> None:
     rows: dict[tuple[str, int], str] = {}
     last = ("", "")
     for schema in sorted(schemas, key=lambda one: (one.name, one.since_version)):
-        signature = (schema.name, " ".join(line(schema).split(" ")[2:]))
-        if signature != last:
-            rows[schema.name, max(schema.since_version, OLDEST)] = line(schema)
-        last = signature
+        text = signature(schema)
+        if (schema.name, text) != last:
+            # Of the versions up to the oldest opset that is read, the last replaces the others.
+            key = (schema.name, max(schema.since_version, OLDEST))
+            rows[key] = f"{schema.name} {schema.since_version}{text}"
+        last = (schema.name, text)
     sys.stdout.write(HEADER.format(version=onnx.__version__))
     sys.stdout.write("".join(f"{row}\n" for row in rows.values()))
 

@@ -57,8 +57,9 @@ impl Saver {
     }
 
     fn write_format(&self, graph: &Graph, path: &Path) -> Result<Saved> {
+        let mut notes = Vec::new();
         match extension(path).as_str() {
-            "onnx" => onnx::export(&*lowered(graph)?, path, self.external_data)?,
+            "onnx" => notes = onnx::export(&*lowered(graph)?, path, self.external_data)?,
             "graph" => graph.save_text(path)?,
             "dot" => write_atomically(path, |file| file.write_all(graph.to_dot().as_bytes()))?,
             _ => bail!(
@@ -66,7 +67,7 @@ impl Saver {
                 "an output is a `.graph`, `.onnx` or `.dot` file"
             ),
         }
-        Ok(Saved::default())
+        Ok(Saved { notes })
     }
 }
 

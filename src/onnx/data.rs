@@ -64,6 +64,39 @@ pub fn code(dtype: DType) -> i32 {
         .expect("ONNX has all our dtypes") as i32
 }
 
+/// The version of the file format that brought in an element type.
+pub fn first_ir_version(code: i32) -> i64 {
+    match type_name(code) {
+        "float8e4m3fn" | "float8e4m3fnuz" | "float8e5m2" | "float8e5m2fnuz" => 9,
+        "uint4" | "int4" => 10,
+        "float4e2m1" => 11,
+        "float8e8m0" => 12,
+        "uint2" | "int2" => 13,
+        "float6e2m3" | "float6e3m2" => 14,
+        _ => 4,
+    }
+}
+
+/// Turns a tensor of 4-bit integers into one of bytes. Any other stays as it is.
+pub fn widen_nibbles(tensor: &mut proto::Tensor) {
+    let (dtype, low_nibble): (DType, fn(u8) -> u8) = match type_name(tensor.data_type) {
+        "uint4" => (DType::U8, |byte| byte & 0xf),
+        "int4" => (DType::I8, |byte| {
+            ((byte << 4).cast_signed() >> 4).cast_unsigned()
+        }),
+        _ => return,
+    };
+    let packed = match tensor.raw_data.take() {
+        Some(raw) if !raw.is_empty() => raw,
+        _ => typed_data(tensor, DType::U8).into(),
+    };
+    let nibbles = packed.iter().flat_map(|&byte| [byte, byte >> 4]);
+    let count = tensor.dims.iter().product::<i64>() as usize;
+    tensor.raw_data = Some(nibbles.take(count).map(low_nibble).collect());
+    tensor.int32_data.clear();
+    tensor.data_type = code(dtype);
+}
+
 /// The files that a model's data may lie in, by their addresses.
 #[derive(Clone, Default)]
 pub struct Maps(BTreeMap<usize, MappedFile>);

@@ -5,6 +5,7 @@
 //! end. A node that has no form, or whose axes or sizes are known only during a run, stays opaque:
 //! it is written back as it was read, and the [`resolver`] imports it once its operands are there.
 
+mod annotations;
 mod attributes;
 mod control;
 mod data;
@@ -19,7 +20,7 @@ mod scopes;
 
 use std::path::Path;
 
-pub use export::{export, finish, is_lowered, ops_for_sizes, opset, reread};
+pub use export::{can_write, export, finish, is_lowered, ops_for_sizes, opset, reread};
 pub use file::{read_tensor, side_files, write_tensor};
 pub use run::{Compiled, resolver, resolver_with, unsupported};
 

@@ -29,6 +29,9 @@ pub struct Model {
     pub functions: Vec<Function>,
     #[prost(bytes = "bytes", repeated, tag = "26")]
     pub configuration: Vec<Bytes>,
+    /// Ours, and never in a model's file: whether the optimizer chose the standard domain's version.
+    #[prost(bool, tag = "1000")]
+    pub opset_was_chosen: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -72,12 +75,21 @@ pub struct Graph {
     pub output: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "13")]
     pub value_info: Vec<ValueInfo>,
-    #[prost(bytes = "bytes", repeated, tag = "14")]
-    pub quantization_annotation: Vec<Bytes>,
+    #[prost(message, repeated, tag = "14")]
+    pub quantization_annotation: Vec<Quantization>,
     #[prost(message, repeated, tag = "15")]
     pub sparse_initializer: Vec<SparseTensor>,
     #[prost(message, repeated, tag = "16")]
     pub metadata_props: Vec<Entry>,
+}
+
+/// ONNX's `TensorAnnotation`: the names of the tensors that hold the scale and zero point of another.
+#[derive(Clone, PartialEq, Message)]
+pub struct Quantization {
+    #[prost(string, tag = "1")]
+    pub tensor_name: String,
+    #[prost(message, repeated, tag = "2")]
+    pub parameters: Vec<Entry>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -128,6 +140,8 @@ pub struct Attribute {
     pub tensors: Vec<Tensor>,
     #[prost(message, repeated, tag = "11")]
     pub graphs: Vec<Graph>,
+    #[prost(bytes = "bytes", tag = "13")]
+    pub doc_string: Bytes,
     #[prost(bytes = "bytes", optional, tag = "14")]
     pub tp: Option<Bytes>,
     #[prost(bytes = "bytes", repeated, tag = "15")]
@@ -177,11 +191,15 @@ pub struct Tensor {
     pub double_data: Vec<f64>,
     #[prost(uint64, repeated, tag = "11")]
     pub uint64_data: Vec<u64>,
+    #[prost(bytes = "bytes", tag = "12")]
+    pub doc_string: Bytes,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<Entry>,
     /// 1 if the data is in another file.
     #[prost(int32, tag = "14")]
     pub data_location: i32,
+    #[prost(bytes = "bytes", repeated, tag = "16")]
+    pub metadata_props: Vec<Bytes>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -52,7 +52,8 @@ pub fn captures(node: &Node) -> IndexSet<&str> {
     node.subgraphs().flat_map(free).collect()
 }
 
-fn reads(node: &Node) -> Vec<&str> {
+/// The names that a node reads, itself or in its subgraphs.
+pub fn reads(node: &Node) -> Vec<&str> {
     node.input
         .iter()
         .map(String::as_str)

@@ -8,9 +8,10 @@ use crate::graph::Graph;
 use crate::lang::{Foreign, Op};
 use crate::onnx::control::is_control_flow;
 use crate::onnx::import::{Context, Importer};
+use crate::onnx::schema::standard_name;
 use crate::onnx::{attributes, proto};
 
-/// Gives every standard call the version `opset`, which extraction found it to fit, and new bodies.
+/// Gives new bodies to the standard calls that have some. Other calls move to `opset` as they are written.
 pub fn retarget(
     graph: &mut Graph,
     opset: i64,
@@ -22,14 +23,11 @@ pub fn retarget(
             .node(id)
             .op
             .as_foreign()
-            .filter(|call| call.name.starts_with("onnx."))
+            .filter(|call| standard_name(&call.name).is_some())
         else {
             continue;
         };
-        let mut moved = Foreign {
-            version: opset,
-            ..Foreign::clone(call)
-        };
+        let mut moved = Foreign::clone(call);
         let operands = graph
             .node(id)
             .args

@@ -1,12 +1,19 @@
 //! Writes a graph of foreign calls, constants and sizes as an ONNX model.
 //!
-//! Nothing is decided here: the `onnx` target and `rules/export.rules` chose the calls. `nodes` gives
-//! them names, `sizes` spells dims as nodes, `bodies` optimizes subgraphs, and `file` writes the bytes.
+//! The `onnx` target and `rules/export.rules` chose the calls. `nodes` names them and moves them to
+//! the opset, `sizes` spells dims as nodes, `bodies` optimizes subgraphs, and `interface` declares
+//! types. On the finished message, `weights` settles the initializers, `verify` checks each node,
+//! and `versions` and `assumptions` complete the header. `file` writes the bytes.
 
+mod assumptions;
 mod bodies;
 mod file;
+mod interface;
 mod nodes;
 mod sizes;
+mod verify;
+mod versions;
+mod weights;
 
 use std::path::Path;
 
@@ -15,30 +22,46 @@ use prost::Message;
 pub use sizes::ops_for_sizes;
 
 use super::import::{self, domain_name, envelope};
-use super::{STANDARD, data, proto};
-use crate::error::{Result, join};
+use super::schema::Call;
+use super::{STANDARD, annotations, data, proto};
+use crate::error::{Result, ensure, join};
 use crate::graph::{Graph, Import};
-use crate::op::{CONSTANT, INPUT, RESULT, SIZES};
+use crate::lang::Foreign;
+use crate::op::{CONSTANT, INPUT, Info, NodeId, RESULT, SIZES};
+use assumptions::Assumptions;
 
 /// The opset of a graph that came with none: the first that has nearly all that our own ops need.
 const DEFAULT_OPSET: i64 = 18;
 
-/// The first opset of each version of the file format, from version 4 on.
-const IR_VERSIONS: [i64; 11] = [0, 10, 11, 12, 15, 19, 21, 23, 24, 25, 28];
+/// How many invalid nodes a message names.
+const MAX_NAMED: usize = 5;
 
-/// The key of the metadata that lists what the user assumed, which an ONNX file cannot check.
-const ASSUMPTIONS: &str = "eggshape.assumptions";
-
+/// Of several imports of the standard domain, the last counts.
 fn standard_opset(model: &proto::Model) -> Option<i64> {
-    model
-        .opset_import
-        .iter()
-        .find(|opset| domain_name(opset.domain()) == STANDARD)
-        .map(|opset| opset.version)
+    let is_standard = |import: &&proto::Opset| domain_name(import.domain()) == STANDARD;
+    Some(model.opset_import.iter().rfind(is_standard)?.version)
 }
 
 pub fn opset(graph: &Graph) -> i64 {
     standard_opset(&envelope(graph)).unwrap_or(DEFAULT_OPSET)
+}
+
+/// Whether a file at `opset` can hold `call`, on operands of which this much is known.
+pub fn can_write(call: &Foreign, operands: &[Option<&Info>], opset: i64) -> bool {
+    // A weight of a type that we lack becomes an initializer.
+    if &*call.name == "onnx.Constant" && call.attribute("value").is_some() {
+        return true;
+    }
+    match Call::new(call, operands) {
+        Some(standard) => standard.moved_to(opset).is_some(),
+        None => true,
+    }
+}
+
+fn operands(graph: &Graph, id: NodeId) -> Vec<Option<&Info>> {
+    let args = graph.node(id).args.iter();
+    args.map(|arg| Some(&graph.node(arg.as_tensor()?).info))
+        .collect()
 }
 
 /// Whether a graph can be written as it is.
@@ -46,20 +69,17 @@ pub fn is_lowered(graph: &Graph) -> bool {
     let Some(opset) = standard_opset(&envelope(graph)) else {
         return false;
     };
-    graph
-        .live(&|_| true)
-        .into_iter()
-        .map(|id| &graph.node(id).op)
-        .all(|op| match op.as_foreign() {
-            Some(call) => call.version == opset || !call.name.starts_with("onnx."),
-            None => [INPUT, CONSTANT, RESULT, SIZES]
-                .iter()
-                .any(|name| op.is(name)),
-        })
+    graph.live(&|_| true).into_iter().all(|id| {
+        let op = &graph.node(id).op;
+        match op.as_foreign() {
+            Some(call) => call.version == opset || can_write(call, &operands(graph, id), opset),
+            None => matches!(op.builtin_name(), Some(INPUT | CONSTANT | RESULT | SIZES)),
+        }
+    })
 }
 
 /// Completes a graph that was extracted for `opset`: its subgraphs go through `optimize`, and its
-/// calls and its envelope get that version.
+/// envelope gets that version.
 pub fn finish(
     graph: &mut Graph,
     opset: i64,
@@ -78,14 +98,18 @@ pub fn finish(
                 version: opset,
             },
         );
-        model.ir_version = 3 + IR_VERSIONS.iter().filter(|&&first| first <= opset).count() as i64;
+        model.ir_version = versions::ir_version_of(opset);
+        model.opset_was_chosen = true;
         graph.envelope = Some(model.encode_to_vec().into());
     }
     Ok(())
 }
 
-pub fn export(graph: &Graph, path: &Path, external_data: bool) -> Result<()> {
-    file::write(model(graph)?, path, external_data)
+/// Writes the file, and returns what its user should know about it.
+pub fn export(graph: &Graph, path: &Path, external_data: bool) -> Result<Vec<String>> {
+    let (model, notes) = model_with_notes(graph)?;
+    file::write(model, path, external_data)?;
+    Ok(notes)
 }
 
 /// The graph that reading the written file would give.
@@ -98,54 +122,54 @@ pub fn reread(graph: &Graph) -> Result<Graph> {
 }
 
 fn model(graph: &Graph) -> Result<proto::Model> {
-    let mut model = envelope(graph);
-    let written = nodes::write(
-        graph,
-        opset(graph),
-        model.graph.take().unwrap_or_default(),
-        false,
-    )?;
-    declare_domains(&written, &mut model.opset_import);
-    // Before version 4, every initializer had to be an input.
-    model.ir_version = model.ir_version.max(4);
-    if model.producer_name.is_empty() {
-        (model.producer_name, model.producer_version) =
-            ("eggshape".into(), env!("CARGO_PKG_VERSION").into());
-    }
-    let assumed = graph
-        .constraints()
-        .iter()
-        .filter(|constraint| constraint.source().starts_with("the assumption"));
-    let earlier = model
-        .metadata_props
-        .extract_if(.., |entry| entry.key() == ASSUMPTIONS.as_bytes());
-    let earlier = earlier.map(|entry| String::from_utf8_lossy(entry.value()).into_owned());
-    let assumed = join(
-        earlier.chain(assumed.map(|constraint| constraint.check())),
-        "; ",
-    );
-    model
-        .metadata_props
-        .extend((!assumed.is_empty()).then(|| proto::Entry::new(ASSUMPTIONS, assumed)));
-    Ok(proto::Model {
-        graph: Some(written),
-        ..model
-    })
+    Ok(model_with_notes(graph)?.0)
 }
 
-/// Imports the domains that rules have brought in.
-fn declare_domains(graph: &proto::Graph, opsets: &mut Vec<proto::Opset>) {
-    for node in &graph.node {
-        if opsets
-            .iter()
-            .all(|opset| domain_name(opset.domain()) != domain_name(&node.domain))
-        {
-            opsets.push(proto::Opset {
-                domain: Some(node.domain.clone()),
-                version: 1,
-            });
-        }
-        node.subgraphs()
-            .for_each(|inner| declare_domains(inner, opsets));
+fn model_with_notes(graph: &Graph) -> Result<(proto::Model, Vec<String>)> {
+    let mut model = envelope(graph);
+    let opset = standard_opset(&model).unwrap_or(DEFAULT_OPSET);
+    let came_from_onnx = model.graph.is_some();
+    let source = model.graph.take().unwrap_or_default();
+    let mut written = nodes::write(graph, opset, source.clone(), false)?;
+    weights::settle(&mut written, opset);
+    annotations::restore(&mut written, &source, graph);
+
+    let mut notes = Vec::new();
+    let faults = verify::faults(&written, opset);
+    if !faults.is_empty() {
+        // At the model's own opset the fault is the model's own, and its runtime may well take it.
+        let faults = some_of(faults);
+        ensure!(
+            !model.opset_was_chosen,
+            Target,
+            "the model has no valid form at opset {opset}: {faults}"
+        );
+        notes.push(format!(
+            "like the model, the result is not valid at opset {opset}: {faults}"
+        ));
     }
+    model.opset_was_chosen = false;
+    if !std::mem::take(&mut model.training_info).is_empty() {
+        notes.push("`training_info` was left out, as the weights are taken to be constant".into());
+    }
+
+    versions::import_domains(graph, &written, &mut model.opset_import)?;
+    model.ir_version = model.ir_version.max(versions::least_ir_version(&written));
+    if model.producer_name.is_empty() {
+        model.producer_name = "eggshape".into();
+        model.producer_version = env!("CARGO_PKG_VERSION").into();
+    }
+    let assumptions = Assumptions::of(graph, &written, came_from_onnx);
+    assumptions.record(&mut model.metadata_props);
+    notes.extend(assumptions.notes);
+    model.graph = Some(written);
+    Ok((model, notes))
+}
+
+fn some_of(mut faults: Vec<String>) -> String {
+    if faults.len() > MAX_NAMED {
+        let more = faults.split_off(MAX_NAMED).len();
+        faults.push(format!("and {more} more"));
+    }
+    join(faults, "; ")
 }

@@ -3,14 +3,14 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::sizes::Sizes;
-use crate::dim::Dim;
+use super::{interface, operands};
 use crate::error::{Result, bail};
 use crate::graph::Graph;
 use crate::lang::Foreign;
-use crate::onnx::schema::Schema;
+use crate::onnx::schema::{Call, Operand, Schema, standard_name};
 use crate::onnx::scopes::{self, Names};
 use crate::onnx::{STANDARD, attributes, data, proto};
-use crate::op::{CONSTANT, INPUT, NodeId, RESULT, SIZES, Type};
+use crate::op::{CONSTANT, INPUT, NodeId, RESULT, SIZES};
 use crate::tensor::Tensor;
 
 /// A graph that is being written.
@@ -18,23 +18,31 @@ pub struct Output {
     pub graph: proto::Graph,
     pub opset: i64,
     names: Names,
+    /// The small constants that moves between opsets have added.
+    added: FxHashMap<Tensor, String>,
 }
 
 impl Output {
     /// Adds a standard node with one output, and returns the name of that.
     pub fn node(&mut self, op: &str, inputs: &[&str], attributes: &[(&str, i64)]) -> String {
         let name = self.names.fresh(&op.to_lowercase());
-        let mut node = proto::Node::new(
-            op,
-            inputs.iter().map(|&input| input.into()).collect(),
-            vec![name.clone()],
-        );
-        node.attribute.extend(
-            attributes
-                .iter()
-                .filter_map(|&(key, value)| attributes::write(key, &value.into(), false)),
-        );
+        let inputs = inputs.iter().map(|&input| input.into()).collect();
+        let mut node = proto::Node::new(op, inputs, vec![name.clone()]);
+        for &(key, value) in attributes {
+            node.attribute
+                .extend(attributes::write(key, &value.into(), false));
+        }
         self.graph.node.push(node);
+        name
+    }
+
+    /// As [`Self::constant`], but equal ones share an initializer.
+    fn shared_constant(&mut self, data: Tensor) -> String {
+        if let Some(name) = self.added.get(&data) {
+            return name.clone();
+        }
+        let name = self.constant(&data);
+        self.added.insert(data, name.clone());
         name
     }
 
@@ -58,293 +66,260 @@ struct Writer<'g> {
     out: Output,
     sizes: Sizes<'g>,
     /// The name of each tensor: the model's own from the start, and a new one once it is written.
-    words: FxHashMap<NodeId, String>,
-    labels: Names,
-    /// What the model said about its nodes besides what they do, by their names.
-    notes: FxHashMap<String, proto::Node>,
+    tensor_names: FxHashMap<NodeId, String>,
+    node_names: Names,
+    /// The `result` node of each output of a call that has one.
+    results: FxHashMap<(NodeId, usize), NodeId>,
 }
 
-/// `declared` has the inputs, outputs and metadata of the source. A `body` keeps its own interface,
+/// `source` has the inputs, outputs and metadata of the model. A body keeps its own interface,
 /// and reads its other inputs from the graph around it.
 pub fn write(
     graph: &Graph,
     opset: i64,
-    mut declared: proto::Graph,
-    body: bool,
+    source: proto::Graph,
+    is_body: bool,
 ) -> Result<proto::Graph> {
-    let notes = std::mem::take(&mut declared.node)
-        .into_iter()
-        .map(|node| (node.name.clone(), node))
-        .collect();
-    let (inputs, outputs) = (
-        std::mem::take(&mut declared.input),
-        std::mem::take(&mut declared.output),
-    );
-    let name = if declared.name.is_empty() {
+    let mut writer = Writer::new(graph, opset);
+    writer.keep_names();
+    writer.nodes()?;
+    writer.connect_interface();
+
+    let mut written = writer.out.graph;
+    if is_body {
+        // The sizes of a body go by symbols that mean nothing outside it.
+        written.value_info.clear();
+        written.input = source.input;
+        written.output = source.output;
+    } else {
+        written.input = interface::inputs(graph, &source.input)?;
+        written.output = interface::outputs(graph, &source);
+    }
+    written.name = if source.name.is_empty() {
         "main".into()
     } else {
-        declared.name
+        source.name
     };
-    let proto::Graph {
-        doc_string,
-        metadata_props,
-        ..
-    } = declared;
-    let empty = proto::Graph {
-        name,
-        doc_string,
-        metadata_props,
-        ..Default::default()
-    };
-    let mut out = Output {
-        graph: empty,
-        opset,
-        names: Names::default(),
-    };
-    let mut words = FxHashMap::default();
-    let interface = graph.inputs.iter().map(|input| (&input.name, input.node));
-    let interface = interface.chain(graph.outputs.iter().map(|(name, id)| (name, *id)));
-    for (name, id) in interface.chain(graph.names.iter().map(|(name, id)| (name, *id))) {
-        // Runtimes want an output to come from a node, so a constant takes no output's name.
-        let is_output = || graph.outputs.iter().any(|output| output.0 == *name);
-        let computed = [CONSTANT, SIZES].iter().all(|op| !graph.node(id).op.is(op));
-        if out.names.claim(name) && (computed || (graph.node(id).op.is(CONSTANT) && !is_output())) {
-            words.entry(id).or_insert_with(|| name.to_string());
-        }
-    }
-    let mut writer = Writer {
-        graph,
-        out,
-        sizes: Sizes::new(graph),
-        words,
-        labels: Names::default(),
-        notes,
-    };
-    writer.nodes()?;
-    let Writer { out, words, .. } = &mut writer;
-
-    let mut made = FxHashSet::default();
-    for (name, id) in graph
-        .outputs
-        .iter()
-        .filter(|(name, id)| words[id] != **name && made.insert(name))
-    {
-        out.graph.node.push(proto::Node::new(
-            "Identity",
-            vec![words[id].clone()],
-            vec![name.to_string()],
-        ));
-    }
-    for input in &graph.inputs {
-        input
-            .default
-            .iter()
-            .for_each(|default| out.initializer(&input.name, default));
-    }
-    let interface: FxHashSet<&str> = graph.outputs.iter().map(|output| &*output.0).collect();
-    out.graph
-        .value_info
-        .retain(|info| !interface.contains(&*info.name));
-    (out.graph.input, out.graph.output) = if body {
-        (inputs, outputs)
-    } else {
-        declare(graph, &inputs, &outputs)
-    };
-    // The sizes of a body go by symbols that mean nothing outside it.
-    out.graph.value_info.retain(|_| !body);
-    Ok(writer.out.graph)
+    written.doc_string = source.doc_string;
+    written.metadata_props = source.metadata_props;
+    Ok(written)
 }
 
-impl Writer<'_> {
+impl<'g> Writer<'g> {
+    fn new(graph: &'g Graph, opset: i64) -> Self {
+        Self {
+            graph,
+            out: Output {
+                graph: proto::Graph::default(),
+                opset,
+                names: Names::default(),
+                added: FxHashMap::default(),
+            },
+            sizes: Sizes::new(graph),
+            tensor_names: FxHashMap::default(),
+            node_names: Names::default(),
+            results: FxHashMap::default(),
+        }
+    }
+
+    /// Reserves the model's names, and gives each tensor the first of its own, the interface's first.
+    fn keep_names(&mut self) {
+        let graph = self.graph;
+        let output_names: FxHashSet<_> = graph.outputs.iter().map(|(name, _)| name).collect();
+        let inputs = graph.inputs.iter().map(|input| (&input.name, &input.node));
+        let outputs = graph.outputs.iter().map(|(name, id)| (name, id));
+        for (name, &id) in inputs.chain(outputs).chain(&graph.names) {
+            let can_bear_it = match graph.node(id).op.builtin_name() {
+                // Runtimes want an output to come from a node.
+                Some(CONSTANT) => !output_names.contains(name),
+                // Its nodes are shared with other sizes.
+                Some(SIZES) => false,
+                _ => true,
+            };
+            if self.out.names.claim(name) && can_bear_it {
+                let own = self.tensor_names.entry(id);
+                own.or_insert_with(|| name.to_string());
+            }
+        }
+    }
+
     fn nodes(&mut self) -> Result<()> {
-        let (graph, live) = (self.graph, self.graph.live(&|_| true));
-        let mut results: FxHashMap<(NodeId, usize), NodeId> = FxHashMap::default();
-        for &id in live.iter().filter(|&&id| graph.node(id).op.is(RESULT)) {
-            results
-                .entry((
-                    graph.node(id).args().tensor(0),
-                    graph.node(id).args().size(1),
-                ))
-                .or_insert(id);
+        let graph = self.graph;
+        let live = graph.live(&|_| true);
+        let place = |result: NodeId| {
+            let args = graph.node(result).args();
+            (args.tensor(0), args.size(1))
+        };
+        for &id in &live {
+            if graph.node(id).op.is(RESULT) {
+                self.results.entry(place(id)).or_insert(id);
+            }
         }
         for id in live {
             let node = graph.node(id);
-            match (node.op.as_foreign(), node.op.builtin_name()) {
-                (Some(call), _) => self.call(id, call, &results)?,
-                (_, Some(INPUT)) => {}
-                (_, Some(RESULT)) => {
-                    let word =
-                        self.words[&results[&(node.args().tensor(0), node.args().size(1))]].clone();
-                    self.words.insert(id, word);
-                }
-                (_, Some(CONSTANT)) => match self.words.get(&id) {
-                    Some(name) => self.out.initializer(name, node.args().array(0)),
-                    None => drop(
-                        self.words
-                            .insert(id, self.out.constant(node.args().array(0))),
-                    ),
-                },
-                (_, Some(SIZES)) => drop(
-                    self.words
-                        .insert(id, self.sizes.tensor(&mut self.out, node.args())?),
-                ),
-                _ => bail!(Target, "{} is not an ONNX op", graph.describe(id)),
+            if let Some(call) = node.op.as_foreign() {
+                self.call(id, call)?;
+                continue;
             }
+            let name = match node.op.builtin_name() {
+                Some(INPUT) => continue,
+                Some(RESULT) => self.tensor_names[&self.results[&place(id)]].clone(),
+                Some(CONSTANT) => self.constant(id, node.args().array(0)),
+                Some(SIZES) => self.sizes.tensor(&mut self.out, node.args())?,
+                _ => bail!(Target, "{} is not an ONNX op", graph.describe(id)),
+            };
+            self.tensor_names.insert(id, name);
         }
         Ok(())
     }
 
-    fn call(
+    fn constant(&mut self, id: NodeId, data: &Tensor) -> String {
+        match self.tensor_names.get(&id) {
+            Some(name) => {
+                self.out.initializer(name, data);
+                name.clone()
+            }
+            None => self.out.constant(data),
+        }
+    }
+
+    /// Gives each output a node of its name, and each input its default.
+    fn connect_interface(&mut self) {
+        let mut outputs = FxHashSet::default();
+        for (name, id) in &self.graph.outputs {
+            let own = &self.tensor_names[id];
+            if outputs.insert(&**name) && **name != **own {
+                let copy = proto::Node::new("Identity", vec![own.clone()], vec![name.to_string()]);
+                self.out.graph.node.push(copy);
+            }
+        }
+        let infos = &mut self.out.graph.value_info;
+        infos.retain(|info| !outputs.contains(&*info.name));
+        for input in &self.graph.inputs {
+            if let Some(default) = &input.default {
+                self.out.initializer(&input.name, default);
+            }
+        }
+    }
+
+    fn call(&mut self, id: NodeId, call: &Foreign) -> Result<()> {
+        let mut inputs = Vec::new();
+        for arg in &self.graph.node(id).args {
+            inputs.push(match arg.as_tensor() {
+                Some(operand) => self.tensor_names[&operand].clone(),
+                None => String::new(),
+            });
+        }
+        let captured = inputs.split_off(inputs.len() - call.captures.len());
+        let mut node = self.node_at_opset(id, call, inputs)?;
+        self.bind_subgraphs(&mut node, call, captured);
+        self.name_outputs(&mut node, id, call.outputs);
+        self.out.graph.node.push(node);
+        Ok(())
+    }
+
+    /// The op, the inputs and the attributes of a call, as the opset of the file has them.
+    fn node_at_opset(
         &mut self,
         id: NodeId,
         call: &Foreign,
-        results: &FxHashMap<(NodeId, usize), NodeId>,
-    ) -> Result<()> {
+        inputs: Vec<String>,
+    ) -> Result<proto::Node> {
         let (domain, op) = call.name.rsplit_once('.').unwrap_or_default();
-        let word = |arg: &crate::op::Value| {
-            arg.as_tensor()
-                .map(|id| self.words[&id].clone())
-                .unwrap_or_default()
-        };
-        let mut inputs: Vec<String> = self.graph.node(id).args.iter().map(word).collect();
-        let captured = inputs.split_off(inputs.len() - call.captures.len());
         let mut node = proto::Node::new(op, inputs, Vec::new());
-        node.domain = if domain == STANDARD {
-            String::new()
-        } else {
-            domain.into()
-        };
+        if domain != STANDARD {
+            node.domain = domain.into();
+        }
+        let mut attributes = call.attributes.clone();
+        if call.version != self.out.opset
+            && let Some(standard) = Call::new(call, &operands(self.graph, id))
+            && standard.op != "Constant"
+        {
+            let Some(moved) = standard.moved_to(self.out.opset) else {
+                let place = self.graph.describe(id);
+                bail!(Target, "{place} has no form at opset {}", self.out.opset)
+            };
+            let name = |operand| match operand {
+                Some(Operand::Original(at, _)) => node.input[at].clone(),
+                Some(Operand::Constant(data)) => self.out.shared_constant(data),
+                None => String::new(),
+            };
+            node.input = moved.inputs.into_iter().map(name).collect();
+            node.op_type = moved.op.into();
+            attributes = moved.attributes;
+        }
 
-        let schema = Schema::of(&call.name, self.out.opset);
-        for (key, value) in &call.attributes {
-            let Some(attribute) = attributes::write(
-                key,
-                value,
-                schema.is_some_and(|schema| schema.takes_floats(key)),
-            ) else {
+        let schema = Schema::of(&format!("{domain}.{}", node.op_type), self.out.opset);
+        for (key, value) in &attributes {
+            let floats = schema.is_some_and(|schema| schema.takes_floats(key));
+            let Some(attribute) = attributes::write(key, value, floats) else {
+                let place = self.graph.describe(id);
                 bail!(
                     Target,
-                    "{}: ONNX has no attribute like `{key}`, which is {value}",
-                    self.graph.describe(id)
+                    "{place}: ONNX has no attribute like `{key}`, which is {value}"
                 )
             };
             node.attribute.push(attribute);
         }
-        let outer = |name: &str| {
-            call.captures
-                .iter()
-                .position(|own| **own == *name)
-                .map_or_else(|| name.into(), |at| captured[at].clone())
-        };
-        node.subgraphs_mut().for_each(|inner| {
-            scopes::rename(inner, &outer, &mut |name| self.out.names.fresh(name))
-        });
+        Ok(node)
+    }
 
-        for index in 0..call.outputs {
-            let result = results.get(&(id, index));
-            let name = result.and_then(|id| self.words.get(id).cloned());
-            let name = name.unwrap_or_else(|| self.out.names.fresh(&op.to_lowercase()));
-            if let Some(ty) = result.and_then(|&id| self.graph.ty(id)) {
-                self.sizes.observe(&name, &ty.shape);
-                let info = proto::ValueInfo {
-                    name: name.clone(),
-                    ..Default::default()
-                };
-                self.out
-                    .graph
-                    .value_info
-                    .push(typed(info, ty, &|_, _| None));
+    /// Points the subgraphs of `node` at the `captured` tensors, and keeps their names apart from ours.
+    fn bind_subgraphs(
+        &mut self,
+        node: &mut proto::Node,
+        call: &Foreign,
+        mut captured: Vec<String>,
+    ) {
+        // Standard ops bind the interface of a subgraph by position, but others may go by names.
+        let mut interface = FxHashSet::default();
+        if standard_name(&call.name).is_none() {
+            for subgraph in node.subgraphs() {
+                let infos = subgraph.input.iter().chain(&subgraph.output);
+                interface.extend(infos.map(|info| info.name.clone()));
             }
-            self.words.extend(result.map(|&id| (id, name.clone())));
+        }
+        for name in &interface {
+            self.out.names.claim(name);
+        }
+        for name in &mut captured {
+            if interface.contains(name) {
+                *name = self.out.node("Identity", &[name], &[]);
+            }
+        }
+        let outer = |name: &str| match call.captures.iter().position(|own| **own == *name) {
+            Some(at) => captured[at].clone(),
+            None => name.into(),
+        };
+        let mut local = |name: &str| match interface.get(name) {
+            Some(kept) => kept.clone(),
+            None => self.out.names.fresh(name),
+        };
+        for subgraph in node.subgraphs_mut() {
+            scopes::rename(subgraph, &outer, &mut local);
+        }
+    }
+
+    /// Names `node`, which is written for `id`, and its `count` outputs, and declares their types.
+    fn name_outputs(&mut self, node: &mut proto::Node, id: NodeId, count: usize) {
+        for index in 0..count {
+            let result = self.results.get(&(id, index)).copied();
+            let name = match result.and_then(|result| self.tensor_names.get(&result)) {
+                Some(name) => name.clone(),
+                None => self.out.names.fresh(&node.op_type.to_lowercase()),
+            };
+            if let Some(result) = result {
+                self.tensor_names.insert(result, name.clone());
+                if let Some(ty) = self.graph.ty(result) {
+                    self.sizes.observe(&name, &ty.shape);
+                    let info = interface::value_info(&name, ty);
+                    self.out.graph.value_info.push(info);
+                }
+            }
             node.output.push(name);
         }
         if let Some(label) = self.graph.labels.get(&id) {
-            node.name = self.labels.fresh(label);
-            let notes = self.notes.remove(&**label).unwrap_or_default();
-            (node.doc_string, node.metadata_props) = (notes.doc_string, notes.metadata_props);
+            node.name = self.node_names.fresh(label);
         }
-        self.out.graph.node.push(node);
-        Ok(())
     }
-}
-
-/// `info` with this type. A size that is not fixed is written as `kept` says, or else as its expression.
-fn typed(
-    mut info: proto::ValueInfo,
-    ty: &Type,
-    kept: &dyn Fn(usize, &Dim) -> Option<proto::Dimension>,
-) -> proto::ValueInfo {
-    let dimension = |(axis, dim): (usize, &Dim)| match dim.as_int() {
-        Some(size) => proto::Dimension {
-            value: Some(size),
-            ..Default::default()
-        },
-        None => kept(axis, dim).unwrap_or_else(|| proto::Dimension {
-            param: Some(dim.to_string()),
-            ..Default::default()
-        }),
-    };
-    let shape = Some(proto::Shape {
-        dim: ty.shape.iter().enumerate().map(dimension).collect(),
-    });
-    info.ty.get_or_insert_default().tensor = Some(proto::TensorType {
-        elem_type: data::code(ty.dtype),
-        shape,
-    });
-    info
-}
-
-/// The inputs and outputs as the source declared them, but for what is now known better.
-fn declare(
-    graph: &Graph,
-    inputs: &[proto::ValueInfo],
-    outputs: &[proto::ValueInfo],
-) -> (Vec<proto::ValueInfo>, Vec<proto::ValueInfo>) {
-    let [own_inputs, own_outputs] = [inputs, outputs]
-        .map(|infos| FxHashMap::from_iter(infos.iter().map(|info| (&*info.name, info))));
-    let sizes: FxHashSet<&str> = inputs
-        .iter()
-        .filter_map(|info| info.dims())
-        .flatten()
-        .filter_map(|dim| dim.name())
-        .collect();
-    let describe = |name: &str, ty: Option<&Type>, is_input: bool| {
-        let own = if is_input { &own_inputs } else { &own_outputs }
-            .get(name)
-            .copied();
-        let info = own.cloned().unwrap_or_else(|| proto::ValueInfo {
-            name: name.into(),
-            ..Default::default()
-        });
-        let Some(ty) = ty else { return info };
-        let dims = own
-            .and_then(|own| own.dims())
-            .filter(|dims| dims.len() == ty.rank());
-        // An output may not claim to have an input's size, or a fixed one, unless inference agrees.
-        let fits = |dim: &&proto::Dimension| {
-            is_input || dim.name().is_some_and(|name| !sizes.contains(name))
-        };
-        typed(info, ty, &|axis, _| {
-            dims.map(|dims| &dims[axis]).filter(fits).cloned()
-        })
-    };
-    let input = |input: &crate::graph::Input| {
-        let fixed = |dim: &Dim| {
-            Some(graph.facts.simplify(dim))
-                .filter(|dim| dim.as_int().is_some())
-                .unwrap_or(dim.clone())
-        };
-        let ty = input
-            .dtype
-            .zip(input.shape())
-            .map(|(dtype, shape)| Type::new(dtype, shape.iter().map(fixed).collect()));
-        describe(&input.name, ty.as_ref(), true)
-    };
-    (
-        graph.inputs.iter().map(input).collect(),
-        graph
-            .outputs()
-            .map(|(name, ty)| describe(name, ty, false))
-            .collect(),
-    )
 }

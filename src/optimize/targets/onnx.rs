@@ -3,8 +3,9 @@
 use super::Candidate;
 use crate::graph::Graph;
 use crate::lang::Foreign;
-use crate::onnx::{ops_for_sizes, schema};
-use crate::op::{CONSTANT, INPUT, RESULT, SIZES};
+use crate::onnx::schema::{OPSETS, Schema, ValueType};
+use crate::onnx::{can_write, ops_for_sizes};
+use crate::op::{CONSTANT, INPUT, RESULT, SIZES, Value};
 use crate::tensor::DType;
 
 /// A constant of this many bytes costs as much as a node, so that a file does not grow.
@@ -25,51 +26,66 @@ const SIZES_PRICE: f64 = 0.6;
 const PER_SIZE_OP: f64 = 0.35;
 
 pub fn price(node: &Candidate, opset: i64) -> Option<f64> {
-    let dtype = |arg: &crate::op::Value| Some(node.operand(arg.as_tensor()?).ty.as_ref()?.dtype);
-    let is_own = |call: &Foreign| node.written && call.version == opset;
-    match (node.op.builtin_name(), node.op.as_foreign()) {
-        (Some(INPUT), _) => Some(0.0),
-        (Some(CONSTANT), _) => Some(node.bytes(node.result()) / BYTES_PER_NODE),
-        (Some(RESULT), _) => {
-            let (call, bytes) = (node.callee?, node.bytes(node.result()));
-            let fits = is_own(call)
-                || schema::has_result(
-                    opset,
-                    call,
-                    node.args.size(1),
-                    node.result().map(|ty| ty.dtype),
-                );
-            fits.then(|| WORK * bytes.ln_1p() / f64::from(u32::MAX).ln())
-        }
-        (Some(SIZES), _) => {
-            let ops = size_ops(node, opset);
-            let available = |op: &&str| schema::Schema::of(op, opset).is_some();
-            ops.iter()
-                .all(available)
-                .then_some(SIZES_PRICE + PER_SIZE_OP * ops.len() as f64)
-        }
-        (_, Some(call))
-            if schema::is_malformed(call, node.operands().flatten().next().map(|ty| ty.rank())) =>
-        {
-            None
-        }
-        (_, Some(call)) => {
-            let dtypes: Vec<_> = node.args.0.iter().map(dtype).collect();
-            let usual = dtypes
-                .iter()
-                .flatten()
-                .all(|dtype| USUAL_DTYPES.contains(dtype));
-            let price = match (node.written, usual) {
-                (true, _) => 1.0,
-                (_, true) => NEW_CALL,
-                _ => NEW_UNUSUAL_CALL,
-            };
-            // ONNX can name complex tensors, but has no arithmetic on them, and runtimes refuse them.
-            let real = dtypes.iter().flatten().all(|dtype| !dtype.is_complex());
-            (is_own(call) || (real && schema::has_call(opset, call, &dtypes))).then_some(price)
-        }
+    if let Some(call) = node.op.as_foreign() {
+        return call_price(node, call, opset);
+    }
+    match node.op.builtin_name()? {
+        INPUT => Some(0.0),
+        CONSTANT => Some(node.bytes(node.result()) / BYTES_PER_NODE),
+        RESULT => result_price(node, opset),
+        SIZES => sizes_price(node, opset),
         _ => None,
     }
+}
+
+fn call_price(node: &Candidate, call: &Foreign, opset: i64) -> Option<f64> {
+    let dtypes = || node.operands().flatten().map(|ty| ty.dtype);
+    // Exporters write this and runtimes take it, but the checker refuses it once the rank is stated.
+    let first = node.operands().next().flatten();
+    if &*call.name == "onnx.STFT" && first.is_some_and(|signal| signal.rank() == 2) {
+        return None;
+    }
+    if !is_kept(node, call, opset) {
+        // ONNX can name complex tensors, but has no arithmetic on them, and runtimes refuse them.
+        if dtypes().any(DType::is_complex) {
+            return None;
+        }
+        let info = |arg: &Value| Some(node.operand(arg.as_tensor()?));
+        let operands: Vec<_> = node.args.0.iter().map(info).collect();
+        if !can_write(call, &operands, opset) {
+            return None;
+        }
+    }
+    Some(if node.written {
+        1.0
+    } else if dtypes().all(|dtype| USUAL_DTYPES.contains(&dtype)) {
+        NEW_CALL
+    } else {
+        NEW_UNUSUAL_CALL
+    })
+}
+
+/// Whether the model has this very call at this opset. It then goes out as it came in, valid or not.
+fn is_kept(node: &Candidate, call: &Foreign, opset: i64) -> bool {
+    node.written && call.version == opset
+}
+
+fn result_price(node: &Candidate, opset: i64) -> Option<f64> {
+    let call = node.callee?;
+    let ty = ValueType::of_dtype(node.result().map(|ty| ty.dtype));
+    let output = Schema::of(&call.name, opset).and_then(|schema| schema.output(node.args.size(1)));
+    if output.is_some_and(|output| !output.types.admit(ty)) && !is_kept(node, call, opset) {
+        return None;
+    }
+    Some(WORK * node.bytes(node.result()).ln_1p() / f64::from(u32::MAX).ln())
+}
+
+fn sizes_price(node: &Candidate, opset: i64) -> Option<f64> {
+    let ops = size_ops(node, opset);
+    if ops.iter().any(|op| Schema::of(op, opset).is_none()) {
+        return None;
+    }
+    Some(SIZES_PRICE + PER_SIZE_OP * ops.len() as f64)
 }
 
 /// The ops that the writer may spell a `sizes` node with, besides those that read shapes.
@@ -95,7 +111,7 @@ pub fn usable_opset(graph: &Graph, asked: i64) -> i64 {
     let is_random = |call: &Foreign| RANDOM_OPS.iter().any(|start| call.name.starts_with(start));
     let mut calls = graph.nodes.iter().filter_map(|node| node.op.as_foreign());
     let held = calls.any(|call| is_random(call) && (1..RANDOM_OPS_CHANGE).contains(&call.version));
-    if held && schema::OPSETS.contains(&asked) {
+    if held && OPSETS.contains(&asked) {
         asked.min(RANDOM_OPS_CHANGE - 1)
     } else {
         asked
