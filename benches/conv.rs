@@ -67,6 +67,7 @@ fn convolutions(criterion: &mut Criterion) {
             bias: Some(&bias),
             residual: None,
             activation: Activation::Relu,
+            ..Epilogue::default()
         };
         let mut out = values(slide.outputs.pow(2) * outputs);
         for (group, exact) in [("conv", false), ("exact conv", true)] {

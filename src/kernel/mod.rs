@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 #![allow(missing_docs, reason = "public only to the benchmarks")]
 
+mod activation;
 pub mod attention;
 pub mod blend;
 mod buffer;
@@ -29,9 +30,10 @@ mod simd;
 #[cfg(test)]
 mod testing;
 
+pub use activation::Activation;
 pub use buffer::{Buffer, close_slab, with_scratch};
 pub use cpu::Cpu;
-pub use epilogue::{Activation, Epilogue};
+pub use epilogue::{Epilogue, Stage, Stages, Terms};
 pub use layout::{Axes, Layout, View, merge_axes};
 pub use matrix::{Matrix, MatrixMut};
 pub use peak::fused_multiply_adds;

@@ -39,6 +39,8 @@ const BUILTIN: &[(&str, &str)] = &embed![
     "motion",
     "weights",
     "compose",
+    "fusion",
+    "layout",
     "fallback",
     "export",
     "onnx/core",

@@ -73,10 +73,10 @@ fn two_roots_are_joined_through_the_tensor_that_they_share() {
 fn all_siblings_are_matched_at_once() {
     let rule = "
       (rule join-powers (list (each (?e) (pow ?x ?e)))
-        => (map ?i (indices-of ?e) (reshape (slice ?all 0 ?i 1 1) (shape ?x)))
+        => (map ?i (indices-of ?e) (slice ?all 0 ?i 1 1))
         (selects)
-        (when (= (rank ?x) 1) (all ?one ?e (= (rank ?one) 0)))
-        (where ?all (pow ?x (concat (map ?one ?e (reshape ?one (list 1 1))) 0))))";
+        (when (= (shape ?x) (list 1)) (all ?one ?e (= (rank ?one) 0)))
+        (where ?all (pow ?x (concat (map ?one ?e (reshape ?one (list 1))) 0))))";
     let count = 40;
     let names = crate::error::join((0..count).map(|at| format!("y{at}")), " ");
     let powers = (0..count).map(|at| format!("(let y{at} (pow x 1.{at:02}7))"));
@@ -96,7 +96,7 @@ fn any_result_of_a_foreign_op_is_matched_and_made() {
     let rule = "
       (rule second-is-first (output 1 (test.Twice ?x)) => (output 0 (test.Once ?x)))
       (rule both (list (sin ?x) (cos ?x)) => (outputs 2 (test.SinCos ?x)))";
-    let free = Target::cpu().cost(|op, usual| match op.name() {
+    let free = Target::onnx(18).cost(|op, usual| match op.name() {
         "test.Once" | "test.SinCos" => Some(0.0),
         _ => Some(usual),
     });

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
 use super::value::{Operand, reserve};
 use crate::dim::{Dim, Sizes};
@@ -42,6 +43,31 @@ impl<'a> Call<'a> {
     /// An operand where it lies. `T` has the size of its dtype.
     pub fn view<T: Pod>(&self, at: usize) -> View<'a, T> {
         self.operands[at].view()
+    }
+
+    /// The order of its axes in which an operand can be read without a copy, or else row-major order.
+    pub fn order(&self, at: usize) -> Axes<usize> {
+        let layout = self.layout(at);
+        storage_order(layout).unwrap_or_else(|| (0..layout.rank()).collect())
+    }
+
+    /// For an elementwise step, the order in which to store its result, and the layout of each
+    /// operand as it is broadcast and read in that order.
+    pub fn broadcast_operands(&self) -> (Axes<usize>, SmallVec<[Layout; 4]>) {
+        let mut layouts = SmallVec::<[Layout; 4]>::new();
+        for operand in self.operands {
+            layouts.push(operand.value.layout.broadcast(self.shape));
+        }
+        // The result is stored like the first operand that fills it, so channels stay last.
+        match layouts.iter().find_map(storage_order) {
+            Some(order) if !order.is_sorted() => {
+                for layout in &mut layouts {
+                    *layout = layout.permuted(&order);
+                }
+                (order, layouts)
+            }
+            _ => ((0..self.shape.len()).collect(), layouts),
+        }
     }
 
     /// An operand in row-major order. It is copied only if it does not lie so.
@@ -107,7 +133,7 @@ pub fn stored_as(shape: &[usize], order: &[usize]) -> Layout {
 }
 
 /// The order in which the axes of `layout` are stored, if it has no gaps or repeats in that order.
-pub fn storage_order(layout: &Layout) -> Option<Axes<usize>> {
+fn storage_order(layout: &Layout) -> Option<Axes<usize>> {
     let mut order: Axes<usize> = (0..layout.rank()).collect();
     if !layout.is_dense() {
         order.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis]));

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::call::Spares;
 use super::execute::Context;
 use super::planner::Planner;
-use super::steps::Action;
+use super::step::Action;
 use super::value::{Storage, Value};
 use crate::error::Result;
 use crate::kernel::{Buffer, Cpu, Layout};
@@ -59,51 +59,41 @@ impl Constant {
 impl Planner<'_> {
     /// The value of a node, if it is the same in every run.
     pub fn constant(&mut self, id: NodeId) -> Result<Option<Constant>> {
-        if !self.is_constant(id) {
-            return Ok(None);
+        if self.is_constant(id) {
+            self.value_of(id).map(Some)
+        } else {
+            Ok(None)
         }
+    }
+
+    /// The value of a node that is the same in every run.
+    pub fn value_of(&mut self, id: NodeId) -> Result<Constant> {
+        // Depth first, on a stack of our own, as a chain of constants may be of any length.
         let mut pending = vec![id];
         while let Some(&next) = pending.last() {
             if self.known(next).is_some() {
                 pending.pop();
                 continue;
             }
-            let (operands, depth) = (self.operands(next), pending.len());
-            pending.extend(
-                operands
-                    .iter()
-                    .filter(|&&operand| self.known(operand).is_none()),
-            );
+            let operands = self.operands(next);
+            let depth = pending.len();
+            pending.extend(operands.iter().filter(|&&id| self.known(id).is_none()));
             if pending.len() == depth {
                 let folded = self.fold(next)?;
                 self.folded.insert(next, folded);
-                operands
-                    .into_iter()
-                    .for_each(|operand| self.forget(operand));
+                for operand in operands {
+                    self.forget(operand);
+                }
             }
         }
-        let constant = self.known(id);
+        let constant = self.known(id).expect("it was pending until it was known");
         self.forget(id);
         Ok(constant)
     }
 
-    /// The elements of a constant `f32` node, in row-major order.
-    pub fn floats(&mut self, id: NodeId) -> Result<Option<Vec<f32>>> {
-        let cpu = self.cpu();
-        self.constant(id)?
-            .map(|constant| constant.to_tensor(cpu)?.to_vec())
-            .transpose()
-    }
-
-    /// The number in a constant `f32` node of one element.
-    pub fn scalar(&self, id: NodeId) -> Option<f32> {
-        let constant = self
-            .node(id)
-            .info
-            .constant
-            .as_ref()
-            .filter(|constant| constant.len() == 1)?;
-        constant.to_vec().ok()?.pop()
+    /// The elements of a node that is the same in every run, in row-major order.
+    pub fn tensor_of(&mut self, id: NodeId) -> Result<Tensor> {
+        self.value_of(id)?.to_tensor(self.cpu())
     }
 
     fn known(&self, id: NodeId) -> Option<Constant> {
@@ -114,7 +104,7 @@ impl Planner<'_> {
     }
 
     fn forget(&mut self, id: NodeId) {
-        if self.users(id).len() <= 1 {
+        if self.uses(id) <= 1 {
             self.folded.remove(&id);
         }
     }
@@ -122,52 +112,44 @@ impl Planner<'_> {
     /// Runs the step of a node whose operands are known.
     fn fold(&mut self, id: NodeId) -> Result<Constant> {
         let step = self.step(id)?;
-        let step = self.finish(id, step);
         let mut operands = Vec::new();
         for &operand in &step.operands {
-            operands.extend(self.constant(operand)?);
+            operands.push(self.value_of(operand)?);
         }
-        let (spares, mut buffer) = (Spares::default(), Buffer::default());
-        let (machine, signature) = (self.machine, self.signature);
+        let spares = Spares::default();
         let mut context = Context {
-            machine,
-            signature,
+            machine: self.machine,
+            signature: self.signature,
             sizes: Default::default(),
             spares: &spares,
         };
-        let shape = self
-            .ty(id)
-            .static_shape()
-            .expect("a constant has a static shape");
+        let shape = self.ty(id).static_shape();
+        let shape = shape.expect("a constant has a static shape");
         if let Action::View(view) = &step.action
             && !shape.contains(&0)
             && let Some(layout) = view.apply(&operands[0].layout, &context.call(&shape, &[]))?
         {
-            return Ok(Constant {
-                data: operands.remove(0).data,
-                layout,
-            });
+            let data = operands.remove(0).data;
+            return Ok(Constant { data, layout });
         }
-        let values = operands
-            .iter()
-            .map(Constant::aligned)
-            .collect::<Result<Vec<_>>>()?;
+
+        let values: Result<Vec<Value>> = operands.iter().map(Constant::aligned).collect();
+        let values = values?;
         let values: Vec<_> = values.iter().map(|value| value.operand(&[])).collect();
-        let value = context.perform((&step.action, step.ty.as_ref()), &values, (&mut buffer, 0));
-        let Value {
-            storage,
-            dtype,
-            layout,
-        } = value.map_err(|error| error.at(step.origin()))?;
-        operands.iter().for_each(|operand| operand.data.release());
-        let bytes = if let Storage::Shared(bytes) = storage {
-            bytes
-        } else {
-            Bytes::from_owner(buffer)
+        let mut buffer = Buffer::default();
+        let value = context.perform(&step, &values, &mut buffer, 0);
+        let value = value.map_err(|error| error.at(step.origin()))?;
+        for operand in &operands {
+            operand.data.release();
+        }
+        let bytes = match value.storage {
+            Storage::Shared(bytes) => bytes,
+            _ => Bytes::from_owner(buffer),
         };
+        let count = bytes.len() / value.dtype.size();
         Ok(Constant {
-            data: Tensor::from_shared(dtype, &[bytes.len() / dtype.size()], bytes)?,
-            layout,
+            data: Tensor::from_shared(value.dtype, &[count], bytes)?,
+            layout: value.layout,
         })
     }
 }

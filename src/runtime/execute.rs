@@ -10,21 +10,22 @@ use smallvec::SmallVec;
 use super::call::{Call, Spares, size_at};
 use super::memory::{Schedule, Scheduled};
 use super::profile::Row;
-use super::steps::Action;
+use super::step::{Action, Step};
 use super::value::{Operand, Storage, Value, reserve};
+use super::weights::PackedWeights;
 use super::{Plan, lock};
 use crate::dim::Sizes;
 use crate::error::Result;
 use crate::graph::{Resolver, Signature, Slot, evaluate_node};
 use crate::kernel::{Axes, Buffer, Cpu, Layout};
 use crate::lang::Node;
-use crate::op::Type;
 use crate::tensor::{Tensor, element_count};
 
 /// What steps run on.
 pub struct Machine {
     pub cpu: Cpu,
     pub resolver: Arc<Resolver>,
+    pub weights: PackedWeights,
 }
 
 /// What the steps of one run share.
@@ -36,50 +37,45 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// Computes a value of type `ty`. If it needs memory it takes `buffer`, which has the number `index`.
+    /// Computes the value of a step. If that needs memory it takes `buffer`, which has the number `index`.
     pub fn perform(
         &mut self,
-        (action, ty): (&Action, Option<&Type>),
+        step: &Step,
         operands: &[Operand],
-        (buffer, index): (&mut Buffer<u8>, usize),
+        buffer: &mut Buffer<u8>,
+        index: usize,
     ) -> Result<Value> {
-        if let Action::Plain(node) = action {
+        if let Action::Plain(node) = &step.action {
             return self.evaluate(node, operands);
         }
-        let Type { dtype, shape } = ty.expect("only a plain step may lack a type");
-        let shape = shape
-            .iter()
-            .map(|dim| size_at(dim, &self.sizes))
-            .collect::<Result<Axes<_>>>()?;
-        let bytes = element_count(&shape)? * dtype.size();
-        let value = |storage, layout| {
-            Ok(Value {
-                storage,
-                dtype: *dtype,
-                layout,
-            })
-        };
-        if bytes == 0 {
-            return value(Storage::Nothing, Layout::dense(&shape));
+        let ty = step.ty.as_ref().expect("only a plain step may lack a type");
+        let mut shape = Axes::new();
+        for dim in &ty.shape {
+            shape.push(size_at(dim, &self.sizes)?);
         }
+        let bytes = element_count(&shape)? * ty.dtype.size();
         let call = self.call(&shape, operands);
-        if let Action::Kernel(kernel) = action {
-            return value(
-                Storage::Buffer(index),
-                kernel.run(&call, reserve(buffer, bytes)?)?,
-            );
-        }
-        if let Action::View(view) = action
-            && let Some(layout) = view.apply(call.layout(0), &call)?
-        {
-            return value(operands[0].value.storage.clone(), layout);
-        }
-        operands[0].copy_to(
-            call.cpu,
-            reserve(buffer, bytes)?,
-            &Layout::dense(&call.layout(0).shape),
-        );
-        value(Storage::Buffer(index), Layout::dense(&shape))
+        let (storage, layout) = match &step.action {
+            _ if bytes == 0 => (Storage::Nothing, Layout::dense(&shape)),
+            Action::Run(routine) => {
+                let layout = routine.run(&call, reserve(buffer, bytes)?)?;
+                (Storage::Buffer(index), layout)
+            }
+            Action::View(view) => match view.apply(call.layout(0), &call)? {
+                Some(layout) => (operands[0].value.storage.clone(), layout),
+                None => {
+                    let dense = Layout::dense(&call.layout(0).shape);
+                    operands[0].copy_to(call.cpu, reserve(buffer, bytes)?, &dense);
+                    (Storage::Buffer(index), Layout::dense(&shape))
+                }
+            },
+            Action::Plain(_) => unreachable!("a plain step has returned"),
+        };
+        Ok(Value {
+            storage,
+            dtype: ty.dtype,
+            layout,
+        })
     }
 
     pub fn call<'a>(&'a self, shape: &'a [usize], operands: &'a [Operand<'a>]) -> Call<'a> {
@@ -211,8 +207,8 @@ impl Workspace {
                 .iter()
                 .map(|&slot| values[slot].operand(buffers))
                 .collect();
-            let own = (&mut buffer, scheduled.buffer.unwrap_or_default());
-            let value = context.perform((&step.action, step.ty.as_ref()), &operands, own);
+            let index = scheduled.buffer.unwrap_or_default();
+            let value = context.perform(step, &operands, &mut buffer, index);
             let value = value.map_err(|error| error.at(step.origin()))?;
             if let Some((rows, start)) = rows.as_deref_mut().zip(start) {
                 rows.push(Row::new(

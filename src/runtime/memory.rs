@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::planner::Cover;
-use super::steps::{Action, Step};
+use super::step::{Action, Step};
 use super::value::Value;
 use crate::graph::Graph;
 use crate::op::Type;
@@ -105,7 +105,7 @@ impl Schedule {
         let mut freed_after: Vec<Vec<(usize, usize, usize)>> = vec![Vec::new(); self.steps.len()];
         for (at, scheduled) in self.steps.iter_mut().enumerate() {
             let pool = match &scheduled.step.action {
-                Action::Kernel(_) => Some(0),
+                Action::Run(_) => Some(0),
                 Action::View(view) if view.may_copy() => Some(1),
                 _ => None,
             };

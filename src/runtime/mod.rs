@@ -1,25 +1,30 @@
 //! Runs a graph on the kernels: planned once from symbolic sizes, then run at any size.
 //!
-//! The `planner` walks back from the outputs and covers the graph with `steps`, folding `constants`
-//! and packing weights on the way. `memory` gives each step a buffer. A run goes through the steps
-//! in order (`execute`), each of which sees its operands as strided views (`call`).
+//! The `planner` gives each node a `step` from the table of `kernels`, folding `constants` and packing
+//! `weights` on the way. `memory` gives each step a buffer. A run goes through the steps in order
+//! (`execute`), each of which sees its operands as strided views (`call`). The table sees a node as a
+//! `site`, and says what it will `cost`.
 
 mod call;
 mod constants;
-pub mod cost;
+mod cost;
 mod execute;
+mod kernels;
 mod memory;
 mod planner;
 mod profile;
-mod steps;
+mod site;
+mod step;
 #[cfg(test)]
 mod tests;
 mod value;
+mod weights;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use cost::Cost;
 pub use profile::Profile;
-pub use steps::has_byte_kernel;
+pub use site::Site;
 
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Resolver, Signature};
@@ -53,9 +58,11 @@ impl Plan {
         let machine = Machine {
             cpu: Cpu::new(Level::best(), settings.threads),
             resolver,
+            weights: Default::default(),
         };
         let signature = graph.signature();
         let cover = Planner::new(graph, &machine, &signature, settings.exact).cover();
+        machine.weights.clear();
         close_slab();
         Ok(Self {
             signature,

@@ -1,26 +1,24 @@
-//! Covers a graph with steps, from the outputs back.
+//! Gives each node that the outputs need its step, from the table of kernels.
 //!
-//! Each node that is needed is offered to the kinds of step in turn. A step may compute several
-//! nodes at once: it lists deeper operands, and the nodes between are then never needed. So a
-//! fusion cannot lose a value that something else reads; at worst it computes it twice.
+//! Fusions and layouts were chosen by rules, so there is one step for each node. Only a chain of
+//! elementwise ops absorbs other nodes; the planner goes from the outputs back, and never meets those.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::constants::Constant;
 use super::execute::Machine;
-use super::steps::{KINDS, Step};
+use super::site::Site;
+use super::step::{Action, Routine, Step};
 use super::value::Value;
 use crate::error::Result;
 use crate::graph::{Graph, Signature};
 use crate::kernel::Cpu;
 use crate::lang::Node;
-use crate::op::{INPUT, NodeId, Type};
-use crate::tensor::DType;
+use crate::op::{Args, INPUT, NodeId, Type};
 
-/// Everything that a run computes. Ids past the graph's stand for values that no node has.
+/// Everything that a run computes.
 pub struct Cover {
     pub constants: Vec<(NodeId, Value)>,
     /// In an order in which they can run.
@@ -28,7 +26,7 @@ pub struct Cover {
     pub outputs: Vec<NodeId>,
 }
 
-/// The graph as steps see it: composites without a kernel have given way to their meanings, and
+/// The graph as kernels see it: composites without a kernel have given way to their meanings, and
 /// what can be folded is a constant.
 pub struct Planner<'a> {
     pub graph: &'a Graph,
@@ -40,15 +38,14 @@ pub struct Planner<'a> {
     pub(super) folded: FxHashMap<NodeId, Constant>,
     /// For each node, the one that stands for it.
     resolved: Vec<NodeId>,
-    /// For each node, those that read it, with repeats. An output counts as reading itself.
-    users: Vec<SmallVec<[NodeId; 2]>>,
+    /// For each node, how many times others read it. The caller reads an output.
+    uses: Vec<usize>,
     /// For each node, the model's name for it or for its nearest user.
     names: Vec<Option<Arc<str>>>,
-    needed: Vec<bool>,
-    /// Steps that were made along with another's, by the node that each computes.
-    promised: FxHashMap<NodeId, Step>,
-    /// Steps whose values no node has, with the node before which each runs.
-    extras: Vec<(NodeId, NodeId, Step)>,
+}
+
+fn site<'a>(graph: &'a Graph, node: &'a Node) -> Option<Site<'a>> {
+    Site::new(&node.op, node.args(), &node.info, graph)
 }
 
 impl<'a> Planner<'a> {
@@ -58,154 +55,110 @@ impl<'a> Planner<'a> {
         signature: &'a Signature,
         exact: bool,
     ) -> Self {
-        let keep = |node: &Node| {
-            node.info.constant.is_some() || KINDS.iter().any(|kind| (kind.keeps)(graph, node))
+        let stands_for_itself = |node: &Node| {
+            node.info.constant.is_some()
+                || site(graph, node).is_some_and(|site| site.kernel().is_some())
         };
         let mut resolved: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
         for (id, node) in graph.ids().zip(&graph.nodes) {
-            let meaning = node.meaning.filter(|_| !keep(node));
-            resolved.push(meaning.map_or(id, |meaning| resolved[meaning.index()]));
+            resolved.push(match node.meaning {
+                Some(meaning) if !stands_for_itself(node) => resolved[meaning.index()],
+                _ => id,
+            });
         }
-        let mut users = vec![SmallVec::new(); graph.nodes.len()];
-        for id in graph
-            .live(&keep)
-            .into_iter()
-            .filter(|&id| graph.node(id).info.constant.is_none())
-        {
-            for operand in graph.node(id).args().operands() {
-                users[resolved[operand.index()].index()].push(id);
+        let mut uses = vec![0; graph.nodes.len()];
+        for id in graph.live(&stands_for_itself) {
+            let node = graph.node(id);
+            if node.info.constant.is_none() {
+                for operand in node.args().operands() {
+                    uses[resolved[operand.index()].index()] += 1;
+                }
             }
         }
-        for output in graph
-            .outputs
-            .iter()
-            .map(|output| resolved[output.1.index()])
-        {
-            users[output.index()].extend([output; 2]);
+        for (_, output) in &graph.outputs {
+            uses[resolved[output.index()].index()] += 1;
         }
-        let (needed, names) = (vec![false; graph.nodes.len()], nearest_names(graph));
-        let (folded, promised, extras) = Default::default();
         Self {
             graph,
             exact,
             machine,
             signature,
-            folded,
+            folded: FxHashMap::default(),
             resolved,
-            users,
-            names,
-            needed,
-            promised,
-            extras,
+            uses,
+            names: nearest_names(graph),
         }
     }
 
     pub fn cover(mut self) -> Result<Cover> {
-        let outputs: Vec<_> = self
-            .graph
-            .outputs
-            .iter()
-            .map(|output| self.resolve(output.1))
-            .collect();
-        outputs.iter().for_each(|&id| self.need(id));
-        let (mut constants, mut steps) = (Vec::new(), Vec::new());
+        let outputs = self.graph.outputs.iter().map(|(_, id)| self.resolve(*id));
+        let outputs: Vec<NodeId> = outputs.collect();
+        let mut needed = vec![false; self.graph.nodes.len()];
+        for output in &outputs {
+            needed[output.index()] = true;
+        }
+        let mut constants = Vec::new();
+        let mut steps = Vec::new();
         for id in self.graph.ids().rev() {
-            if !self.needed[id.index()] || self.node(id).op.is(INPUT) {
+            if !needed[id.index()] || self.node(id).op.is(INPUT) {
                 continue;
             }
             if let Some(constant) = self.constant(id)? {
                 constants.push((id, constant.into_value(self.cpu())?));
                 continue;
             }
-            let step = self.redeem(id).map_or_else(|| self.step(id), Ok)?;
-            step.operands.iter().for_each(|&operand| self.need(operand));
-            self.need_binders(id, &step.operands);
-            steps.push((id, id, self.finish(id, step)));
+            let step = self.step(id)?;
+            for &operand in &step.operands {
+                needed[operand.index()] = true;
+            }
+            for &computed in step.absorbed.iter().chain([&id]) {
+                for binder in self.binders(computed) {
+                    needed[binder.index()] = true;
+                }
+            }
+            steps.push((id, step));
         }
-        // The sort is stable, so an extra step comes before the node whose place it shares.
-        let mut ordered = self.extras;
-        ordered.extend(steps.into_iter().rev());
-        ordered.sort_by_key(|(place, ..)| *place);
+        steps.reverse();
         Ok(Cover {
             constants,
-            steps: ordered
-                .into_iter()
-                .map(|(_, id, step)| (id, step))
-                .collect(),
+            steps,
             outputs,
         })
     }
 
-    /// The step of the first kind that takes the node, or else its plain evaluation.
+    /// The step of the node's kernel, or else its plain evaluation.
     pub(super) fn step(&mut self, id: NodeId) -> Result<Step> {
-        if self.is_typed(id) {
-            for kind in KINDS {
-                if let Some(step) = (kind.plan)(self, id)? {
-                    return Ok(step);
-                }
+        let mut step = match self.site(id).and_then(|site| site.kernel()) {
+            Some(kernel) if !self.binds_size(id) => (kernel.build)(self, id)?,
+            _ => {
+                let plain = Action::Plain(self.node(id).clone().into());
+                Step::new(self.node(id).op.name(), self.operands(id), plain)
             }
-        }
-        Ok(Step::plain(self.node(id), self.operands(id)))
-    }
-
-    pub(super) fn finish(&self, id: NodeId, step: Step) -> Step {
-        let ty = step.ty.or_else(|| self.graph.ty(id).cloned());
-        Step {
-            ty,
-            source: self.names[id.index()].clone(),
-            ..step
-        }
-    }
-
-    /// Whether the shapes of a node and its operands are known before it runs.
-    fn is_typed(&self, id: NodeId) -> bool {
-        let binds = |ty: &Type| {
-            let mut symbols = ty.shape.iter().filter_map(|dim| dim.as_symbol());
-            symbols.any(|symbol| {
-                self.graph
-                    .binders
-                    .get(symbol)
-                    .is_some_and(|&binder| binder >= id)
-            })
         };
-        self.graph.ty(id).is_some_and(|ty| !binds(ty))
-            && self
-                .operands(id)
-                .iter()
-                .all(|&operand| self.graph.ty(operand).is_some())
+        step.ty = self.graph.ty(id).cloned();
+        step.source = self.names[id.index()].clone();
+        for &computed in step.absorbed.iter().chain([&id]) {
+            let formula = self.site(computed).and_then(|site| site.formula());
+            step.formulas.extend(formula);
+        }
+        Ok(step)
     }
 
-    fn need(&mut self, id: NodeId) {
-        if let Some(needed) = self.needed.get_mut(id.index()) {
-            *needed = true;
-        }
+    /// Whether a size of the node is known only once it has run. A kernel is told the shape of its result.
+    fn binds_size(&self, id: NodeId) -> bool {
+        let mut symbols = self.ty(id).shape.iter().filter_map(|dim| dim.as_symbol());
+        symbols.any(|symbol| self.graph.binders.get(symbol) >= Some(&id))
     }
 
-    /// Marks what binds the data-dependent sizes of the nodes from `id` down to `operands`.
-    fn need_binders(&mut self, id: NodeId, operands: &[NodeId]) {
-        if self.graph.binders.is_empty() {
-            return;
-        }
-        let mut covered = indexmap::IndexSet::from([id]);
-        let mut next = 0;
-        while let Some(&id) = covered.get_index(next) {
-            let count = self.node(id).args().operands().len();
-            self.graph.dependencies(id)[count..]
-                .iter()
-                .for_each(|&binder| self.need(self.resolve(binder)));
-            let inner = |other: &NodeId| !operands.contains(other) && !self.needed[other.index()];
-            covered.extend(
-                self.operands(id)
-                    .into_iter()
-                    .filter(inner)
-                    .filter(|&other| self.is_private(other)),
-            );
-            next += 1;
-        }
+    /// The nodes that bind the data-dependent sizes in a node's arguments.
+    fn binders(&self, id: NodeId) -> Vec<NodeId> {
+        let operands = self.node(id).args().operands().len();
+        let binders = self.graph.dependencies(id).into_iter().skip(operands);
+        binders.map(|binder| self.resolve(binder)).collect()
     }
 }
 
-/// What kinds of step ask.
+/// What kernels ask as they build their steps.
 impl<'a> Planner<'a> {
     pub fn cpu(&self) -> &'a Cpu {
         &self.machine.cpu
@@ -215,26 +168,19 @@ impl<'a> Planner<'a> {
         self.graph.node(id)
     }
 
-    /// The name of a node's op, or nothing for a foreign op or a user's.
-    pub fn op(&self, id: NodeId) -> &'a str {
-        self.node(id).op.builtin_name().unwrap_or_default()
+    pub fn args(&self, id: NodeId) -> Args<'a> {
+        self.node(id).args()
     }
 
-    /// The type of a node that is offered to a kind, or of an operand of a primitive.
+    /// The node as the table of kernels sees it, unless a type is unknown.
+    pub fn site(&self, id: NodeId) -> Option<Site<'a>> {
+        site(self.graph, self.node(id))
+    }
+
+    /// The type of a node that has a kernel, or of one of its operands.
     pub fn ty(&self, id: NodeId) -> &'a Type {
-        self.graph
-            .ty(id)
-            .expect("only foreign ops take or give values without a type")
-    }
-
-    pub fn is_f32(&self, id: NodeId) -> bool {
-        self.graph.ty(id).is_some_and(|ty| ty.dtype == DType::F32)
-    }
-
-    pub fn same_shape(&self, a: NodeId, b: NodeId) -> bool {
-        self.graph
-            .facts
-            .same_shape(&self.ty(a).shape, &self.ty(b).shape)
+        let ty = self.graph.ty(id);
+        ty.expect("a kernel takes and gives only tensors of known types")
     }
 
     /// The node that stands for a tensor among some node's arguments.
@@ -244,88 +190,47 @@ impl<'a> Planner<'a> {
 
     /// The tensor that is argument `at` of a node.
     pub fn operand(&self, id: NodeId, at: usize) -> NodeId {
-        self.resolve(self.node(id).args().tensor(at))
+        self.resolve(self.args(id).tensor(at))
     }
 
     /// Every tensor among the arguments of a node.
     pub fn operands(&self, id: NodeId) -> Vec<NodeId> {
-        self.node(id)
-            .args()
-            .operands()
-            .into_iter()
-            .map(|operand| self.resolve(operand))
-            .collect()
+        let operands = self.args(id).operands().into_iter();
+        operands.map(|operand| self.resolve(operand)).collect()
     }
 
-    /// The nodes that read a node, with repeats.
-    pub fn users(&self, id: NodeId) -> &[NodeId] {
-        &self.users[id.index()]
+    /// How many times a node is read.
+    pub fn uses(&self, id: NodeId) -> usize {
+        self.uses[id.index()]
     }
 
     pub fn is_constant(&self, id: NodeId) -> bool {
         self.node(id).info.foldable
     }
 
-    /// Whether a node is computed in each run and read once, so that its user may swallow it.
-    pub fn is_private(&self, id: NodeId) -> bool {
-        self.users(id).len() == 1 && !self.is_constant(id)
-    }
-
-    /// Adds a step whose value of type `ty` no node has, to run just before the node `place`.
-    pub fn extra(&mut self, place: NodeId, ty: Type, step: Step) -> NodeId {
-        let id = NodeId::new(self.graph.nodes.len() + self.extras.len());
-        step.operands.iter().for_each(|&operand| self.need(operand));
-        self.extras.push((
-            place,
-            id,
-            self.finish(
-                place,
-                Step {
-                    ty: Some(ty),
-                    ..step
-                },
-            ),
-        ));
-        id
-    }
-
-    /// Settles the step of a node that comes before the one being planned.
-    pub fn promise(&mut self, id: NodeId, step: Step) {
-        self.promised.insert(id, step);
-    }
-
-    /// Whether a node has been promised a step.
-    pub fn is_planned(&self, id: NodeId) -> bool {
-        self.promised.contains_key(&id)
-    }
-
-    /// Takes the step that a node was promised.
-    pub fn redeem(&mut self, id: NodeId) -> Option<Step> {
-        self.promised.remove(&id)
+    /// The step that has the name of a node's op, and runs `routine` on all its operands.
+    pub fn running(&self, id: NodeId, routine: impl Routine + 'static) -> Result<Step> {
+        let name = self.node(id).op.name();
+        Ok(Step::running(name, self.operands(id), routine))
     }
 }
 
 /// For each node, its label or the name of its tensor; failing those, that of its first user.
 fn nearest_names(graph: &Graph) -> Vec<Option<Arc<str>>> {
-    let (mut own, mut names) = (graph.tensor_names(), vec![None; graph.nodes.len()]);
+    let tensor_names = graph.tensor_names();
+    let mut names: Vec<Option<Arc<str>>> = vec![None; graph.nodes.len()];
     for id in graph.ids().rev() {
-        let inherited = names[id.index()].take();
-        let name = graph
-            .labels
-            .get(&id)
-            .cloned()
-            .or(own[id.index()].take())
-            .or(inherited);
-        for earlier in graph
-            .node(id)
-            .args()
-            .operands()
-            .into_iter()
-            .chain(graph.node(id).meaning)
-        {
-            names[earlier.index()] = name.clone().or(names[earlier.index()].take());
+        let own = graph.labels.get(&id).or(tensor_names[id.index()].as_ref());
+        if let Some(own) = own {
+            names[id.index()] = Some(own.clone());
         }
-        names[id.index()] = name;
+        let Some(name) = names[id.index()].clone() else {
+            continue;
+        };
+        let node = graph.node(id);
+        for earlier in node.args().operands().into_iter().chain(node.meaning) {
+            names[earlier.index()] = Some(name.clone());
+        }
     }
     names
 }

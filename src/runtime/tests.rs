@@ -1,6 +1,7 @@
 //! Plans against the plain evaluation.
 
 mod cases;
+mod fusion;
 mod images;
 mod quantized;
 mod sequences;
@@ -9,7 +10,7 @@ mod signals;
 use super::*;
 use crate::error::error;
 use crate::random::Random;
-use crate::{Builder, DType, Dim};
+use crate::{Builder, DType, Dim, Optimizer, Report, Rules};
 
 fn refuse() -> Arc<Resolver> {
     Arc::new(|op, _| Err(error!(Unsupported, "{}", op.name)))
@@ -25,6 +26,29 @@ fn plan(graph: &Graph, threads: usize) -> Plan {
         refuse(),
     )
     .unwrap()
+}
+
+/// The graph with its fusions and layouts selected, but for the rules that are `skipped`, and no other rewrite.
+fn selected(graph: &Graph, skipped: &[&str]) -> (Graph, Report) {
+    let mut rules = Rules::builtin();
+    let rewrites = ["algebra", "compose", "motion", "views", "weights"];
+    for name in rewrites.iter().chain(skipped) {
+        rules = rules.skip(name).unwrap();
+    }
+    Optimizer::new().rules(rules).optimize(graph).unwrap()
+}
+
+/// The names of a plan's steps, views aside.
+fn kernel_names(plan: &Plan) -> Vec<String> {
+    let mut names = Vec::new();
+    for memory::Scheduled { step, .. } in &plan.schedule.steps {
+        match step.action {
+            step::Action::View(_) => {}
+            step::Action::Run(_) => names.push(step.name.clone()),
+            step::Action::Plain(_) => names.push(format!("plain:{}", step.name)),
+        }
+    }
+    names
 }
 
 fn noise(shape: &[usize], random: &mut Random) -> Tensor {
@@ -100,13 +124,11 @@ fn transformer() -> Result<Graph> {
 
 #[test]
 fn a_transformer_layer_takes_five_kernels() {
-    let plan = plan(&transformer().unwrap(), 1);
-    let steps = plan.schedule.steps.iter().map(|scheduled| &scheduled.step);
-    let kernels = steps.filter(|step| !matches!(step.action, steps::Action::View(_)));
+    let (chosen, _) = selected(&transformer().unwrap(), &[]);
     assert_eq!(
-        kernels.map(|step| &*step.name).collect::<Vec<_>>(),
+        kernel_names(&plan(&chosen, 1)),
         [
-            "3 matmuls",
+            "matmul+bias",
             "attention",
             "matmul+bias+residual",
             "layer-norm",
@@ -118,7 +140,7 @@ fn a_transformer_layer_takes_five_kernels() {
 #[test]
 fn callers_on_several_threads_share_a_plan_at_any_sizes() {
     let graph = transformer().unwrap();
-    let plan = plan(&graph, 2);
+    let plan = plan(&selected(&graph, &[]).0, 2);
     std::thread::scope(|scope| {
         for seed in 0..3 {
             let (graph, plan) = (&graph, &plan);

@@ -93,16 +93,19 @@ pub struct Operand<'a> {
 }
 
 impl<'a> Operand<'a> {
-    /// The elements as `T`s, which have the size of the dtype.
+    /// All of its memory as `T`s, which have the size of the dtype.
+    pub fn elements<T: Pod>(self) -> &'a [T] {
+        match self.bytes.len() / size_of::<T>() {
+            // An empty slice need not be aligned.
+            0 => &[],
+            count => bytemuck::cast_slice(&self.bytes[..count * size_of::<T>()]),
+        }
+    }
+
+    /// The elements where they lie.
     pub fn view<T: Pod>(self) -> View<'a, T> {
-        let whole = self.bytes.len() / size_of::<T>() * size_of::<T>();
-        let values = if whole == 0 {
-            &[]
-        } else {
-            bytemuck::cast_slice(&self.bytes[..whole])
-        };
         View {
-            values,
+            values: self.elements(),
             layout: self.value.layout.clone(),
         }
     }

@@ -7,6 +7,10 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use crate::kernel::simd::{Isa, dispatch};
 use crate::kernel::{Activation, Cpu, Epilogue, MatrixMut, math};
 
+/// About how many floats go through the late stages of an epilogue at once: they stay in the
+/// first-level cache from one stage to the next.
+const LATE_FLOATS: usize = 4096;
+
 /// An output that tasks share, with the part of an epilogue that fits in registers. Loops copy it,
 /// so that their stores do not make the compiler read its fields again.
 #[derive(Clone, Copy)]
@@ -27,7 +31,7 @@ unsafe impl Sync for Output<'_> {}
 
 impl Output<'_> {
     /// Has `compute` store every element of `values`. An activation with an exponential is
-    /// bound by arithmetic, not memory, so it gets a pass of its own.
+    /// bound by arithmetic, not memory, so it gets a pass of its own, along with all that follows it.
     pub fn fill(
         cpu: &Cpu,
         values: &mut [f32],
@@ -36,7 +40,7 @@ impl Output<'_> {
         compute: impl FnOnce(Output),
     ) {
         let pixels = values.len() / channels;
-        let (activation, rest) = match epilogue.activation {
+        let (activation, late) = match epilogue.activation {
             Activation::Relu => (Activation::Clamp(0.0, f32::INFINITY), Activation::Identity),
             cheap @ (Activation::Clamp(..) | Activation::HardSwish) => {
                 (cheap, Activation::Identity)
@@ -60,12 +64,20 @@ impl Output<'_> {
             activation,
             borrow: PhantomData,
         });
-        if rest != Activation::Identity {
-            cpu.chunks(values, cpu.grain(values.len(), 4), |_, chunk| {
-                let len = chunk.len();
-                dispatch!(cpu.level(), isa => rest.apply(isa, &mut MatrixMut::new(chunk, 1, len)));
-            });
+        if late == Activation::Identity && epilogue.rest.is_empty() {
+            return;
         }
+        let grain = cpu
+            .grain(pixels, 4 * channels)
+            .min(LATE_FLOATS.div_ceil(channels));
+        cpu.chunks(values, grain * channels, |offset, chunk| {
+            let len = chunk.len();
+            let rest = epilogue.rest.starting_at(offset / channels, 0);
+            dispatch!(cpu.level(), isa => {
+                late.apply(isa, &mut MatrixMut::new(chunk, 1, len));
+                rest.apply(isa, &mut MatrixMut::new(chunk, len / channels, channels));
+            });
+        });
     }
 
     /// Finishes the vectors of `sums`, and stores them in pixels `step` apart from `first` on. They

@@ -171,6 +171,7 @@ fn convolutions_match_the_plain_loop() {
                 bias: Some(&bias),
                 residual: Some(Matrix::new(&residual, scene.pixels(), channels)),
                 activation: activations[index % activations.len()],
+                ..Epilogue::default()
             };
             let epilogue = if planar { Epilogue::default() } else { fused };
             let expected: Vec<_> = (0..residual.len())

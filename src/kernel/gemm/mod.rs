@@ -15,7 +15,7 @@ use tile::{Strip, TILE_ROWS};
 use super::copy::copy_matrix;
 use super::cpu::l2_cache_bytes;
 use super::simd::dispatch;
-use super::{Activation, Cpu, Epilogue, Level, Matrix, MatrixMut, with_scratch};
+use super::{Activation, Cpu, Epilogue, Level, Matrix, MatrixMut, Stages, with_scratch};
 
 /// The most depth that a tile sums before it is stored. Fitted to the `gemm` benchmarks.
 const MAX_DEPTH: usize = 1024;
@@ -153,27 +153,27 @@ fn multiply_block(
             let residual = epilogue
                 .residual
                 .map(|residual| residual.part(0..rows, left..right));
-            let strip = Strip {
+            let mut strip = Strip {
                 a: a.part(0..rows, start..end),
                 b: b.starting_at(start, first + left),
                 out: out.part(0..rows, left..right),
                 accumulate: start > 0,
-                addends: if start == 0 {
-                    [bias, residual]
-                } else {
-                    [None; 2]
-                },
-                activation: if end == depth {
-                    epilogue.activation
-                } else {
-                    Activation::Identity
-                },
+                addends: [None; 2],
+                activation: Activation::Identity,
+                rest: Stages::default(),
                 upcoming: match (right < columns, end < depth) {
                     (true, _) => b.starting_at(start, first + right),
                     (false, true) => b.starting_at(end, first),
                     (false, false) => b.starting_at(0, first + left + b.width()),
                 },
             };
+            if start == 0 {
+                strip.addends = [bias, residual];
+            }
+            if end == depth {
+                strip.activation = epilogue.activation;
+                strip.rest = epilogue.rest.starting_at(0, left);
+            }
             dispatch!(level, isa => strip.compute(isa));
         }
     }
@@ -221,6 +221,7 @@ mod tests {
                 bias: Some(&bias),
                 residual: Some(Matrix::new(&residual, rows, columns)),
                 activation: Activation::Relu,
+                ..Epilogue::default()
             };
             let layouts = [
                 (

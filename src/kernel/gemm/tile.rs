@@ -4,7 +4,7 @@ use std::array;
 
 use crate::kernel::buffer::CACHE_LINE;
 use crate::kernel::simd::{Isa, MAX_LANES, Vector, prefetch};
-use crate::kernel::{Activation, Level, Matrix, MatrixMut};
+use crate::kernel::{Activation, Level, Matrix, MatrixMut, Stages};
 
 /// Rows in a full tile. With 2 vectors across, it takes 15 of 16 registers; with 4, 29 of 32.
 pub const TILE_ROWS: usize = 6;
@@ -19,7 +19,7 @@ pub fn panel_width(level: Level) -> usize {
     level.registers() / 8 * level.lanes()
 }
 
-/// One panel's worth of a product: `out = activation(a * b + addends)`.
+/// One panel's worth of a product: `out = rest(activation(a * b + addends))`.
 pub struct Strip<'a> {
     /// Has dense rows.
     pub a: Matrix<'a>,
@@ -32,6 +32,7 @@ pub struct Strip<'a> {
     /// Each has dense rows and covers `out`.
     pub addends: [Option<Matrix<'a>>; 2],
     pub activation: Activation,
+    pub rest: Stages<'a>,
     /// The `b` of the next strip. It is fetched a little at a time while this one is computed, as
     /// weights come from main memory.
     pub upcoming: &'a [f32],
@@ -132,6 +133,10 @@ impl Strip<'_> {
             if self.activation != Activation::Identity {
                 self.activation
                     .apply(isa, &mut self.out.part(top..top + height, 0..columns));
+            }
+            if !self.rest.is_empty() {
+                let finished = &mut self.out.part(top..top + height, 0..columns);
+                self.rest.starting_at(top, 0).apply(isa, finished);
             }
             top += height;
         }

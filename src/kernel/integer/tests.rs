@@ -76,6 +76,7 @@ fn products_are_exact() {
                 bias: Some(&bias),
                 residual: None,
                 activation: Activation::Relu,
+                ..Epilogue::default()
             };
             let finish = |(at, &sum): (usize, &i32)| {
                 activate(

@@ -48,13 +48,12 @@ impl Candidate<'_> {
 
     /// The shape of a tensor of this type, at sizes that are typical for the graph.
     pub fn typical_shape(&self, ty: &Type) -> Vec<f64> {
-        let size = |dim: &Dim| {
-            dim.evaluate(&|name| Some(self.sizes.get(name).copied().unwrap_or(TYPICAL)))
-        };
-        ty.shape
-            .iter()
-            .map(|dim| size(dim).unwrap_or(TYPICAL).max(1) as f64)
-            .collect()
+        ty.shape.iter().map(|dim| self.typical_size(dim)).collect()
+    }
+
+    pub(crate) fn typical_size(&self, dim: &Dim) -> f64 {
+        let size = dim.evaluate(&|name| Some(self.sizes.get(name).copied().unwrap_or(TYPICAL)));
+        size.unwrap_or(TYPICAL).max(1) as f64
     }
 
     pub(crate) fn operand(&self, id: NodeId) -> &Info {

@@ -1,8 +1,7 @@
 //! Checks terms of the text form: which kernels they take, and what those compute.
 
-use super::{plan, refuse};
+use super::{kernel_names, plan, refuse, selected};
 use crate::graph::Graph;
-use crate::runtime::steps::Action;
 
 /// Declarations of tensors, and the sizes to try. A term is not run at those that it rules out.
 pub struct Inputs<'a, const SYMBOLS: usize> {
@@ -16,18 +15,9 @@ impl<const SYMBOLS: usize> Inputs<'_, SYMBOLS> {
     /// Asserts that `term` runs on `kernels`, views aside, and gives what its plain evaluation does.
     pub fn check(&self, term: &str, kernels: &str) {
         let graph = self.graph(term);
-        let plans = [1, 2].map(|threads| plan(&graph, threads));
-        let steps = plans[0]
-            .schedule
-            .steps
-            .iter()
-            .map(|scheduled| &scheduled.step);
-        let names = steps.filter_map(|step| match step.action {
-            Action::View(_) => None,
-            Action::Kernel(_) => Some(step.name.clone()),
-            Action::Plain(_) => Some(format!("plain:{}", step.name)),
-        });
-        assert_eq!(names.collect::<Vec<_>>().join(" "), kernels, "{term}");
+        let chosen = selected(&graph, &[]).0;
+        let plans = [1, 2].map(|threads| plan(&chosen, threads));
+        assert_eq!(kernel_names(&plans[0]).join(" "), kernels, "{term}");
 
         let samples: Vec<_> = self
             .sizes
@@ -49,7 +39,7 @@ impl<const SYMBOLS: usize> Inputs<'_, SYMBOLS> {
         }
     }
 
-    fn graph(&self, term: &str) -> Graph {
+    pub fn graph(&self, term: &str) -> Graph {
         let constants = Graph::parse(&format!(
             "(graph 1) {} (let y (iota 1)) (output y)",
             self.constant

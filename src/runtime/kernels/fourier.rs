@@ -2,17 +2,50 @@
 
 use num_complex::Complex;
 
-use super::{Call, Kernel, Kind, Planner, Step};
+use super::{Kernel, copying};
 use crate::error::Result;
 use crate::kernel::Layout;
 use crate::kernel::fft::{self, Lanes, Real};
 use crate::op::{Args, NodeId, Value, fourier_scale};
+use crate::runtime::call::Call;
+use crate::runtime::cost::{Cost, Extents};
+use crate::runtime::planner::Planner;
+use crate::runtime::step::{Routine, Step};
 use crate::tensor::DType;
 
-pub const KIND: Kind = Kind {
-    keeps: |_, node| node.op.is("as-complex"),
-    ..Kind::new(plan)
-};
+/// A butterfly's share of one element, in the arithmetic of a product.
+const BUTTERFLY_FLOPS: f64 = 20.0;
+
+pub fn kernels() -> Vec<Kernel> {
+    let transform = |op, build| Kernel {
+        op,
+        accepts: |_| true,
+        cost,
+        build,
+    };
+    vec![
+        transform("fft-c2c", |planner, id| {
+            build(planner, id, Domains::Complex)
+        }),
+        transform("fft-r2c", |planner, id| {
+            build(planner, id, Domains::FromReal)
+        }),
+        transform("fft-c2r", |planner, id| build(planner, id, Domains::ToReal)),
+        Kernel {
+            op: "as-complex",
+            accepts: |_| true,
+            cost: copying,
+            build: |planner, id| planner.running(id, Pairs),
+        },
+    ]
+}
+
+fn cost(call: &Extents) -> Cost {
+    let axes = call.args.sizes(1).into_iter();
+    let length: f64 = axes.map(|axis| call.result.shape[axis]).product();
+    let flops = BUTTERFLY_FLOPS * call.result.count() * length.max(2.0).log2();
+    Cost::step(flops, call.traffic())
+}
 
 #[derive(Clone, Copy)]
 enum Domains {
@@ -21,27 +54,21 @@ enum Domains {
     ToReal,
 }
 
-fn plan(planner: &mut Planner, id: NodeId) -> Result<Option<Step>> {
-    let (name, node) = (planner.op(id), planner.node(id));
-    let domains = match name {
-        "as-complex" => return Ok(Some(Step::kernel(name, planner.operands(id), Pairs))),
-        "fft-c2c" => Domains::Complex,
-        "fft-r2c" => Domains::FromReal,
-        "fft-c2r" => Domains::ToReal,
-        _ => return Ok(None),
-    };
+fn build(planner: &Planner, id: NodeId, domains: Domains) -> Result<Step> {
+    let args = planner.args(id);
     let transform = Transform {
         domains,
-        axes: node.args().sizes(1),
-        args: node.args.clone(),
+        axes: args.sizes(1),
+        forward: args.flag(3),
+        args: args.0.to_vec(),
     };
-    Ok(Some(Step::kernel(name, planner.operands(id), transform)))
+    planner.running(id, transform)
 }
 
 /// Pairs of floats lie as complex numbers do, but need not be aligned as those, so they are copied.
 struct Pairs;
 
-impl Kernel for Pairs {
+impl Routine for Pairs {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         call.operands[0].copy_to(call.cpu, out, &Layout::dense(&call.layout(0).shape));
         Ok(Layout::dense(call.shape))
@@ -51,10 +78,12 @@ impl Kernel for Pairs {
 struct Transform {
     domains: Domains,
     axes: Vec<usize>,
+    forward: bool,
+    /// For the scale, which the op's own definition gives.
     args: Vec<Value>,
 }
 
-impl Kernel for Transform {
+impl Routine for Transform {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         match call.operands[0].value.dtype.real() {
             _ if call.layout(0).count() == 0 => out.fill(0),
@@ -67,52 +96,50 @@ impl Kernel for Transform {
 
 impl Transform {
     fn transform<T: Real>(&self, call: &Call, out: &mut [T]) -> Result<()> {
-        let (cpu, forward, from) = (
-            call.cpu,
-            Args(&self.args).flag(3),
-            &call.layout(0).shape[..],
-        );
+        let cpu = call.cpu;
+        let forward = self.forward;
+        let from = &call.layout(0).shape[..];
+        // Only the last of the axes has real numbers on one side.
         let (&last, others) = self.axes.split_last().expect("a transform has an axis");
-        let signal = match self.domains {
-            Domains::FromReal => {
+        match (self.domains, others) {
+            (Domains::FromReal, _) => {
                 let bins = bytemuck::cast_slice_mut(out);
                 fft::from_real(cpu, &call.dense::<T>(0)?, lanes(from, last), forward, bins);
                 self.in_place::<T>(call, call.shape, others, bins)?;
-                from
             }
-            Domains::Complex => {
+            (Domains::Complex, _) => {
+                let signal = call.dense::<Complex<T>>(0)?;
                 let bins = bytemuck::cast_slice_mut(out);
-                fft::complex(
-                    cpu,
-                    &call.dense::<Complex<T>>(0)?,
-                    lanes(from, last),
-                    forward,
-                    bins,
-                );
+                fft::complex(cpu, &signal, lanes(from, last), forward, bins);
                 self.in_place::<T>(call, from, others, bins)?;
-                from
             }
-            Domains::ToReal if others.is_empty() => {
+            (Domains::ToReal, []) => {
                 fft::to_real(cpu, &call.dense(0)?, lanes(from, last), forward, out);
-                call.shape
             }
-            Domains::ToReal => {
+            (Domains::ToReal, [first, rest @ ..]) => {
                 let mut bins = call.spare(call.layout(0).count())?;
                 fft::complex(
                     cpu,
                     &call.dense(0)?,
-                    lanes(from, others[0]),
+                    lanes(from, *first),
                     forward,
                     &mut bins,
                 );
-                self.in_place::<T>(call, from, &others[1..], &mut bins)?;
+                self.in_place::<T>(call, from, rest, &mut bins)?;
                 fft::to_real(cpu, &bins, lanes(from, last), forward, out);
-                call.shape
             }
+        }
+        let signal_shape = match self.domains {
+            Domains::ToReal => call.shape,
+            Domains::Complex | Domains::FromReal => from,
         };
-        let scale = fourier_scale(Args(&self.args), signal);
-        if let Some(scale) = T::from_f64(scale).filter(|_| scale != 1.0) {
-            out.iter_mut().for_each(|value| *value = *value * scale);
+        let scale = fourier_scale(Args(&self.args), signal_shape);
+        if scale != 1.0
+            && let Some(scale) = T::from_f64(scale)
+        {
+            for value in out {
+                *value = *value * scale;
+            }
         }
         Ok(())
     }
@@ -128,13 +155,7 @@ impl Transform {
         for &axis in axes {
             let mut before = call.spare(bins.len())?;
             before.copy_from_slice(bins);
-            fft::complex(
-                call.cpu,
-                &before,
-                lanes(shape, axis),
-                Args(&self.args).flag(3),
-                bins,
-            );
+            fft::complex(call.cpu, &before, lanes(shape, axis), self.forward, bins);
         }
         Ok(())
     }

@@ -1,0 +1,62 @@
+//! The `attention` composite. Heads are read where the projections or the cache left them.
+
+use super::{Kernel, floats};
+use crate::error::Result;
+use crate::kernel::attention::Attention;
+use crate::kernel::{Layout, View};
+use crate::runtime::call::{Call, stored_as};
+use crate::runtime::cost::{Cost, Extents};
+use crate::runtime::step::Routine;
+
+/// The softmax of one score, in arithmetic that takes as long.
+const SOFTMAX_FLOPS: f64 = 16.0;
+
+pub fn kernels() -> Vec<Kernel> {
+    vec![Kernel {
+        op: "attention",
+        accepts: |site| site.is_f32(),
+        cost,
+        build: |planner, id| {
+            let heads = Heads {
+                scale: planner.args(id).float(4) as f32,
+                guard: planner.args(id).flag(5),
+            };
+            planner.running(id, heads)
+        },
+    }]
+}
+
+fn cost(call: &Extents) -> Cost {
+    let [query, key, value, _] = &call.operands[..] else {
+        unreachable!("attention has four operands")
+    };
+    let scores = query.shape[..3].iter().product::<f64>() * key.shape[2];
+    let flops = 2.0 * scores * (query.width() + value.width());
+    Cost::product(flops, call.traffic()) + Cost::arithmetic(scores * SOFTMAX_FLOPS)
+}
+
+struct Heads {
+    scale: f32,
+    guard: bool,
+}
+
+impl Routine for Heads {
+    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
+        let keys = call.layout(1).shape[2];
+        let scores = [call.shape[0], call.shape[1], call.shape[2], keys];
+        let attention = Attention {
+            query: call.view(0),
+            key: call.view(1),
+            value: call.view(2),
+            mask: View {
+                layout: call.layout(3).broadcast(&scores),
+                ..call.view(3)
+            },
+            scale: self.scale,
+            guard: self.guard,
+        };
+        attention.compute(call.cpu, floats(out));
+        // The heads of a token lie side by side, as the next product reads them.
+        Ok(stored_as(call.shape, &[0, 2, 1, 3]))
+    }
+}
