@@ -28,6 +28,8 @@ pub enum ErrorKind {
     Run,
     /// A stated limit of size or nesting was passed.
     Limit,
+    /// The caller stopped the work, through [`cancellable`](crate::cancellable).
+    Cancelled,
 }
 
 /// A failure, with a message that says where and why.
@@ -102,12 +104,15 @@ pub(crate) fn did_you_mean<T: AsRef<str>>(
     known: impl IntoIterator<Item = T>,
 ) -> String {
     let lowered = name.to_lowercase();
-    let distance = |other: &str| strsim::damerau_levenshtein(&lowered, &other.to_lowercase());
-    known
-        .into_iter()
-        .map(|other| (distance(other.as_ref()), other.as_ref().to_owned()))
-        .filter(|(distance, _)| *distance <= name.len().div_ceil(3))
-        .min()
-        .map(|(_, other)| format!("; did you mean `{other}`?"))
-        .unwrap_or_default()
+    let distances = known.into_iter().map(|other| {
+        let other = other.as_ref();
+        let distance = strsim::damerau_levenshtein(&lowered, &other.to_lowercase());
+        (distance, other.to_owned())
+    });
+    match distances.min() {
+        Some((distance, nearest)) if distance <= name.len().div_ceil(3) => {
+            format!("; did you mean `{nearest}`?")
+        }
+        _ => String::new(),
+    }
 }

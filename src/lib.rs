@@ -18,6 +18,7 @@
 //! `onnx` and `paddle`; `runtime`; `egraph`; `optimize`; `api`. `docs/architecture.md` gives their jobs.
 
 mod api;
+mod cancel;
 mod dim;
 mod egraph;
 mod error;
@@ -36,15 +37,17 @@ mod tensor;
 pub use api::{
     Comparison, Compiler, Loader, Model, NanOrigin, Saved, Saver, model_files, save_npz,
 };
+pub use cancel::cancellable;
 pub use dim::{Constraint, Dim, Verdict};
 pub use egraph::Stop;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Arguments, Builder, Graph, Input};
 pub use lang::{RuleInfo, Rules};
+pub use onnx::{DeclaredDim, Metadata};
 pub use op::{NodeId, Type};
 pub use optimize::{Candidate, Finding, Optimizer, Report, Target};
 pub use runtime::Profile;
-pub use tensor::{DType, Element, Tensor};
+pub use tensor::{DType, Element, OwnedBytes, Tensor};
 
 /// The kernels, for the benchmarks only. No part of the API.
 #[doc(hidden)]

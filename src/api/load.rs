@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
+use bytes::Bytes;
+
 use super::{extension, in_file};
 use crate::dim::Dim;
 use crate::error::{Error, Result, bail, ensure};
@@ -72,6 +74,27 @@ impl Loader {
             .map_err(in_file(path))
     }
 
+    /// Reads the contents of an `.onnx` file, which must hold all its weights. They are not copied:
+    /// the graph keeps `bytes`.
+    ///
+    /// ```
+    /// use eggshape::{Graph, Loader};
+    ///
+    /// let graph = Graph::parse("(graph 1) (input x f32 N) (let y (tanh x)) (output y)")?;
+    /// let read = Loader::new().decode_onnx(graph.to_onnx()?)?;
+    /// assert_eq!(read.op_counts(), [("onnx.Tanh".to_owned(), 1)]);
+    /// # Ok::<(), eggshape::Error>(())
+    /// ```
+    pub fn decode_onnx(&self, bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Graph> {
+        let bytes = Bytes::from_owner(bytes);
+        check_contents(&bytes)?;
+        self.cut(crate::onnx::import_bytes(
+            bytes,
+            &self.import,
+            &self.outputs,
+        )?)
+    }
+
     /// Reads a graph from its text form, as [`Graph::parse`] does.
     pub fn parse(&self, text: &str) -> Result<Graph> {
         self.cut(Graph::parse_text(text, &self.import)?)
@@ -113,21 +136,26 @@ impl Graph {
     }
 }
 
-/// Refuses what a failed download or checkout leaves behind, which no parser would explain well.
+/// Applies [`check_contents`] to a file, of which it reads only the start.
 pub(super) fn check_start(path: &Path) -> Result<()> {
     let mut start = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(LFS_POINTER.len() as u64).read_to_end(&mut start))
         .map_err(|cause| Error::io(path, cause))?;
-    ensure!(!start.is_empty(), Model, "the file is empty");
-    refuse_lfs_pointer(&start)?;
-    let is_page = [&b"<!doctype html"[..], b"<html"]
-        .iter()
-        .any(|tag| start.to_ascii_lowercase().starts_with(tag));
-    ensure!(
-        !is_page,
-        Model,
-        "this is a web page; download the file that it links to"
-    );
+    check_contents(&start)
+}
+
+/// Refuses what a failed download or checkout leaves behind, which no parser would explain well.
+fn check_contents(contents: &[u8]) -> Result<()> {
+    ensure!(!contents.is_empty(), Model, "the file is empty");
+    refuse_lfs_pointer(contents)?;
+    for tag in [&b"<!doctype html"[..], b"<html"] {
+        let start = contents.get(..tag.len()).unwrap_or_default();
+        ensure!(
+            !start.eq_ignore_ascii_case(tag),
+            Model,
+            "this is a web page; download the file that it links to"
+        );
+    }
     Ok(())
 }

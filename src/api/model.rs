@@ -37,6 +37,9 @@ impl Compiler {
     }
 
     /// How many threads a run uses, its caller's included. 0 counts as 1.
+    ///
+    /// The others come from one pool that all the models of the process share, and that works in
+    /// the child of a `fork`.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = threads.max(1);
         self

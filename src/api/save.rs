@@ -77,6 +77,11 @@ impl Graph {
         Saver::new().save(self, path)
     }
 
+    /// The contents of the `.onnx` file that [`Graph::save`] would write. An error past 2 GB.
+    pub fn to_onnx(&self) -> Result<Vec<u8>> {
+        onnx::to_bytes(&*lowered(self)?)
+    }
+
     /// The opset of the ONNX model that it came from, or was optimized for. For any other graph, 18.
     pub fn opset(&self) -> i64 {
         onnx::opset(self)

@@ -3,7 +3,7 @@
 mod bench;
 mod check;
 mod inputs;
-mod optimize;
+pub mod optimize;
 mod options;
 mod paths;
 mod rules;
@@ -11,6 +11,7 @@ mod run;
 mod shapes;
 mod table;
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -19,7 +20,7 @@ use clap::Parser;
 
 /// Optimizes tensor graphs with dynamic shapes, and runs them on the CPU.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "eggshape", version)]
 #[command(
     after_help = "Exit status: 0 on success, 1 for a bad model, rule or input, 2 for bad usage."
 )]
@@ -35,9 +36,10 @@ enum Command {
 /// A failure is a message for the user, and exit status 1.
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-pub fn main() -> ExitCode {
+/// Runs the command in `arguments`, of which the first is the name of the program.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let out = &mut io::BufWriter::new(Stdout);
-    let outcome = match Command::parse() {
+    let outcome = match Command::parse_from(arguments) {
         Command::Optimize(command) => command.execute(out),
         Command::Check(command) => command.execute(out),
         Command::Rules(command) => command.execute(out),

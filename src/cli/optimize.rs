@@ -178,7 +178,8 @@ impl Optimize {
     }
 }
 
-fn summarize(out: &mut dyn Write, model: &Graph, result: &Graph, report: &Report) -> Outcome {
+/// Writes the op counts, the rules and the costs. The Python package prints its reports with this too.
+pub fn summarize(out: &mut dyn Write, model: &Graph, result: &Graph, report: &Report) -> Outcome {
     let mut counts: IndexMap<String, [usize; 2]> = IndexMap::new();
     for (side, graph) in [model, result].into_iter().enumerate() {
         for (op, count) in graph.op_counts() {

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::language::{self, Data, Term, tensor};
 use super::{EGraph, Watch};
+use crate::cancel;
 use crate::lang::{Entry, Form, Op, Root, Rule};
 use crate::op::{Args, NodeId, Value};
 
@@ -157,6 +158,9 @@ impl EGraph {
         for _ in 0..WAVES {
             let first = self.size();
             for &(id, distance) in &wave {
+                if cancel::requested() {
+                    break;
+                }
                 self.search(id, Search::Near(distance), schedule);
             }
             if self.size() == first {

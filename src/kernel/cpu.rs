@@ -4,8 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::pool::Pool;
-use super::{Level, MatrixMut};
+use super::{Level, MatrixMut, pool};
 
 /// The least work worth handing to another core, in elements read or written by a simple loop:
 /// a few microseconds.
@@ -31,15 +30,15 @@ pub fn l2_cache_bytes() -> usize {
 /// An instruction set and the threads to use it on.
 pub struct Cpu {
     level: Level,
-    pool: Option<Pool>,
+    threads: usize,
 }
 
 impl Cpu {
-    /// Starts `threads - 1` workers; the caller of a kernel is the other thread.
+    /// The caller of a kernel is one of the `threads`; the others come from the process's pool.
     pub fn new(level: Level, threads: usize) -> Self {
         Self {
             level,
-            pool: (threads > 1).then(|| Pool::new(threads)),
+            threads: threads.max(1),
         }
     }
 
@@ -55,7 +54,7 @@ impl Cpu {
 
     /// How many threads share a loop.
     pub fn threads(&self) -> usize {
-        self.pool.as_ref().map_or(1, Pool::threads)
+        self.threads
     }
 
     /// How many of `items` to give each task, when each costs as much as `work` elements of a
@@ -89,10 +88,7 @@ impl Cpu {
 
     /// Calls `body` once with each number below `tasks`, in parallel.
     pub fn run(&self, tasks: usize, body: &(dyn Fn(usize) + Sync)) {
-        match &self.pool {
-            Some(pool) => pool.run(tasks, body),
-            None => (0..tasks).for_each(body),
-        }
+        pool::run(self.threads, tasks, body);
     }
 
     /// Cuts `out` into chunks of `size`, the last maybe shorter, and calls `body` with the offset
@@ -103,7 +99,8 @@ impl Cpu {
         size: usize,
         body: impl Fn(usize, &mut [T]) + Sync,
     ) {
-        let (len, size) = (out.len(), size.max(1));
+        let len = out.len();
+        let size = size.max(1);
         let out = Disjoint::new(out);
         self.run(len.div_ceil(size), &|task| {
             let start = task * size;
@@ -120,10 +117,12 @@ impl Cpu {
         (rows, columns): (usize, usize),
         body: impl Fn(usize, usize, MatrixMut) + Sync,
     ) {
-        let (rows, columns) = (rows.max(1), columns.max(1));
+        let rows = rows.max(1);
+        let columns = columns.max(1);
         let across = out.columns().div_ceil(columns);
         self.run(out.rows().div_ceil(rows) * across, &|task| {
-            let (row, column) = (task / across * rows, task % across * columns);
+            let row = task / across * rows;
+            let column = task % across * columns;
             let row_range = row..out.rows().min(row + rows);
             let column_range = column..out.columns().min(column + columns);
             // SAFETY: each task runs once, and the tiles of two tasks do not overlap.

@@ -1,17 +1,25 @@
-//! A fork-join thread pool for loops that last microseconds.
+//! The fork-join thread pool of the process, for loops that last microseconds.
 //!
-//! Each thread starts on its own share of the tasks, so that successive loops over the same rows
-//! find them in the same core's cache, and then helps with the other shares. Workers spin briefly
-//! between loops and then sleep. The pool serves one loop at a time: a caller that finds it taken,
-//! by another thread or by an enclosing loop, runs its tasks itself.
+//! The caller of a loop offers it to idle workers, works on it too, and withdraws the offers that
+//! were not taken up in time. So it never waits for a worker to wake, and loops of several callers
+//! run side by side. Each thread starts on its own share of the tasks, so that successive loops over
+//! the same rows find them in the same core's cache, and then helps with the other shares.
+//!
+//! Workers start when they are first needed, spin briefly between loops, and then sleep. They last as
+//! long as the process. The child of a `fork` has none of them, so it starts a pool of its own.
 
 use std::any::Any;
+use std::cell::Cell;
+use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
 
 /// How long a worker waits for the next loop before it sleeps. Waking takes tens of microseconds,
 /// so this outlasts the serial steps between two loops of a model.
@@ -19,6 +27,38 @@ const SPIN_TIME: Duration = Duration::from_micros(500);
 
 /// Spins between two looks at the clock, or two offers of the core to another thread.
 const SPINS_PER_YIELD: usize = 128;
+
+/// A loop on up to this many threads allocates nothing.
+const INLINE_THREADS: usize = 16;
+
+thread_local! {
+    /// Whether this thread is within a parallel loop, whose caller already has the threads it asked for.
+    static IN_LOOP: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Calls `body` once with each number below `tasks`, on up to `threads` threads, the caller's among
+/// them. A loop within a task runs on that task's thread. A panic in a task resumes here.
+pub fn run(threads: usize, tasks: usize, body: &(dyn Fn(usize) + Sync)) {
+    let shares = threads.min(tasks);
+    if shares < 2 || IN_LOOP.get() {
+        for task in 0..tasks {
+            body(task);
+        }
+        return;
+    }
+    let job = Job {
+        tasks,
+        body,
+        claimed: (0..shares).map(|_| Padded::default()).collect(),
+        panic: Mutex::new(None),
+    };
+    let helpers = Pool::current().recruit(&job);
+    job.work(0);
+    drop(helpers);
+    if let Ok(Some(payload)) = job.panic.into_inner() {
+        resume_unwind(payload);
+    }
+}
 
 /// Keeps a value that threads write off its neighbours' cache lines.
 #[derive(Default)]
@@ -29,201 +69,253 @@ struct Padded<T>(T);
 struct Job<'a> {
     tasks: usize,
     body: &'a (dyn Fn(usize) + Sync),
+    /// For each thread's share, how many of its tasks have been claimed.
+    claimed: SmallVec<[Padded<AtomicUsize>; INLINE_THREADS]>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-#[derive(Default)]
-struct Shared {
-    taken: AtomicBool,
-    stopping: AtomicBool,
-    job: AtomicPtr<Job<'static>>,
-    /// Counts loops, so that workers notice a new one.
-    epoch: AtomicUsize,
-    /// Workers that may hold a reference to `job`.
-    visitors: Padded<AtomicUsize>,
-    /// For each thread's share, how many of its tasks have been claimed.
-    claimed: Vec<Padded<AtomicUsize>>,
-}
-
-impl Shared {
+impl Job<'_> {
     /// Runs tasks until none is left, starting with share `home`.
-    fn work(&self, job: &Job, home: usize) {
+    fn work(&self, home: usize) {
         let shares = self.claimed.len();
         let drain = || {
             for share in (home..shares).chain(0..home) {
-                let start = (job.tasks * share).div_ceil(shares);
-                let end = (job.tasks * (share + 1)).div_ceil(shares);
+                let start = (self.tasks * share).div_ceil(shares);
+                let end = (self.tasks * (share + 1)).div_ceil(shares);
                 loop {
                     let task = start + self.claimed[share].0.fetch_add(1, Relaxed);
                     if task >= end {
                         break;
                     }
-                    (job.body)(task);
+                    (self.body)(task);
                 }
             }
         };
-        if let Err(payload) = catch_unwind(AssertUnwindSafe(drain))
-            && let Ok(mut slot) = job.panic.lock()
+        IN_LOOP.set(true);
+        let outcome = catch_unwind(AssertUnwindSafe(drain));
+        IN_LOOP.set(false);
+        if let Err(payload) = outcome
+            && let Ok(mut slot) = self.panic.lock()
         {
             *slot = Some(payload);
         }
     }
+}
 
-    /// Waits for an epoch other than `seen`, and returns it.
-    fn next_epoch(&self, seen: usize) -> usize {
-        let start = Instant::now();
+/// What a worker and the caller that has recruited it tell each other.
+#[derive(Default)]
+#[repr(align(128))]
+struct Mailbox {
+    /// Set by the one caller that may use the other fields.
+    recruited: AtomicBool,
+    /// The share of the job to start on.
+    home: AtomicUsize,
+    /// A job that has not been taken. Whoever swaps it out decides: the worker takes the job, or the
+    /// caller withdraws it.
+    offer: AtomicPtr<Job<'static>>,
+    /// Set by the worker once it no longer refers to the job that it took.
+    finished: AtomicBool,
+}
+
+impl Mailbox {
+    /// The life of a worker.
+    fn serve(&self) -> ! {
         loop {
+            self.wait_for_offer();
+            // SAFETY: `Helpers` borrows the job, and waits for `finished` unless it withdrew the offer.
+            if let Some(job) = unsafe { self.offer.swap(null_mut(), Acquire).as_ref() } {
+                job.work(self.home.load(Relaxed));
+                self.finished.store(true, Release);
+            }
+        }
+    }
+
+    /// Returns when there may be an offer. After a sleep it returns even if the offer has been
+    /// withdrawn, so that the worker is spinning when the next one comes.
+    fn wait_for_offer(&self) {
+        let start = Instant::now();
+        while start.elapsed() < SPIN_TIME {
             for _ in 0..SPINS_PER_YIELD {
-                let epoch = self.epoch.load(Acquire);
-                if epoch != seen {
-                    return epoch;
+                if !self.offer.load(Relaxed).is_null() {
+                    return;
                 }
                 std::hint::spin_loop();
             }
-            if start.elapsed() < SPIN_TIME {
-                thread::yield_now()
-            } else {
-                thread::park()
-            }
+            thread::yield_now();
         }
+        thread::park();
     }
 
-    fn serve(&self, home: usize) {
-        let mut seen = 0;
-        loop {
-            seen = self.next_epoch(seen);
-            if self.stopping.load(Acquire) {
-                return;
+    /// Withdraws the offer, or waits until the worker is done with it.
+    fn dismiss(&self) {
+        if self.offer.swap(null_mut(), Relaxed).is_null() {
+            let mut spins = 0;
+            while !self.finished.load(Acquire) {
+                spins += 1;
+                if spins % SPINS_PER_YIELD == 0 {
+                    thread::yield_now();
+                } else {
+                    std::hint::spin_loop();
+                }
             }
-            self.visitors.0.fetch_add(1, SeqCst);
-            // SAFETY: `Pool::run` clears the pointer and then waits until there is no visitor, so
-            // a job that a visitor sees outlives the visit.
-            if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() } {
-                self.work(job, home);
-            }
-            self.visitors.0.fetch_sub(1, Release);
+            self.finished.store(false, Relaxed);
+        }
+        self.recruited.store(false, Release);
+    }
+}
+
+/// A link in the list of workers, which only grows. It holds `None` if the system refused a thread.
+type Link = OnceLock<Option<Box<Worker>>>;
+
+struct Worker {
+    mailbox: Arc<Mailbox>,
+    thread: Thread,
+    next: Link,
+}
+
+impl Worker {
+    fn start(number: usize) -> Option<Box<Self>> {
+        let mailbox = Arc::new(Mailbox::default());
+        let own = Arc::clone(&mailbox);
+        let builder = thread::Builder::new().name(format!("eggshape-{number}"));
+        let handle = builder.spawn(move || own.serve()).ok()?;
+        Some(Box::new(Self {
+            mailbox,
+            thread: handle.thread().clone(),
+            next: Link::new(),
+        }))
+    }
+}
+
+/// The workers that were offered a job. Once this is dropped, none of them refers to it.
+struct Helpers<'job>(SmallVec<[&'job Mailbox; INLINE_THREADS]>);
+
+impl Drop for Helpers<'_> {
+    fn drop(&mut self) {
+        for mailbox in &self.0 {
+            mailbox.dismiss();
         }
     }
 }
 
-/// Worker threads that help whoever calls [`Pool::run`].
-pub struct Pool {
-    shared: Arc<Shared>,
-    workers: Vec<JoinHandle<()>>,
+struct Pool {
+    first: Link,
+    cores: usize,
 }
+
+/// Null, or a leaked pool whose workers belong to this process.
+static CURRENT: AtomicPtr<Pool> = AtomicPtr::new(null_mut());
 
 impl Pool {
-    /// A pool of `threads` threads, the caller among them, or as many as the system grants.
-    pub fn new(threads: usize) -> Self {
-        let claimed = (0..threads.max(1)).map(|_| Padded::default()).collect();
-        let shared = Arc::new(Shared {
-            claimed,
-            ..Shared::default()
-        });
-        let spawn = |home| {
-            let shared = Arc::clone(&shared);
-            let builder = thread::Builder::new().name(format!("eggshape-{home}"));
-            builder.spawn(move || shared.serve(home)).ok()
-        };
-        let workers = (1..threads).map_while(spawn).collect();
-        Self { shared, workers }
+    /// Takes no lock, since a `fork` could leave one locked for ever.
+    fn current() -> &'static Self {
+        loop {
+            // SAFETY: only leaked pools are stored.
+            if let Some(pool) = unsafe { CURRENT.load(Acquire).as_ref() } {
+                return pool;
+            }
+            forget_pool_after_fork();
+            let pool = Box::leak(Box::new(Self {
+                first: Link::new(),
+                cores: thread::available_parallelism().map_or(1, NonZero::get),
+            }));
+            // A thread that loses the race leaks a few words, and uses the winner's pool.
+            let _ = CURRENT.compare_exchange(null_mut(), pool, AcqRel, Acquire);
+        }
     }
 
-    /// The workers and the caller.
-    pub fn threads(&self) -> usize {
-        self.workers.len() + 1
-    }
-
-    /// Calls `body` once with each number below `tasks`. A panic in a task resumes here.
-    pub fn run(&self, tasks: usize, body: &(dyn Fn(usize) + Sync)) {
-        let shared = &*self.shared;
-        if tasks < 2 || shared.taken.swap(true, Acquire) {
-            return (0..tasks).for_each(body);
-        }
-        let job = Job {
-            tasks,
-            body,
-            panic: Mutex::new(None),
-        };
-        for claimed in &shared.claimed {
-            claimed.0.store(0, Relaxed);
-        }
-        shared.job.store((&raw const job).cast_mut().cast(), SeqCst);
-        self.wake();
-        shared.work(&job, 0);
-        shared.job.store(std::ptr::null_mut(), SeqCst);
-        let mut spins = 0;
-        while shared.visitors.0.load(SeqCst) != 0 {
-            spins += 1;
-            if spins % SPINS_PER_YIELD == 0 {
-                thread::yield_now()
-            } else {
-                std::hint::spin_loop()
+    /// Offers each share of `job` but the first to an idle worker, as far as there are any.
+    fn recruit<'job>(&'static self, job: &'job Job) -> Helpers<'job> {
+        let shares = job.claimed.len();
+        let mut helpers = Helpers(SmallVec::new());
+        let mut link = &self.first;
+        // Callers that run at once get more workers than each asks for, until the cores are full.
+        for number in 1..shares.max(self.cores) {
+            let Some(worker) = link.get_or_init(|| Worker::start(number)) else {
+                break;
+            };
+            link = &worker.next;
+            let mailbox = &*worker.mailbox;
+            if mailbox.recruited.swap(true, Acquire) {
+                continue;
+            }
+            helpers.0.push(mailbox);
+            mailbox.home.store(helpers.0.len(), Relaxed);
+            let offer = std::ptr::from_ref(job).cast_mut().cast();
+            mailbox.offer.store(offer, Release);
+            worker.thread.unpark();
+            if helpers.0.len() == shares - 1 {
+                break;
             }
         }
-        shared.taken.store(false, Release);
-        if let Ok(Some(payload)) = job.panic.into_inner() {
-            resume_unwind(payload);
-        }
-    }
-
-    fn wake(&self) {
-        self.shared.epoch.fetch_add(1, Release);
-        for worker in &self.workers {
-            worker.thread().unpark();
-        }
+        helpers
     }
 }
 
-impl Drop for Pool {
-    fn drop(&mut self) {
-        self.shared.stopping.store(true, Release);
-        self.wake();
-        for worker in self.workers.drain(..) {
-            // Workers catch the panics of their tasks, so there is no error to pass on.
-            let _ = worker.join();
-        }
+#[cfg(unix)]
+fn forget_pool_after_fork() {
+    extern "C" fn forget() {
+        CURRENT.store(null_mut(), Relaxed);
+    }
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !REGISTERED.swap(true, Relaxed) {
+        // Should this fail, a child still gets right results: it withdraws every offer.
+        // SAFETY: the handler only stores to an atomic, which a new child may do.
+        unsafe { libc::pthread_atfork(None, None, Some(forget)) };
     }
 }
+
+#[cfg(not(unix))]
+fn forget_pool_after_fork() {}
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashSet;
+
     use super::*;
 
-    fn assert_runs_each_once(pool: &Pool, tasks: usize) {
+    fn assert_runs_each_once(threads: usize, tasks: usize) {
         let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-        pool.run(tasks, &|task| {
+        run(threads, tasks, &|task| {
             runs[task].fetch_add(1, Relaxed);
         });
-        assert!(
-            runs.iter().all(|count| count.load(Relaxed) == 1),
-            "{tasks} tasks"
-        );
+        let each_once = runs.iter().all(|count| count.load(Relaxed) == 1);
+        assert!(each_once, "{tasks} tasks on {threads} threads");
     }
 
     #[test]
-    fn callers_on_several_threads_share_a_pool() {
-        let pool = Pool::new(3);
+    fn callers_on_several_threads_share_the_pool() {
         thread::scope(|scope| {
-            for _ in 0..4 {
-                scope.spawn(|| (0..200).for_each(|tasks| assert_runs_each_once(&pool, tasks)));
+            for threads in [2, 3, 3, INLINE_THREADS + 1] {
+                scope.spawn(move || {
+                    for tasks in 0..200 {
+                        assert_runs_each_once(threads, tasks);
+                    }
+                });
             }
         });
     }
 
     #[test]
-    fn loops_nest() {
-        let pool = Pool::new(2);
-        pool.run(5, &|_| assert_runs_each_once(&pool, 7));
+    fn nested_loops_stay_within_the_threads_that_were_asked_for() {
+        assert_runs_each_once(4, 4);
+        let seen = Mutex::new(HashSet::new());
+        run(2, 50, &|_| {
+            assert_runs_each_once(2, 7);
+            run(2, 50, &|_| {
+                seen.lock().unwrap().insert(thread::current().id());
+                thread::yield_now();
+            });
+        });
+        assert!(seen.into_inner().unwrap().len() <= 2);
     }
 
     #[test]
     fn a_panic_reaches_the_caller_and_spares_the_pool() {
-        let pool = Pool::new(3);
         for failing in 0..6 {
-            let run = || pool.run(6, &|task| assert_ne!(task, failing));
-            assert!(catch_unwind(AssertUnwindSafe(run)).is_err());
-            assert_runs_each_once(&pool, 6);
+            let fail = || run(3, 6, &|task| assert_ne!(task, failing));
+            assert!(catch_unwind(fail).is_err());
+            assert_runs_each_once(3, 6);
         }
     }
 }

@@ -17,6 +17,20 @@ use crate::op::{Kind, PRIMITIVES, Primitive, Sort};
 /// The most bytes that a rule file may have.
 const MAX_FILE: u64 = 16 << 20;
 
+/// The names that `skip` takes only because a release had them.
+const RETIRED: &str = include_str!("../../rules/retired.txt");
+
+/// The names that stand for `name` now, if a line of `retired` starts with it.
+fn successors<'a>(retired: &'a str, name: &str) -> Option<impl Iterator<Item = &'a str> + use<'a>> {
+    for line in retired.lines().filter(|line| !line.starts_with(';')) {
+        let mut words = line.split_whitespace();
+        if words.next() == Some(name) {
+            return Some(words);
+        }
+    }
+    None
+}
+
 macro_rules! embed {
     ($($file:literal,)*) => {
         [$((concat!("rules/", $file, ".rules"), include_str!(concat!("../../rules/", $file, ".rules")))),*]
@@ -196,6 +210,9 @@ impl Rules {
             .filter(|&index| names(&entries[index]).any(|own| own == name))
             .collect();
         if chosen.is_empty() {
+            if let Some(mut successors) = successors(RETIRED, name) {
+                return successors.try_fold(self, Self::skip);
+            }
             let hint = did_you_mean(name, entries.iter().flat_map(|entry| names(entry)));
             return Err(error!(
                 Rules,
@@ -356,4 +373,18 @@ fn rule_files(path: &Path) -> Result<Vec<PathBuf>> {
         path.display()
     );
     Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::successors;
+
+    #[test]
+    fn a_retired_name_stands_for_the_rest_of_its_line() {
+        let retired = "; a comment\n\ngone\r\nsplit first second\n";
+        let lookup = |name| successors(retired, name).map(Vec::from_iter);
+        assert_eq!(lookup("gone"), Some(vec![]));
+        assert_eq!(lookup("split"), Some(vec!["first", "second"]));
+        assert_eq!([lookup("first"), lookup(";")], [None, None]);
+    }
 }

@@ -13,6 +13,7 @@ mod export;
 mod file;
 mod functions;
 mod import;
+mod metadata;
 mod proto;
 mod run;
 pub mod schema;
@@ -20,8 +21,9 @@ mod scopes;
 
 use std::path::Path;
 
-pub use export::{can_write, export, finish, is_lowered, ops_for_sizes, opset, reread};
+pub use export::{can_write, export, finish, is_lowered, ops_for_sizes, opset, reread, to_bytes};
 pub use file::{read_tensor, side_files, write_tensor};
+pub use metadata::{DeclaredDim, Metadata};
 pub use run::{Compiled, resolver, resolver_with, unsupported};
 
 use crate::error::Result;
@@ -41,4 +43,11 @@ pub fn import(path: &Path, options: &Import, outputs: &[String]) -> Result<Graph
         options,
         outputs,
     )
+}
+
+/// As [`import`], from the contents of a file. Its weights stay in `bytes`.
+pub fn import_bytes(bytes: bytes::Bytes, options: &Import, outputs: &[String]) -> Result<Graph> {
+    let mut maps = data::Maps::default();
+    let model = file::decode(bytes, None, &mut maps)?;
+    import::model(model, maps, options, outputs)
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::Optimizer;
 use super::chosen::Chosen;
 use super::costs::{Prices, Start};
+use crate::cancel;
 use crate::egraph::{EGraph, Saturation, Stop, Watch};
 use crate::error::Result;
 use crate::graph::Graph;
@@ -43,6 +44,7 @@ impl Search {
             // A rule that used up the budget must not keep the graph from becoming legal.
             egraph.saturate(&|rule| rewrites(rule) && rule.lowers, &lacks, None);
         }
+        cancel::check()?;
         let written = Start::written(&egraph, model);
         let rewritten = Chosen::extract(&egraph, model, &prices, &written, &watch);
 
@@ -65,6 +67,7 @@ impl Search {
                 }
             }
         }
+        cancel::check()?;
         Ok(Self {
             egraph,
             rewritten,

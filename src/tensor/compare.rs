@@ -19,33 +19,38 @@ impl DType {
     }
 }
 
+/// A tensor of tiny numbers is judged as if its largest were this, since it may be all that is left
+/// of a cancellation.
+const MIN_MAGNITUDE: f64 = 1e-2;
+
 impl Tensor {
     /// The offsets of the elements that are not those of `wanted`, which has the same type.
     /// Integers must be equal; a NaN matches only a NaN, and an infinity only itself.
     pub(crate) fn differing(&self, wanted: &Self) -> Result<Vec<usize>> {
+        let offsets = 0..self.len();
         let Some((relative, share)) = self.dtype.tolerance() else {
-            let [found, wanted] =
-                [self, wanted].map(|tensor| tensor.bytes.chunks_exact(self.dtype.size()));
-            return Ok(found
-                .zip(wanted)
-                .enumerate()
-                .filter(|(_, (a, b))| a != b)
-                .map(|(at, _)| at)
-                .collect());
+            let size = self.dtype.size();
+            let differs = |&at: &usize| {
+                let element = at * size..(at + 1) * size;
+                self.bytes[element.clone()] != wanted.bytes[element]
+            };
+            return Ok(offsets.filter(differs).collect());
         };
-        let (found, wanted) = (self.widen::<Complex64>()?, wanted.widen::<Complex64>()?);
+        let found = self.widen::<Complex64>()?;
+        let wanted = wanted.widen::<Complex64>()?;
         let largest = wanted
             .iter()
             .map(|z| z.norm())
-            .filter(|size| size.is_finite())
-            .fold(1e-2, f64::max);
-        let near = |a: Complex64, b: Complex64| match b.is_finite() {
-            true => (a - b).norm() <= relative * b.norm() + share * largest,
-            false => a == b || (a.is_nan() && b.is_nan()),
+            .filter(|magnitude| magnitude.is_finite())
+            .fold(MIN_MAGNITUDE, f64::max);
+        let near = |found: Complex64, wanted: Complex64| {
+            if wanted.is_finite() {
+                (found - wanted).norm() <= relative * wanted.norm() + share * largest
+            } else {
+                found == wanted || (found.is_nan() && wanted.is_nan())
+            }
         };
-        Ok((0..found.len())
-            .filter(|&at| !near(found[at], wanted[at]))
-            .collect())
+        Ok(offsets.filter(|&at| !near(found[at], wanted[at])).collect())
     }
 
     /// How this tensor differs from `wanted` by more than rounding, if it does.
@@ -53,22 +58,24 @@ impl Tensor {
     /// Dtypes, shapes and integers must be equal. An `f32` may be off by 1e-3 of itself plus 1e-4
     /// of the largest element; for `f16` those are 1e-2 and 4e-3, and for `f64` 1e-7 and 1e-10.
     pub fn difference(&self, wanted: &Self) -> Result<Option<String>> {
-        if (self.dtype, &self.shape) != (wanted.dtype, &wanted.shape) {
-            let [found, wanted] =
-                [self, wanted].map(|x| format!("{}{}", x.dtype, show_shape(&x.shape)));
-            return Ok(Some(format!("it is {found} in place of {wanted}")));
+        if self.dtype != wanted.dtype || self.shape != wanted.shape {
+            let show = |x: &Self| format!("{}{}", x.dtype, show_shape(&x.shape));
+            return Ok(Some(format!(
+                "it is {} in place of {}",
+                show(self),
+                show(wanted)
+            )));
         }
         let differing = self.differing(wanted)?;
-        Ok(differing.first().map(|&at| {
-            let (count, found, wanted) = (
-                differing.len(),
-                self.show_element(at),
-                wanted.show_element(at),
-            );
-            format!(
-                "{count} of its {} elements differ; number {at} is {found} in place of {wanted}",
-                self.len()
-            )
-        }))
+        let Some(&first) = differing.first() else {
+            return Ok(None);
+        };
+        Ok(Some(format!(
+            "{} of its {} elements differ; number {first} is {} in place of {}",
+            differing.len(),
+            self.len(),
+            self.show_element(first),
+            wanted.show_element(first)
+        )))
     }
 }

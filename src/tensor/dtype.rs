@@ -48,11 +48,22 @@ impl DType {
 
     /// The name in rules, graphs and reports, such as `f32`.
     pub fn name(self) -> &'static str {
-        const NAMES: [&str; 14] = [
-            "f16", "f32", "f64", "c64", "c128", "i8", "u8", "i16", "u16", "i32", "u32", "i64",
-            "u64", "bool",
-        ];
-        NAMES[self as usize]
+        match self {
+            F16 => "f16",
+            F32 => "f32",
+            F64 => "f64",
+            C64 => "c64",
+            C128 => "c128",
+            I8 => "i8",
+            U8 => "u8",
+            I16 => "i16",
+            U16 => "u16",
+            I32 => "i32",
+            U32 => "u32",
+            I64 => "i64",
+            U64 => "u64",
+            Bool => "bool",
+        }
     }
 
     pub(crate) fn named(name: &str) -> Option<Self> {
@@ -125,7 +136,7 @@ pub trait Element: sealed::Stored {
 }
 
 pub(super) mod sealed {
-    pub trait Stored: bytemuck::NoUninit + Send + Sync {
+    pub trait Stored: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync {
         /// Reads one element, aligned or not.
         fn read(bytes: &[u8]) -> Self;
     }

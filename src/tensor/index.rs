@@ -13,14 +13,11 @@ pub fn for_each_index(shape: &[usize], mut visit: impl FnMut(&[usize])) {
     for _ in 0..shape.iter().product() {
         visit(&index);
         for (position, &size) in index.iter_mut().zip(shape).rev() {
-            *position = if *position + 1 == size {
-                0
-            } else {
-                *position + 1
-            };
-            if *position != 0 {
+            *position += 1;
+            if *position < size {
                 break;
             }
+            *position = 0;
         }
     }
 }
@@ -31,6 +28,7 @@ pub fn offsets(
     start: usize,
     steps: &[isize],
 ) -> impl Iterator<Item = usize> + use<> {
+    // The position, the size and the step of each axis, innermost first.
     let mut axes: Vec<(usize, usize, isize)> = shape
         .iter()
         .zip(steps)
@@ -56,7 +54,8 @@ pub fn offsets(
 /// For each element of an array of shape `to`, the offset that it reads in one of shape `from`.
 pub fn broadcast_offsets(from: &[usize], to: &[usize]) -> impl Iterator<Item = usize> + use<> {
     let mut steps = vec![0; to.len() - from.len()];
-    let own = from.iter().zip(strides(from));
-    steps.extend(own.map(|(&size, stride)| if size == 1 { 0 } else { stride as isize }));
+    for (&size, stride) in from.iter().zip(strides(from)) {
+        steps.push(if size == 1 { 0 } else { stride as isize });
+    }
     offsets(to, 0, &steps)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use memmap2::Mmap;
 
-use super::{DType, Tensor};
+use super::{DType, Memory, Tensor};
 use crate::error::{Error, Result};
 use crate::files::refuse_lfs_pointer;
 
@@ -40,25 +40,20 @@ impl MappedFile {
 
     /// A tensor over `bytes`, which can be [released](Tensor::release) if they lie in this file.
     pub fn tensor(&self, dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Tensor> {
-        Ok(Tensor {
-            file: Some(self.clone()),
-            ..Tensor::from_shared(dtype, shape, bytes)?
-        })
+        Tensor::from_memory(dtype, shape, Memory::in_file(bytes, self.clone()))
     }
-}
 
-impl Tensor {
-    /// Lets the system take back the pages of a mapped tensor. They return if it is read again.
-    pub(crate) fn release(&self) {
+    /// Lets the system take back the pages of `part`, if it lies in this file.
+    pub(super) fn release(&self, part: &[u8]) {
         #[cfg(unix)]
-        if let Some(MappedFile(map)) = &self.file
-            && map.as_ptr_range().contains(&self.bytes.as_ptr())
-        {
-            let start = self.bytes.as_ptr().addr() - map.as_ptr().addr();
+        if self.0.as_ptr_range().contains(&part.as_ptr()) {
+            let start = part.as_ptr().addr() - self.0.as_ptr().addr();
             let advice = memmap2::UncheckedAdvice::DontNeed;
-            // SAFETY: the range was just found to lie in the map, which is backed by the file and
+            // SAFETY: the slice was just found to lie in the map, which is backed by the file and
             // never written, so dropped pages come back with the same contents.
-            let _ = unsafe { map.unchecked_advise_range(advice, start, self.bytes.len()) };
+            let _ = unsafe { self.0.unchecked_advise_range(advice, start, part.len()) };
         }
+        #[cfg(not(unix))]
+        let _ = part;
     }
 }

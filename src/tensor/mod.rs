@@ -4,17 +4,20 @@ mod compare;
 mod dtype;
 mod index;
 mod mapped;
+mod memory;
 mod wide;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::marker::PhantomData;
 
 use bytes::Bytes;
 
 pub use dtype::{DType, Element};
 pub use index::{broadcast_offsets, for_each_index, offsets, strides};
 pub use mapped::MappedFile;
+pub use memory::{Memory, OwnedBytes};
 pub(crate) use wide::in_domain;
 pub use wide::{Domain, Wide, read_wide, write_narrow};
 
@@ -23,6 +26,9 @@ use crate::error::{Result, ensure, error};
 
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 32;
+
+/// How much of a tensor goes into its hash.
+const HASHED_BYTES: usize = 1024;
 
 /// An immutable row-major array. Clones share the data.
 ///
@@ -38,15 +44,15 @@ pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     /// Little-endian, and not always aligned: it may lie anywhere in a mapped file.
-    bytes: Bytes,
-    file: Option<MappedFile>,
+    bytes: Memory,
 }
 
-struct Owned<T>(Vec<T>);
+/// Shows an owner of elements as one of bytes.
+struct AsBytes<O, T>(O, PhantomData<T>);
 
-impl<T: bytemuck::NoUninit> AsRef<[u8]> for Owned<T> {
+impl<O: AsRef<[T]>, T: bytemuck::NoUninit> AsRef<[u8]> for AsBytes<O, T> {
     fn as_ref(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.0)
+        bytemuck::cast_slice(self.0.as_ref())
     }
 }
 
@@ -93,7 +99,25 @@ pub fn collect<T>(count: usize, items: impl IntoIterator<Item = T>) -> Result<Ve
 impl Tensor {
     /// A tensor that takes over `values`, which are in row-major order.
     pub fn new<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self> {
-        Self::from_shared(T::DTYPE, shape, Bytes::from_owner(Owned(values)))
+        Self::from_owner(shape, values)
+    }
+
+    /// A tensor over the values that `owner` lends, with no copy. It is dropped with the last
+    /// tensor that reads them, which may be an output of a run.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    ///
+    /// let samples: Arc<[f32]> = Arc::new([0.0, 0.5, 1.0]);
+    /// let tensor = eggshape::Tensor::from_owner(&[1, 3], Arc::clone(&samples))?;
+    /// assert_eq!(tensor.as_slice::<f32>()?.as_ptr(), samples.as_ptr());
+    /// # Ok::<(), eggshape::Error>(())
+    /// ```
+    pub fn from_owner<T: Element>(
+        shape: &[usize],
+        owner: impl AsRef<[T]> + Send + 'static,
+    ) -> Result<Self> {
+        Self::from_byte_owner(T::DTYPE, shape, AsBytes(owner, PhantomData))
     }
 
     /// A 0-D tensor.
@@ -111,23 +135,37 @@ impl Tensor {
         Self::from_shared(dtype, shape, bytes.into())
     }
 
-    pub(crate) fn from_shared(dtype: DType, shape: &[usize], mut bytes: Bytes) -> Result<Self> {
+    /// As [`Tensor::from_owner`], for any dtype, from its elements in little-endian bytes.
+    pub fn from_byte_owner(
+        dtype: DType,
+        shape: &[usize],
+        owner: impl AsRef<[u8]> + Send + 'static,
+    ) -> Result<Self> {
+        Self::from_shared(dtype, shape, Bytes::from_owner(owner))
+    }
+
+    pub(crate) fn from_shared(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Self> {
+        Self::from_memory(dtype, shape, bytes.into())
+    }
+
+    pub(crate) fn from_memory(dtype: DType, shape: &[usize], mut bytes: Memory) -> Result<Self> {
         let needed = element_count(shape)? * dtype.size();
-        let (found, shown) = (bytes.len(), || show_shape(shape));
         ensure!(
-            found == needed,
+            bytes.len() == needed,
             Input,
-            "{dtype}{} takes {needed} bytes, but the data has {found}",
-            shown()
+            "{dtype}{} takes {needed} bytes, but the data has {}",
+            show_shape(shape),
+            bytes.len()
         );
+        // Files may store any byte but 0 for true, and a `bool` in Rust must be 0 or 1.
         if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
-            bytes = bytes.iter().map(|&byte| byte.min(1)).collect();
+            let truths: Bytes = bytes.iter().map(|&byte| byte.min(1)).collect();
+            bytes = truths.into();
         }
         Ok(Self {
             dtype,
             shape: shape.to_vec(),
             bytes,
-            file: None,
         })
     }
 
@@ -156,20 +194,60 @@ impl Tensor {
         &self.bytes
     }
 
+    /// The elements as little-endian bytes that may be written, and that outlive the model.
+    ///
+    /// What a run has computed is handed over as it is. Elements that anything else can still
+    /// read, such as an input, a weight or a clone of this tensor, are copied.
+    pub fn into_bytes(self) -> Result<OwnedBytes> {
+        self.bytes.into_owned()
+    }
+
     pub(crate) fn shared_bytes(&self) -> Bytes {
-        self.bytes.clone()
+        self.bytes.shared_bytes()
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn memory(&self) -> &Memory {
+        &self.bytes
+    }
+
+    /// An equal tensor with memory of its own. Whatever outlives a run must keep this in place of
+    /// an input, whose owner may be an array that its program goes on to overwrite.
+    #[allow(dead_code)]
+    pub(crate) fn copied(&self) -> Result<Self> {
+        Self::from_memory(self.dtype, &self.shape, Memory::copy_of(&self.bytes)?)
+    }
+
+    /// Lets the system take back the pages of a mapped tensor. They return if it is read again.
+    pub(crate) fn release(&self) {
+        self.bytes.release();
+    }
+
+    /// The elements. An error if they are not of type `T`.
+    ///
+    /// They are borrowed, unless they are not aligned, as a weight within a file may not be.
+    pub fn as_slice<T: Element>(&self) -> Result<Cow<'_, [T]>> {
+        self.expect_dtype(T::DTYPE)?;
+        match bytemuck::checked::try_cast_slice(&self.bytes) {
+            Ok(values) => Ok(Cow::Borrowed(values)),
+            Err(_) => self.to_vec().map(Cow::Owned),
+        }
     }
 
     /// A copy of the elements. An error if they are not of type `T`.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        ensure!(
-            T::DTYPE == self.dtype,
-            Input,
-            "the tensor holds {}, not {}",
-            self.dtype,
-            T::DTYPE
-        );
+        self.expect_dtype(T::DTYPE)?;
         collect(self.len(), self.elements())
+    }
+
+    fn expect_dtype(&self, wanted: DType) -> Result<()> {
+        let held = self.dtype;
+        ensure!(
+            held == wanted,
+            Input,
+            "the tensor holds {held}, not {wanted}"
+        );
+        Ok(())
     }
 
     /// The bytes read as `T`s, which are copied only if they are not aligned.
@@ -212,7 +290,9 @@ impl Tensor {
             offsets: impl Iterator<Item = usize>,
         ) {
             let (elements, _) = from.as_chunks::<SIZE>();
-            offsets.for_each(|offset| to.extend_from_slice(&elements[offset]));
+            for offset in offsets {
+                to.extend_from_slice(&elements[offset]);
+            }
         }
         let mut bytes = allocate(element_count(shape)? * self.dtype.size())?;
         let offsets = offsets.into_iter();
@@ -230,17 +310,21 @@ impl Tensor {
     pub(crate) fn uniform(&self) -> Option<Self> {
         let mut elements = self.bytes.chunks_exact(self.dtype.size());
         let first = elements.next()?;
-        elements
-            .all(|other| other == first)
-            .then(|| self.select(&[], [0]).ok())?
+        if elements.any(|other| other != first) {
+            return None;
+        }
+        self.select(&[], [0]).ok()
     }
 }
 
 /// Tensors are equal if their dtypes, shapes and bits are: NaN equals itself, and 0 is not -0.
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
-        (self.dtype, &self.shape) == (other.dtype, &other.shape)
-            && (self.bytes.as_ptr() == other.bytes.as_ptr() || self.bytes == other.bytes)
+        if self.dtype != other.dtype || self.shape != other.shape {
+            return false;
+        }
+        // Comparing a weight with itself must not read it.
+        self.bytes.as_ptr() == other.bytes.as_ptr() || self.bytes() == other.bytes()
     }
 }
 
@@ -249,12 +333,9 @@ impl Eq for Tensor {}
 /// Reads only the start of the data, so that hashing a mapped weight does not load it.
 impl Hash for Tensor {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (
-            self.dtype,
-            &self.shape,
-            &self.bytes[..self.bytes.len().min(1024)],
-        )
-            .hash(state);
+        self.dtype.hash(state);
+        self.shape.hash(state);
+        self.bytes[..self.bytes.len().min(HASHED_BYTES)].hash(state);
     }
 }
 

@@ -13,7 +13,7 @@ use crate::onnx::proto;
 use crate::tensor::{DType, Tensor};
 
 /// The most bytes that a protobuf message may have.
-const MAX_MESSAGE: usize = i32::MAX as usize;
+pub const MAX_MESSAGE: usize = i32::MAX as usize;
 
 /// Smaller tensors stay in the model, where shape inference can read them.
 const MIN_EXTERNAL: usize = 1024;

@@ -112,6 +112,17 @@ pub fn export(graph: &Graph, path: &Path, external_data: bool) -> Result<Vec<Str
     Ok(notes)
 }
 
+/// The contents of a file that holds the model with all its weights.
+pub fn to_bytes(graph: &Graph) -> Result<Vec<u8>> {
+    let model = model(graph)?;
+    ensure!(
+        model.encoded_len() <= file::MAX_MESSAGE,
+        Limit,
+        "the model is past 2 GB, so it must be saved to a file, with its weights beside it"
+    );
+    Ok(model.encode_to_vec())
+}
+
 /// The graph that reading the written file would give.
 pub fn reread(graph: &Graph) -> Result<Graph> {
     let options = Import {

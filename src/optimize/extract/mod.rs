@@ -178,6 +178,9 @@ impl<'p> Extraction<'p> {
             // The first round changes so much that compound moves would be tried in vain.
             if round > 0 || self.total == before {
                 for class in self.order() {
+                    if crate::cancel::requested() {
+                        return;
+                    }
                     self.keep_if_cheaper(|this| this.evict(class));
                     for choice in 0..self.choices[class].len() {
                         self.keep_if_cheaper(|this| this.lead(class, choice));

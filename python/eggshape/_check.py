@@ -1,0 +1,40 @@
+"""`eggshape check`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from eggshape._loading import RuleSources, RulesLike
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What `check` found out about one rule, fact or op. It prints as the command does.
+
+    One that has neither `passed` nor `failed` is unchecked: no instance of it could be made.
+    """
+
+    name: str
+    place: str
+    passed: bool
+    failed: bool
+    instances: int
+    failures: list[str]
+    counterexample: str | None
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def check(rules: RulesLike | None = None, *, only: str = "") -> list[Finding]:
+    """Runs the examples of `rules`, and searches each rule for a counterexample.
+
+    `rules` are files, folders or texts; without any, the built-in rules are checked. `only` picks those
+    whose name or file has that text in it.
+    """
+    builtin = RuleSources.of([]).load()
+    loaded = builtin if rules is None else RuleSources.of(rules).load()
+    if rules is not None and len(loaded) == len(builtin):
+        return []
+    return [Finding(**finding) for finding in loaded.check(only)]

@@ -1,0 +1,165 @@
+"""`eggshape optimize`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eggshape import _native
+from eggshape._loading import (
+    InputShapes,
+    ModelLike,
+    Names,
+    PathLike,
+    RuleSources,
+    RulesLike,
+    listed,
+    load,
+    source_of,
+)
+from eggshape.errors import CheckError
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+@dataclass
+class Report:
+    """What `optimize` did. It prints as the command does."""
+
+    before: dict[str, int]
+    """How many nodes applied each op."""
+    after: dict[str, int]
+    rules: dict[str, int]
+    """The rules that shaped the result, each with the number of its uses."""
+    opset: int | None
+    """The opset of the result, if it is ONNX."""
+    saturated: bool
+    """Whether the search ran out of rewrites. If not, the result is right but may not be the cheapest."""
+    iterations: int
+    enodes: int
+    cost_before: float
+    cost_after: float
+    explanation: str | None
+    why_not: str | None
+    checked: int | None
+    """At how many sizes both models were run, if `check` was asked for."""
+    notes: list[str]
+    """What the command would say on standard error."""
+    summary: str = field(repr=False)
+
+    def __str__(self) -> str:
+        text = self.summary
+        if self.checked is not None:
+            text += f"checked: both models agree at {self.checked} sizes\n"
+        for answer in (self.explanation, self.why_not):
+            if answer is not None:
+                text += f"\n{answer}\n"
+        return text.removesuffix("\n")
+
+
+def optimize(
+    model: ModelLike,
+    output: PathLike | None = None,
+    *,
+    assume: Names = (),
+    dim: Mapping[str, int] | None = None,
+    input_shapes: InputShapes | None = None,
+    outputs: Names = (),
+    freeze_initializers: bool = False,
+    rules: RulesLike = (),
+    skip: Names = (),
+    exact: bool = False,
+    no_optimize: bool = False,
+    opset: int | None = None,
+    without: Names = (),
+    only: Names | None = None,
+    no_scalars: bool = False,
+    save_as_external_data: bool = False,
+    check: bool = False,
+    explain: bool = False,
+    why_not: str | None = None,
+) -> tuple[ModelProto | Any, Report]:
+    """The cheapest equivalent of `model`, and a report. Each keyword is an option of the command.
+
+    The result is an `onnx.ModelProto`, or its bytes if `onnx` is not installed. With an `output`, an
+    `.onnx`, `.graph` or `.dot` file is written instead, and the result is None.
+    """
+    if save_as_external_data and output is None:
+        raise ValueError("`save_as_external_data` needs an `output`")
+    graph = load(
+        source_of(model),
+        RuleSources.of(rules, skip).load(),
+        assume=assume,
+        dim=dim,
+        input_shapes=input_shapes,
+        outputs=outputs,
+        freeze_initializers=freeze_initializers,
+    )
+    writes_onnx = output is None or Path(output).suffix.lower() == ".onnx"
+    options: _native.OptimizeOptions = {
+        "opset": graph.opset() if opset is None and writes_onnx else opset,
+        "without": listed(without),
+        "only": None if only is None else listed(only),
+        "no_scalars": bool(no_scalars),
+        "exact": bool(exact),
+        "no_optimize": bool(no_optimize),
+        "explain": bool(explain),
+        "why_not": why_not,
+    }
+    optimized = graph.optimize(options, writes_onnx)
+    report = _report(graph, optimized, options["opset"])
+    if check:
+        comparison = graph.compare(optimized["written"])
+        if comparison["difference"] is not None:
+            raise CheckError(f"the models differ: {comparison['difference']}")
+        report.checked = comparison["runs"]
+        report.notes += [f"`{name}` is random; only its type was checked" for name in comparison["random"]]
+    if output is None:
+        return as_proto(optimized["result"].to_onnx()), report
+    report.notes += optimized["result"].save(Path(output), bool(save_as_external_data))
+    return None, report
+
+
+def as_proto(contents: bytes) -> ModelProto | Any:
+    try:
+        import onnx
+    except ModuleNotFoundError:
+        return contents
+    return onnx.load_model_from_string(contents)
+
+
+def _op_counts(graph: _native.Graph) -> dict[str, int]:
+    return {op.removeprefix("onnx."): count for op, count in graph.op_counts()}
+
+
+def _report(graph: _native.Graph, optimized: _native.Optimized, asked_opset: int | None) -> Report:
+    notes = []
+    if not optimized["saturated"]:
+        notes.append(f"the search {optimized['stop']}; the result is right, but may not be the cheapest")
+    opset = None if asked_opset is None else optimized["result"].opset()
+    if opset != asked_opset:
+        notes.append(f"written at opset {opset}, the last at which onnxruntime runs random ops")
+    if overridable := sum(info["has_default"] for info in graph.inputs()):
+        notes.append(
+            f"initializers that are also inputs ({overridable}) can be overridden, so they were not "
+            "folded; `freeze_initializers` makes them constants"
+        )
+    return Report(
+        before=_op_counts(graph),
+        after=_op_counts(optimized["written"]),
+        rules=dict(optimized["rules"]),
+        opset=opset,
+        saturated=optimized["saturated"],
+        iterations=optimized["iterations"],
+        enodes=optimized["enodes"],
+        cost_before=optimized["cost_before"],
+        cost_after=optimized["cost_after"],
+        explanation=optimized["explanation"],
+        why_not=optimized["why_not"],
+        checked=None,
+        notes=notes,
+        summary=optimized["summary"],
+    )

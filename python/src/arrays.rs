@@ -1,0 +1,152 @@
+//! NumPy arrays as tensors and tensors as arrays, each over the other's memory.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::ptr::{NonNull, null_mut};
+
+use eggshape::{DType, OwnedBytes, Tensor};
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+
+use crate::work::{exception, to_exception};
+
+/// C's `long` has 64 bits on Unix, where NumPy calls it `int64`, and 32 on Windows.
+const INT64: (NPY_TYPES, NPY_TYPES) = if size_of::<std::ffi::c_long>() == 8 {
+    (NPY_TYPES::NPY_LONG, NPY_TYPES::NPY_ULONG)
+} else {
+    (NPY_TYPES::NPY_LONGLONG, NPY_TYPES::NPY_ULONGLONG)
+};
+
+/// Each dtype with NumPy's letter for its kind, and NumPy's number for it.
+const DTYPES: [(DType, u8, NPY_TYPES); 14] = [
+    (DType::F32, b'f', NPY_TYPES::NPY_FLOAT),
+    (DType::I64, b'i', INT64.0),
+    (DType::F16, b'f', NPY_TYPES::NPY_HALF),
+    (DType::F64, b'f', NPY_TYPES::NPY_DOUBLE),
+    (DType::C64, b'c', NPY_TYPES::NPY_CFLOAT),
+    (DType::C128, b'c', NPY_TYPES::NPY_CDOUBLE),
+    (DType::I8, b'i', NPY_TYPES::NPY_BYTE),
+    (DType::I16, b'i', NPY_TYPES::NPY_SHORT),
+    (DType::I32, b'i', NPY_TYPES::NPY_INT),
+    (DType::U8, b'u', NPY_TYPES::NPY_UBYTE),
+    (DType::U16, b'u', NPY_TYPES::NPY_USHORT),
+    (DType::U32, b'u', NPY_TYPES::NPY_UINT),
+    (DType::U64, b'u', INT64.1),
+    (DType::Bool, b'b', NPY_TYPES::NPY_BOOL),
+];
+
+fn dtype_of(descr: &Bound<PyArrayDescr>) -> Option<DType> {
+    // A type that another package has added may claim any kind.
+    if descr.num() > NPY_TYPES::NPY_HALF as c_int {
+        return None;
+    }
+    let found = DTYPES
+        .iter()
+        .find(|(dtype, kind, _)| *kind == descr.kind() && dtype.size() == descr.itemsize());
+    found.map(|row| row.0)
+}
+
+/// The elements of an array, which this keeps alive.
+struct Borrowed {
+    _array: Py<PyUntypedArray>,
+    bytes: NonNull<[u8]>,
+}
+
+// SAFETY: the bytes are only read, and `Py` may be dropped on any thread.
+unsafe impl Send for Borrowed {}
+
+impl AsRef<[u8]> for Borrowed {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the array is alive, and NumPy does not resize an array that is referred to. That
+        // no other thread writes to it during a run is the caller's part, as with any NumPy function.
+        unsafe { self.bytes.as_ref() }
+    }
+}
+
+/// `value` itself, if it is an array whose elements lie as a tensor's do.
+pub fn as_dense<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyUntypedArray>> {
+    let array = value.cast::<PyUntypedArray>().ok()?;
+    if !array.is_c_contiguous() || array.dtype().is_native_byteorder() == Some(false) {
+        return None;
+    }
+    Some(array.clone())
+}
+
+/// A tensor over the memory of the input called `name`.
+pub fn borrow(name: &str, array: &Bound<PyUntypedArray>) -> PyResult<Tensor> {
+    let py = array.py();
+    let refuse = |reason: String| exception(py, "InputError", format!("input `{name}` {reason}"));
+    let Some(dtype) = dtype_of(&array.dtype()) else {
+        return Err(refuse(format!(
+            "has the dtype {}, which is not supported",
+            array.dtype()
+        )));
+    };
+    if !array.is_c_contiguous() {
+        return Err(refuse("is not contiguous".into()));
+    }
+    // SAFETY: `array` is a live NumPy array, and the GIL is held.
+    let start = unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data }.cast();
+    let start = NonNull::new(start).unwrap_or(NonNull::dangling());
+    let borrowed = Borrowed {
+        _array: array.clone().unbind(),
+        bytes: NonNull::slice_from_raw_parts(start, array.len() * dtype.size()),
+    };
+    Tensor::from_byte_owner(dtype, array.shape(), borrowed).map_err(|error| to_exception(py, error))
+}
+
+/// An output that is ready to become an array.
+pub struct Output {
+    dtype: DType,
+    shape: Vec<npyffi::npy_intp>,
+    bytes: OwnedBytes,
+}
+
+/// The `base` of an output array, which frees the memory when the last view of it goes.
+#[pyclass(frozen, module = "eggshape._native")]
+struct OutputMemory {
+    _bytes: OwnedBytes,
+}
+
+impl Output {
+    /// Needs no GIL. It copies the elements only if something else can still read them.
+    pub fn new(tensor: Tensor) -> eggshape::Result<Self> {
+        Ok(Self {
+            dtype: tensor.dtype(),
+            shape: tensor.shape().iter().map(|&size| size as _).collect(),
+            bytes: tensor.into_bytes()?,
+        })
+    }
+
+    /// A writable array that owns the memory.
+    pub fn into_array(mut self, py: Python) -> PyResult<Bound<PyAny>> {
+        let Some(&(_, _, number)) = DTYPES.iter().find(|row| row.0 == self.dtype) else {
+            let message = format!("NumPy has no dtype for an output of {}", self.dtype);
+            return Err(exception(py, "UnsupportedError", message));
+        };
+        let data = self.bytes.as_mut_ptr();
+        let base = Bound::new(py, OutputMemory { _bytes: self.bytes })?;
+        // SAFETY: `data` is aligned, holds the elements of this shape and dtype in row-major order,
+        // and stays in place while `base` lives. The first call steals the reference to the
+        // descriptor, and the second the one to `base`, even if they fail.
+        unsafe {
+            let array = PY_ARRAY_API.PyArray_NewFromDescr(
+                py,
+                npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+                PY_ARRAY_API.PyArray_DescrFromType(py, number as c_int),
+                self.shape.len() as c_int,
+                self.shape.as_mut_ptr(),
+                null_mut(),
+                data.cast(),
+                NPY_ARRAY_WRITEABLE,
+                null_mut(),
+            );
+            let array = Bound::from_owned_ptr_or_err(py, array)?;
+            if PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), base.into_ptr()) < 0 {
+                return Err(PyErr::fetch(py));
+            }
+            Ok(array)
+        }
+    }
+}

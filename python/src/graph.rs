@@ -1,0 +1,317 @@
+//! A graph: loading, describing, optimizing and saving it. Structs cross to and from Python as dicts.
+
+use std::path::PathBuf;
+
+use eggshape::{Compiler, DType, DeclaredDim, Dim, Loader, Optimizer, Saver, Stop, Target, Type};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::model::Model;
+use crate::rules::Rules;
+use crate::work::{exception, perform};
+
+#[pyclass(frozen, module = "eggshape._native")]
+pub struct Graph(eggshape::Graph);
+
+#[derive(FromPyObject)]
+enum Source {
+    Onnx(PyBackedBytes),
+    Path(PathBuf),
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct LoadOptions {
+    assume: Vec<String>,
+    dims: Vec<(String, usize)>,
+    /// Each size is an expression, or `None` for an axis that may have any size.
+    input_shapes: Vec<(String, Vec<Option<String>>)>,
+    outputs: Vec<String>,
+    freeze_initializers: bool,
+}
+
+impl LoadOptions {
+    fn loader(self, rules: &Rules) -> eggshape::Result<Loader> {
+        let mut loader = Loader::new()
+            .rules(rules.0.clone())
+            .outputs(self.outputs)
+            .freeze_initializers(self.freeze_initializers);
+        for (name, size) in &self.dims {
+            loader = loader.dim(name, *size);
+        }
+        for condition in &self.assume {
+            loader = loader.assume(condition);
+        }
+        for (input, sizes) in &self.input_shapes {
+            let mut shape = Vec::new();
+            for (axis, size) in sizes.iter().enumerate() {
+                shape.push(match size {
+                    Some(expression) => expression.parse()?,
+                    None => Dim::named(&format!("{input}_{axis}")),
+                });
+            }
+            loader = loader.input_shape(input, &shape);
+        }
+        Ok(loader)
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct OptimizeOptions {
+    /// `None` for eggshape's own kernels.
+    opset: Option<i64>,
+    without: Vec<String>,
+    only: Option<Vec<String>>,
+    no_scalars: bool,
+    exact: bool,
+    no_optimize: bool,
+    explain: bool,
+    why_not: Option<String>,
+}
+
+impl OptimizeOptions {
+    fn optimizer(self) -> Optimizer {
+        let mut target = self
+            .opset
+            .map_or_else(Target::cpu, Target::onnx)
+            .without(self.without);
+        if let Some(ops) = self.only {
+            target = target.only(ops);
+        }
+        if self.no_scalars {
+            target = target.no_scalars();
+        }
+        let optimizer = Optimizer::new()
+            .target(target)
+            .exact(self.exact)
+            .lower_only(self.no_optimize)
+            .explain(self.explain);
+        match &self.why_not {
+            Some(rule) => optimizer.why_not(rule),
+            None => optimizer,
+        }
+    }
+}
+
+#[derive(IntoPyObject)]
+struct Optimized {
+    result: Graph,
+    /// The result as its file reads, which in ONNX also has the nodes that compute sizes.
+    written: Graph,
+    summary: String,
+    saturated: bool,
+    stop: String,
+    iterations: usize,
+    enodes: usize,
+    cost_before: f64,
+    cost_after: f64,
+    rules: Vec<(String, usize)>,
+    explanation: Option<String>,
+    why_not: Option<String>,
+}
+
+#[derive(IntoPyObject)]
+struct Comparison {
+    runs: usize,
+    difference: Option<String>,
+    random: Vec<String>,
+}
+
+#[derive(IntoPyObject)]
+struct Metadata {
+    producer_name: String,
+    domain: String,
+    version: i64,
+    description: String,
+    graph_name: String,
+    graph_description: String,
+    properties: Vec<(String, String)>,
+}
+
+#[derive(IntoPyObject)]
+enum Size {
+    Number(i64),
+    Expression(String),
+}
+
+impl Size {
+    fn of(dim: &Dim) -> Self {
+        match dim.as_int() {
+            Some(size) => Self::Number(size),
+            None => Self::Expression(dim.to_string()),
+        }
+    }
+
+    fn declared(dim: &DeclaredDim) -> Option<Self> {
+        match dim {
+            DeclaredDim::Fixed(size) => Some(Self::Number(*size as i64)),
+            DeclaredDim::Named(name) => Some(Self::Expression(name.clone())),
+            _ => None,
+        }
+    }
+}
+
+#[derive(IntoPyObject)]
+struct TensorInfo {
+    name: String,
+    dtype: Option<&'static str>,
+    shape: Option<Vec<Size>>,
+    /// The shape in the words of an ONNX file.
+    declared: Option<Vec<Option<Size>>>,
+    has_default: bool,
+}
+
+impl TensorInfo {
+    fn new(
+        name: &str,
+        dtype: Option<DType>,
+        shape: Option<&[Dim]>,
+        metadata: &eggshape::Metadata,
+    ) -> Self {
+        let declared = metadata.declared_shape(name);
+        Self {
+            name: name.into(),
+            dtype: dtype.map(DType::name),
+            shape: shape.map(|shape| shape.iter().map(Size::of).collect()),
+            declared: declared.map(|shape| shape.iter().map(Size::declared).collect()),
+            has_default: false,
+        }
+    }
+}
+
+impl Graph {
+    fn describe<'a>(
+        &self,
+        tensors: impl Iterator<Item = (&'a str, Option<&'a Type>)>,
+    ) -> Vec<TensorInfo> {
+        let metadata = self.0.metadata();
+        let info = |(name, ty): (&str, Option<&Type>)| match ty {
+            Some(ty) => TensorInfo::new(name, Some(ty.dtype), Some(&ty.shape), &metadata),
+            None => TensorInfo::new(name, None, None, &metadata),
+        };
+        tensors.map(info).collect()
+    }
+}
+
+#[pymethods]
+impl Graph {
+    #[new]
+    fn new(py: Python, source: Source, rules: &Rules, options: LoadOptions) -> PyResult<Self> {
+        let load = || match source {
+            Source::Onnx(bytes) => options.loader(rules)?.decode_onnx(bytes),
+            Source::Path(path) => options.loader(rules)?.load(path),
+        };
+        perform(py, load).map(Self)
+    }
+
+    fn inputs(&self) -> Vec<TensorInfo> {
+        let metadata = self.0.metadata();
+        let info = |input: &eggshape::Input| TensorInfo {
+            has_default: input.default().is_some(),
+            ..TensorInfo::new(input.name(), input.dtype(), input.shape(), &metadata)
+        };
+        self.0.inputs().iter().map(info).collect()
+    }
+
+    fn outputs(&self) -> Vec<TensorInfo> {
+        self.describe(self.0.outputs())
+    }
+
+    fn tensors(&self) -> Vec<TensorInfo> {
+        self.describe(self.0.tensors())
+    }
+
+    /// The check and the source of each.
+    fn constraints(&self) -> Vec<(String, &str)> {
+        let constraints = self.0.constraints().iter();
+        constraints
+            .map(|constraint| (constraint.check(), constraint.source()))
+            .collect()
+    }
+
+    fn op_counts(&self) -> Vec<(String, usize)> {
+        self.0.op_counts()
+    }
+
+    fn opset(&self) -> i64 {
+        self.0.opset()
+    }
+
+    fn metadata(&self) -> Metadata {
+        let metadata = self.0.metadata();
+        Metadata {
+            producer_name: metadata.producer,
+            domain: metadata.domain,
+            version: metadata.version,
+            description: metadata.description,
+            graph_name: metadata.graph_name,
+            graph_description: metadata.graph_description,
+            properties: metadata.properties,
+        }
+    }
+
+    fn optimize(
+        &self,
+        py: Python,
+        options: OptimizeOptions,
+        writes_onnx: bool,
+    ) -> PyResult<Optimized> {
+        let (result, report) = perform(py, || options.optimizer().optimize(&self.0))?;
+        let written = if writes_onnx {
+            perform(py, || result.through_onnx())?
+        } else {
+            result.clone()
+        };
+        let mut summary = Vec::new();
+        crate::cli::optimize::summarize(&mut summary, &self.0, &written, &report)
+            .map_err(|error| exception(py, "Error", error))?;
+        Ok(Optimized {
+            result: Self(result),
+            written: Self(written),
+            summary: String::from_utf8_lossy(&summary).into_owned(),
+            saturated: report.stop == Stop::Saturated,
+            stop: report.stop.to_string(),
+            iterations: report.iterations,
+            enodes: report.enodes,
+            cost_before: report.cost_before,
+            cost_after: report.cost_after,
+            rules: report.rules,
+            explanation: report.explanation,
+            why_not: report.why_not,
+        })
+    }
+
+    fn compare(&self, py: Python, other: &Self) -> PyResult<Comparison> {
+        let comparison = perform(py, || self.0.compare(&other.0))?;
+        Ok(Comparison {
+            runs: comparison.runs,
+            difference: comparison.difference,
+            random: comparison.random,
+        })
+    }
+
+    fn to_onnx(&self, py: Python) -> PyResult<Vec<u8>> {
+        perform(py, || self.0.to_onnx())
+    }
+
+    /// Returns the notes for the user.
+    fn save(&self, py: Python, path: PathBuf, external_data: bool) -> PyResult<Vec<String>> {
+        let saver = Saver::new().external_data(external_data);
+        Ok(perform(py, || saver.write(&self.0, path))?.notes)
+    }
+
+    /// With 0 `threads`, it uses all the cores that the process may.
+    fn compile(&self, py: Python, threads: usize, exact: bool, optimize: bool) -> PyResult<Model> {
+        let mut compiler = Compiler::new().exact(exact).optimize(optimize);
+        if threads > 0 {
+            compiler = compiler.threads(threads);
+        }
+        perform(py, || compiler.compile(&self.0)).map(Model::new)
+    }
+}
+
+#[pyfunction]
+pub fn model_files(py: Python, path: PathBuf) -> PyResult<Vec<PathBuf>> {
+    perform(py, || eggshape::model_files(path))
+}
