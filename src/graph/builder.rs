@@ -3,12 +3,13 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{Graph, Input, MAX_NODES};
 use crate::dim::{Condition, Dim, Facts, identifier, parse_conditions};
-use crate::error::{Result, did_you_mean, ensure, error};
+use crate::error::{Error, Result, did_you_mean, ensure, error};
 use crate::lang::{self, Foreign, Host, Node, Op, Rules};
 use crate::op::{Args, Context, INPUT, Info, NodeId, RESULT, Type, Value};
 use crate::tensor::{DType, Tensor};
@@ -36,6 +37,12 @@ pub struct Builder {
     /// What rules get from `setting`.
     pub(crate) settings: Vec<(&'static str, Value)>,
     fresh: usize,
+    /// How many graphs are around this one. Only a body has any.
+    depth: usize,
+    /// The results of each foreign call so far.
+    pub(super) results: IndexMap<NodeId, Vec<NodeId>>,
+    /// The calls of a body that cannot succeed.
+    failures: Vec<(NodeId, Error)>,
 }
 
 /// The arguments of an op, usually made from a tuple.
@@ -93,17 +100,17 @@ impl Builder {
 
     /// A builder that also has the ops which `rules` define.
     pub fn with_rules(rules: &Rules) -> Self {
-        let (nodes, inputs, outputs, names, labels, binders, facts) = Default::default();
         let graph = Graph {
-            nodes,
-            inputs,
-            outputs,
-            names,
-            labels,
-            binders,
-            facts,
+            nodes: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            names: IndexMap::new(),
+            labels: IndexMap::new(),
+            binders: IndexMap::new(),
+            facts: Facts::default(),
             rules: rules.clone(),
             envelope: None,
+            failure: None,
         };
         Self {
             graph,
@@ -111,6 +118,9 @@ impl Builder {
             source: "the graph".into(),
             settings: Vec::new(),
             fresh: 0,
+            depth: 0,
+            results: IndexMap::new(),
+            failures: Vec::new(),
         }
     }
 
@@ -198,29 +208,28 @@ impl Builder {
 
     /// The graph, with every shape in its simplest form under all the constraints.
     pub fn finish(mut self) -> Result<Graph> {
-        let bound: Vec<_> = self
-            .graph
-            .inputs
-            .iter()
-            .flat_map(|input| input.shape.iter().flatten())
-            .filter_map(Dim::as_symbol)
-            .collect();
-        for input in &self.graph.inputs {
-            if let Some(name) = input
-                .symbols()
-                .into_iter()
-                .find(|name| !bound.contains(&name))
-            {
-                return Err(error!(
-                    Model,
-                    "input `{}`: `{name}` is not by itself the size of any input's axis",
-                    input.name
-                ));
-            }
-        }
+        self.check_input_symbols()?;
         self.graph.simplify();
         self.reason_about_dims()?;
         Ok(self.graph)
+    }
+
+    /// A run reads each symbol from an axis that has it as its whole size.
+    fn check_input_symbols(&self) -> Result<()> {
+        let inputs = &self.graph.inputs;
+        let dims = inputs.iter().flat_map(|input| input.shape.iter().flatten());
+        let bound: FxHashSet<_> = dims.filter_map(Dim::as_symbol).collect();
+        for input in inputs {
+            for symbol in input.symbols() {
+                ensure!(
+                    bound.contains(&symbol),
+                    Model,
+                    "input `{}`: `{symbol}` is not by itself the size of any input's axis",
+                    input.name
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Learns what the rules on dims and the facts say about the sizes of the graph.
@@ -293,6 +302,39 @@ impl Builder {
             }
         }
         lang::apply(self, op, args)
+    }
+
+    /// An empty builder for a body of this graph.
+    pub(crate) fn for_body(&self) -> Self {
+        Self {
+            depth: self.depth + 1,
+            ..Self::with_rules(&self.graph.rules)
+        }
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.depth
+    }
+
+    /// Records that a call in a body ends every run that reaches it.
+    pub(crate) fn note_failure(&mut self, call: NodeId, error: Error) {
+        self.failures.push((call, error.at(&self.source)));
+    }
+
+    /// As [`Self::finish`], but a body may never run, so that a contradiction in it is no error.
+    pub(crate) fn finish_body(mut self) -> Result<Graph> {
+        self.check_input_symbols()?;
+        if !self.failures.is_empty() {
+            let live = self.graph.live(&|_| true);
+            let mut failures = std::mem::take(&mut self.failures).into_iter();
+            let first = failures.find(|(call, _)| live.binary_search(call).is_ok());
+            self.graph.failure = first.map(|(_, error)| error);
+        }
+        self.graph.simplify();
+        if let Err(error) = self.reason_about_dims() {
+            self.graph.failure.get_or_insert(error);
+        }
+        Ok(self.graph)
     }
 
     /// The graph so far.
@@ -383,12 +425,30 @@ impl Builder {
         self.graph.names.insert(name.into(), tensor);
     }
 
+    /// As [`Self::name`], unless another tensor has that name. Inlined bodies may use a name twice.
+    pub(crate) fn name_once(&mut self, tensor: NodeId, name: &str) {
+        if !self.graph.names.contains_key(name) {
+            self.name(tensor, name);
+        }
+    }
+
     /// Records the model's name for the op at `node`. The first one stays.
     pub(crate) fn label(&mut self, node: NodeId, label: &str) {
         self.graph
             .labels
             .entry(node)
             .or_insert_with(|| label.into());
+    }
+
+    /// As [`Self::attempt`], for a `build` that also names tensors and adds whole calls.
+    pub(crate) fn speculate<T>(&mut self, build: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let nodes = self.graph.nodes.len();
+        self.attempt(build).inspect_err(|_| {
+            self.graph.names.retain(|_, id| id.index() < nodes);
+            self.graph.labels.retain(|id, _| id.index() < nodes);
+            self.results.retain(|id, _| id.index() < nodes);
+            self.failures.retain(|(id, _)| id.index() < nodes);
+        })
     }
 
     /// Runs `build`, and takes back the nodes and constraints that it added if it fails.

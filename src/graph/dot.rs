@@ -1,78 +1,78 @@
 //! A drawing of a graph for Graphviz.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::Graph;
 use crate::error::join;
 use crate::lang::{Node, Op};
-use crate::op::{CONSTANT, INPUT, NodeId, RESULT, Value};
+use crate::op::{CONSTANT, INPUT, NodeId, Value};
 
 /// A parameter or a constant is cut off after this many characters.
 const MAX_SHOWN: usize = 60;
 
 impl Graph {
     /// The graph in the DOT language: a box for each op, with its parameters, and the name and the
-    /// type of its result.
+    /// type of its result. Each body is a cluster, whose outputs lead to its op.
     pub(crate) fn to_dot(&self) -> String {
-        let names = self.tensor_names();
-        // A foreign call and its results share a box.
-        let owner = |id: NodeId| {
-            if self.node(id).op.is(RESULT) {
-                self.node(id).args().tensor(0)
-            } else {
-                id
-            }
-        };
-        let (mut boxes, mut edges) = (IndexMap::<NodeId, Vec<String>>::new(), Vec::new());
-        for id in self
-            .inputs
-            .iter()
-            .map(|input| input.node)
-            .chain(self.live(&|_| true))
-        {
-            let node = self.node(id);
-            if boxes.contains_key(&id) {
-                continue;
-            }
-            let lines = boxes.entry(owner(id)).or_insert_with(|| heading(node));
-            if node.op.as_foreign().is_none() {
-                lines.extend(names[id.index()].as_deref().map(String::from));
-                lines.push(
-                    self.ty(id)
-                        .map_or("unknown type".into(), ToString::to_string),
-                );
-            }
-            for operand in node
-                .args()
-                .operands()
-                .into_iter()
-                .filter(|_| owner(id) == id)
-            {
-                edges.push(format!(
-                    "  n{} -> n{};\n",
-                    owner(operand).index(),
-                    id.index()
-                ));
-            }
-        }
         let mut text =
             String::from("digraph {\n  node [shape=box, style=rounded, fontname=Helvetica];\n");
-        for (id, lines) in &boxes {
-            let style = match self.node(*id).op.builtin_name() {
+        self.draw("", &mut text);
+        text + "}\n"
+    }
+
+    /// `prefix` sets the boxes of a body apart from all others.
+    fn draw(&self, prefix: &str, text: &mut String) {
+        let names = self.tensor_names();
+        // A call and its results share a box.
+        let owner = |id: NodeId| self.as_result(id).map_or(id, |(call, _)| call);
+        let key = |id: NodeId| format!("{prefix}n{}", owner(id).index());
+        let mut shown: IndexSet<NodeId> = self.inputs.iter().map(|input| input.node).collect();
+        shown.extend(self.live(&|_| true));
+
+        let mut boxes: IndexMap<NodeId, Vec<String>> = IndexMap::new();
+        let mut edges = String::new();
+        for id in shown {
+            let node = self.node(id);
+            let lines = boxes.entry(owner(id)).or_insert_with(|| heading(node));
+            if !node.op.is_call() {
+                lines.extend(names[id.index()].as_deref().map(String::from));
+                let ty = self.ty(id);
+                lines.push(ty.map_or("unknown type".into(), ToString::to_string));
+            }
+            if owner(id) == id {
+                for operand in node.args().operands() {
+                    edges += &format!("  {} -> {};\n", key(operand), key(id));
+                }
+            }
+        }
+        for (&id, lines) in &boxes {
+            let op = &self.node(id).op;
+            let style = match op.builtin_name() {
                 Some(INPUT) => ", shape=ellipse",
                 Some(CONSTANT) => ", color=gray, fontcolor=gray40",
                 _ => "",
             };
-            text += &format!("  n{} [label={}{style}];\n", id.index(), label(lines));
+            *text += &format!("  {} [label={}{style}];\n", key(id), label(lines));
+            let Some(control) = op.as_control() else {
+                continue;
+            };
+            for (number, body) in control.bodies.iter().enumerate() {
+                let name = control.body_name(number);
+                let inner = format!("{}_{name}_", key(id));
+                *text += &format!("  subgraph cluster_{inner} {{\n  label={name};\n");
+                body.draw(&inner, text);
+                *text += "  }\n";
+                for at in 0..body.outputs.len() {
+                    edges += &format!("  {inner}out{at} -> {} [style=dashed];\n", key(id));
+                }
+            }
         }
         for (at, (name, id)) in self.outputs.iter().enumerate() {
-            text += &format!(
-                "  out{at} [label={}, shape=ellipse, peripheries=2];\n",
-                label(&[name.to_string()])
-            );
-            edges.push(format!("  n{} -> out{at};\n", owner(*id).index()));
+            let label = label(&[name.to_string()]);
+            *text += &format!("  {prefix}out{at} [label={label}, shape=ellipse, peripheries=2];\n");
+            edges += &format!("  {} -> {prefix}out{at};\n", key(*id));
         }
-        text + &edges.concat() + "}\n"
+        *text += &edges;
     }
 }
 

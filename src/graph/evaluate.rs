@@ -12,25 +12,23 @@ use crate::tensor::Tensor;
 /// Runs a foreign op that had no meaning before its operands were there. Absent ones are `None`.
 pub type Resolver = dyn Fn(&Arc<Foreign>, &[Option<Tensor>]) -> Result<Vec<Tensor>> + Send + Sync;
 
-/// The value of a node: one tensor, or all the outputs of a foreign call.
+/// The value of a node: one tensor, or all the outputs of a call.
 pub type Slot = Vec<Tensor>;
 
-/// Evaluates a primitive other than an input, or a foreign call, on the values of its operands.
+/// Evaluates a primitive other than an input, or a call, on the values of its operands.
 pub fn evaluate_node(
     node: &Node,
     value_of: &dyn Fn(NodeId) -> Slot,
     sizes: &Sizes,
     resolver: &Resolver,
 ) -> Result<Slot> {
+    let operand = |arg: &Value| value_of(arg.as_tensor()?).pop();
+    let operands = || node.args.iter().map(operand).collect::<Vec<_>>();
     match &node.op {
-        Op::Foreign(foreign) => {
-            let operands: Vec<_> = node
-                .args
-                .iter()
-                .map(|arg| arg.as_tensor().and_then(|id| value_of(id).pop()))
-                .collect();
-            resolver(foreign, &operands)
-        }
+        Op::Foreign(foreign) => resolver(foreign, &operands()),
+        Op::Control(control) => control.run(operands(), &mut |body, inputs| {
+            control.bodies[body].evaluate_plainly(inputs, resolver)
+        }),
         op if op.is(RESULT) => {
             let (outputs, index) = (value_of(node.args().tensor(0)), node.args().size(1));
             Ok(vec![outputs.get(index).cloned().ok_or_else(|| {

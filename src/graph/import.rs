@@ -1,6 +1,6 @@
 //! What a user asks of a model as it is read, whatever its format.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::{Builder, Graph};
 use crate::dim::Dim;
@@ -84,42 +84,50 @@ impl Graph {
         };
         self.outputs = outputs.iter().map(find).collect::<Result<_>>()?;
 
+        let mut needed = self.needed_inputs(0).into_iter();
+        self.inputs.retain(|_| needed.next() == Some(true));
+        self.drop_unused_names();
+        Ok(())
+    }
+
+    /// For each input, whether a run needs it, given that it has the first `given` ones.
+    pub(crate) fn needed_inputs(&self, given: usize) -> Vec<bool> {
         let live = self.live(&|_| true);
-        let mut unbound = indexmap::IndexSet::new();
+        let mut needed: Vec<bool> = Vec::new();
+        for (at, input) in self.inputs.iter().enumerate() {
+            needed.push(at < given || live.binary_search(&input.node).is_ok());
+        }
+        let mut symbols = IndexSet::new();
         for node in live.iter().map(|&id| self.node(id)) {
-            unbound.extend(
-                node.info
-                    .ty
-                    .iter()
-                    .flat_map(|ty| &ty.shape)
-                    .flat_map(Dim::symbols),
-            );
+            let shape = node.info.ty.iter().flat_map(|ty| &ty.shape);
+            symbols.extend(shape.flat_map(Dim::symbols));
             node.args().for_each_leaf(|leaf| {
-                unbound.extend(leaf.as_dim().map(Dim::symbols).unwrap_or_default())
+                symbols.extend(leaf.as_dim().map(Dim::symbols).unwrap_or_default())
             });
         }
-        let is_live = |input: &super::Input| live.binary_search(&input.node).is_ok();
-        unbound.extend(
-            self.inputs
-                .iter()
-                .filter(|input| is_live(input))
-                .flat_map(super::Input::symbols),
-        );
-        unbound.extend(
-            self.facts
-                .constraints()
-                .iter()
-                .flat_map(|c| c.condition.symbols()),
-        );
-        for input in self.inputs.iter().filter(|input| is_live(input)) {
-            unbound.retain(|symbol| !input.binds(symbol));
+        for constraint in self.constraints() {
+            symbols.extend(constraint.condition.symbols());
+        }
+        for (input, _) in self.inputs.iter().zip(&needed).filter(|pair| *pair.1) {
+            symbols.extend(input.symbols());
         }
         // An input that nothing reads may still be the only one to give some size its value.
-        self.inputs
-            .retain(|input| is_live(input) || unbound.iter().any(|symbol| input.binds(symbol)));
-        let inputs: Vec<_> = self.inputs.iter().map(|input| input.node).collect();
-        self.names
-            .retain(|_, id| live.binary_search(id).is_ok() || inputs.contains(id));
-        Ok(())
+        let mut next = 0;
+        while let Some(symbol) = symbols.get_index(next).cloned() {
+            let binders = (0..needed.len()).filter(|&at| self.inputs[at].binds(&symbol));
+            if let Some(binder) = binders.min_by_key(|&at| !needed[at]) {
+                needed[binder] = true;
+                symbols.extend(self.inputs[binder].symbols());
+            }
+            next += 1;
+        }
+        needed
+    }
+
+    /// Forgets the names of the tensors that are neither inputs nor needed by an output.
+    pub(crate) fn drop_unused_names(&mut self) {
+        let mut kept: IndexSet<NodeId> = self.live(&|_| true).into_iter().collect();
+        kept.extend(self.inputs.iter().map(|input| input.node));
+        self.names.retain(|_, id| kept.contains(id));
     }
 }

@@ -5,9 +5,13 @@
 //! it was written and in primitives; a reader picks which by where it follows those links.
 
 mod builder;
+pub mod control;
 mod dot;
 mod evaluate;
+mod foreign;
 mod import;
+mod partial;
+mod replay;
 mod sample;
 mod shapes;
 mod signature;
@@ -25,12 +29,15 @@ use smallvec::SmallVec;
 pub use builder::{Arguments, Builder};
 pub use evaluate::{Resolver, Slot, evaluate_node};
 pub use import::Import;
+pub use partial::PartialType;
+pub use replay::Replay;
 pub use signature::{Input, Signature};
 pub use store::Store;
 
 use crate::dim::{Constraint, Facts, Symbol};
+use crate::error::Error;
 use crate::lang::{Node, Rules};
-use crate::op::{NodeId, Type, Value};
+use crate::op::{CONSTANT, Kind, NodeId, Type, Value};
 
 /// The most nodes that a graph may have, the bodies of its composites included.
 pub const MAX_NODES: usize = 20_000_000;
@@ -52,6 +59,8 @@ pub struct Graph {
     pub(crate) rules: Rules,
     /// What the importer keeps of the file for the exporter, such as metadata and opsets.
     pub(crate) envelope: Option<Bytes>,
+    /// For a body that cannot be run to its end, the error that it meets.
+    pub(crate) failure: Option<Error>,
 }
 
 impl Graph {
@@ -90,12 +99,20 @@ impl Graph {
         self.facts.constraints()
     }
 
-    /// How many nodes apply each op, the commonest first. Inputs and constants do not count.
+    /// How many nodes apply each op, the commonest first. Those in the bodies of `if`, `loop` and
+    /// `scan` count; inputs and constants do not.
     pub fn op_counts(&self) -> Vec<(String, usize)> {
         let mut counts: IndexMap<String, usize> = IndexMap::new();
-        for op in self.live(&|_| true).into_iter().map(|id| &self.node(id).op) {
-            if op.kind() != Some(crate::op::Kind::Declared) && !op.is(crate::op::CONSTANT) {
-                *counts.entry(op.name().into()).or_default() += 1;
+        let mut graphs = vec![self];
+        while let Some(graph) = graphs.pop() {
+            for id in graph.live(&|_| true) {
+                let op = &graph.node(id).op;
+                if op.kind() != Some(Kind::Declared) && !op.is(CONSTANT) {
+                    *counts.entry(op.name().into()).or_default() += 1;
+                }
+                if let Some(control) = op.as_control() {
+                    graphs.extend(&control.bodies);
+                }
             }
         }
         counts.sorted_by(|a, m, b, n| (n, a).cmp(&(m, b))).collect()
@@ -203,7 +220,7 @@ pub fn unbound_symbols<'a>(
             });
         }
     });
-    if node.op.kind() == Some(crate::op::Kind::Declared) {
+    if node.op.kind() == Some(Kind::Declared) {
         let own = node
             .info
             .ty

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Graph;
+use super::control::INHERITED;
 use crate::dim::{Constraint, Dim, MAX_SIZE, Sizes, Symbol, show_shape};
 use crate::error::{Result, bail, did_you_mean, ensure, error, join};
 use crate::op::{NodeId, Type};
@@ -65,6 +66,7 @@ pub struct Signature {
 impl Graph {
     pub(crate) fn signature(&self) -> Signature {
         let constraints = self.facts.constraints().iter().cloned();
+        let constraints = constraints.filter(|constraint| constraint.source() != INHERITED);
         let (late, early) = constraints.partition(|c| c.condition.dims().any(Dim::depends_on_data));
         Signature {
             inputs: self.inputs.clone(),

@@ -73,7 +73,7 @@ pub fn apply(host: &mut dyn Host, op: &Op, mut args: Vec<Value>) -> Result<NodeI
     for arg in &mut args {
         *arg = arg.map(&|id| id, &|dim| host.facts().simplify(dim));
     }
-    if op.as_foreign().is_none() {
+    if !op.is_call() {
         check_arguments(host, op, &mut args)?;
     }
     if let Some(id) = host.find(op, &args) {
@@ -85,7 +85,7 @@ pub fn apply(host: &mut dyn Host, op: &Op, mut args: Vec<Value>) -> Result<NodeI
             let meaning = expand(host, composite, &args)?;
             (host.info(meaning).clone(), Some(meaning))
         }
-        Op::Foreign(_) => (Info::default(), None),
+        Op::Foreign(_) | Op::Control(_) => (Info::default(), None),
     };
     host.push(Node {
         op: op.clone(),

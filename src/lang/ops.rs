@@ -1,4 +1,4 @@
-//! The three kinds of op that a node can hold.
+//! The four kinds of op that a node can hold.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::tree::Body;
 use crate::error::{Result, ensure};
+use crate::graph::control::Control;
 use crate::op::{Kind, PRIMITIVES, Primitive, Sort, Value};
 
 #[derive(Clone)]
@@ -17,6 +18,8 @@ pub enum Op {
     /// An op of a model format, kept as the file has it. Its arguments are its inputs, each a
     /// tensor or `none`. It has no type; `result` nodes pick its outputs.
     Foreign(Arc<Foreign>),
+    /// `if`, `loop` or `scan`, which hold graphs. Its arguments and results are as a foreign op's.
+    Control(Arc<Control>),
 }
 
 pub struct Composite {
@@ -79,6 +82,7 @@ impl Op {
             Self::Primitive(op) => op.name,
             Self::Composite(op) => &op.name,
             Self::Foreign(op) => &op.name,
+            Self::Control(op) => op.name(),
         }
     }
 
@@ -124,7 +128,20 @@ impl Op {
         }
     }
 
-    /// The names and sorts of the parameters; a foreign op lists none.
+    pub fn as_control(&self) -> Option<&Arc<Control>> {
+        if let Self::Control(op) = self {
+            Some(op)
+        } else {
+            None
+        }
+    }
+
+    /// Whether its node is no tensor, but has outputs that `result` nodes pick.
+    pub fn is_call(&self) -> bool {
+        matches!(self, Self::Foreign(_) | Self::Control(_))
+    }
+
+    /// The names and sorts of the parameters; a call lists none.
     pub fn params(&self) -> smallvec::SmallVec<[(&str, Sort); 6]> {
         match self {
             Self::Primitive(op) => op.params.iter().copied().collect(),
@@ -133,7 +150,7 @@ impl Op {
                 .iter()
                 .map(|(name, sort)| (&**name, *sort))
                 .collect(),
-            Self::Foreign(_) => smallvec::SmallVec::new(),
+            Self::Foreign(_) | Self::Control(_) => smallvec::SmallVec::new(),
         }
     }
 }
@@ -144,6 +161,8 @@ impl PartialEq for Op {
             (Self::Primitive(a), Self::Primitive(b)) => std::ptr::eq(*a, *b),
             (Self::Composite(a), Self::Composite(b)) => Arc::ptr_eq(a, b),
             (Self::Foreign(a), Self::Foreign(b)) => a == b,
+            // Two that look alike may draw different random numbers.
+            (Self::Control(a), Self::Control(b)) => Arc::ptr_eq(a, b),
             _ => false,
         }
     }
@@ -155,6 +174,7 @@ impl Hash for Op {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
             Self::Foreign(op) => op.hash(state),
+            Self::Control(op) => Arc::as_ptr(op).hash(state),
             other => other.name().hash(state),
         }
     }

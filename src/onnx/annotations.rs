@@ -9,7 +9,6 @@ use super::{data, proto, scopes};
 use crate::graph::Graph;
 
 /// Strips `source` to its interface and its annotations, those of its subgraphs included.
-#[allow(dead_code)]
 pub fn extract(mut source: proto::Graph) -> proto::Graph {
     // Some weights are needed though no node of the graph stands for them.
     let mut whole: FxHashSet<String> = quantization_parameters(&source).collect();

@@ -168,7 +168,7 @@ impl<'a> Explainer<'a> {
                 continue;
             };
             // A foreign call is told by its results.
-            if enode.op.is(INPUT) || enode.op.is(CONSTANT) || enode.op.as_foreign().is_some() {
+            if enode.op.is(INPUT) || enode.op.is(CONSTANT) || enode.op.is_call() {
                 continue;
             }
             let maker = self.ancestry.maker(enode.number);

@@ -2,7 +2,9 @@
 //!
 //! `search` saturates the e-graph, `costs` prices its nodes for one of the `targets`, `extract` makes
 //! a `chosen` graph of them, and `emit` builds it. `explain` tells how it came about; `check` tests rules.
+//! `bodies` does all that for each body of an `if`, a `loop` or a `scan`.
 
+mod bodies;
 mod check;
 mod chosen;
 mod costs;
@@ -20,6 +22,7 @@ pub use targets::{Candidate, Target};
 use crate::error::{Result, bail, did_you_mean, error};
 use crate::graph::Graph;
 use crate::lang::{Form, Rule, Rules};
+use bodies::Nested;
 use costs::Prices;
 use emit::Emitted;
 use explain::Explainer;
@@ -93,20 +96,52 @@ impl Optimizer {
     ///
     /// If there is none within the target's limits, the error names the nodes that are left over.
     pub fn optimize(&self, graph: &Graph) -> Result<(Graph, Report)> {
+        let (result, report) = self.with_bodies(graph, |this, graph| {
+            let (result, report) = this.search_and_report(graph)?;
+            Ok((result, Some(report)))
+        })?;
+        Ok((result, report.expect("each search gave a report")))
+    }
+
+    /// The graph that [`Self::optimize`] gives, without the work of its report.
+    pub(crate) fn rewrite(&self, graph: &Graph) -> Result<Graph> {
+        let (result, _) = self.with_bodies(graph, |this, graph| {
+            let search = Search::run(this, graph, this.rules_for(graph))?;
+            Ok((this.build(graph, &search, None)?.0, None))
+        })?;
+        Ok(result)
+    }
+
+    /// Applies `search` to each body of `graph`, and then to `graph` itself.
+    fn with_bodies(
+        &self,
+        graph: &Graph,
+        search: fn(&Self, &Graph) -> Result<(Graph, Option<Report>)>,
+    ) -> Result<(Graph, Option<Report>)> {
         let this = self.for_graph(graph);
+        this.target.check(graph, self.rules_for(graph))?;
+        let nested = Nested {
+            target: &this.target,
+            lower_only: self.lower_only,
+            search: &|graph| search(&this, graph),
+        };
+        nested.optimize(graph)
+    }
+
+    fn search_and_report(&self, graph: &Graph) -> Result<(Graph, Report)> {
         let rules = self.rules_for(graph);
         let idle = match &self.why_not {
             Some(rule) => self.why_idle(rule, rules)?,
             None => None,
         };
-        let search = Search::run(&this, graph, rules)?;
+        let search = Search::run(self, graph, rules)?;
         let explainer = Explainer::new(graph, &search);
         let why_not = idle.or_else(|| Some(explainer.why_not(self.why_not.as_ref()?)));
-        let (result, emitted) = this.build(graph, &search, why_not.as_deref())?;
+        let (result, emitted) = self.build(graph, &search, why_not.as_deref())?;
 
         // Each can fall short. The e-graph has merged the model's nodes that equal one another, and the
         // model has no node for what lowers an op without a meaning.
-        let as_written = Prices::new(&this.target, graph).as_written();
+        let as_written = Prices::new(&self.target, graph).as_written();
         let mut report = Report {
             stop: search.saturation.stop.clone(),
             iterations: search.saturation.iterations,
@@ -121,14 +156,6 @@ impl Optimizer {
             report.explanation = Some(explainer.explanation(&result, &emitted));
         }
         Ok((result, report))
-    }
-
-    /// The graph that [`Self::optimize`] gives, without the work of its report.
-    pub(crate) fn rewrite(&self, graph: &Graph) -> Result<Graph> {
-        let this = self.for_graph(graph);
-        let search = Search::run(&this, graph, self.rules_for(graph))?;
-        let (result, _) = this.build(graph, &search, None)?;
-        Ok(result)
     }
 
     /// These settings, with the target that `graph` can reach.
@@ -160,7 +187,7 @@ impl Optimizer {
         let rules = self.rules_for(graph);
         let (mut result, emitted) = emit::emit(graph, &search.egraph, search.result(), rules)?;
         if let Some(opset) = self.target.opset() {
-            crate::onnx::finish(&mut result, opset, &|body| self.rewrite(body))?;
+            crate::onnx::finish(&mut result, opset)?;
         }
         Ok((result, emitted))
     }

@@ -36,7 +36,7 @@ impl Search {
         let watched = optimizer.why_not.as_deref();
         let mut watch = Watch::default();
 
-        let mut egraph = EGraph::new(model, optimizer.target.setup(model, rules)?);
+        let mut egraph = EGraph::new(model, optimizer.target.setup(rules));
         let conclusions = egraph.reason_about_dims()?;
         let rewrites = |rule: &Rule| optimizer.uses(rule) && !rule.selects;
         let mut saturation = egraph.saturate(&rewrites, &lacks, watched.zip(Some(&mut watch)));

@@ -3,7 +3,8 @@
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::program::{Id, Operation, Program, Recorded};
+use super::control::{IF, WHILE, YIELD};
+use super::program::{Id, Operation, Program, Recorded, with_nested};
 use crate::dim::{Dim, identifier};
 use crate::error::{ErrorKind, Result, bail, ensure, error, join};
 use crate::graph::{Builder, Graph, Import};
@@ -30,11 +31,11 @@ const KEEP_OPERAND: [&str; 7] = [
 /// Refuses a program with ops that no form defines, and names them all.
 pub fn check_known(program: &Program, rules: &Rules) -> Result<()> {
     let known = |name: &str| {
-        [DATA, FETCH, COMBINE, SPLIT].contains(&name) || rules.defines(plain_name(name))
+        [DATA, FETCH, COMBINE, SPLIT, IF, WHILE, YIELD].contains(&name)
+            || rules.defines(plain_name(name))
     };
-    let unknown: IndexSet<_> = program
-        .ops
-        .iter()
+    let unknown: IndexSet<_> = with_nested(&program.ops)
+        .into_iter()
         .map(|op| &op.name)
         .filter(|name| !known(name))
         .collect();
@@ -57,50 +58,59 @@ pub fn convert(
     weights: IndexMap<&str, Tensor>,
     options: &Import,
 ) -> Result<Graph> {
-    let mut converter = Converter {
-        builder: options.builder(),
-        contents: Vec::new(),
-        storage: FxHashMap::default(),
-        used: program
-            .ops
-            .iter()
-            .flat_map(|op| op.operands.iter().copied())
-            .collect(),
-        fetched: Vec::new(),
-    };
+    let ops = with_nested(&program.ops).into_iter();
+    let used = ops.flat_map(|op| op.operands.iter().copied()).collect();
+    let mut builder = options.builder();
+    let mut converter = Converter::new(&mut builder, &used);
     for op in program.ops.iter().filter(|op| op.name == DATA) {
         converter
             .input(op, options)
             .map_err(|error| error.at(&op.place))?;
     }
-    options.assume(&mut converter.builder)?;
+    options.assume(converter.builder)?;
     for parameter in &program.parameters {
         let constant = converter
             .builder
             .constant(weights[parameter.name.as_str()].clone())?;
         converter.store(parameter.id, constant.into())?;
-        converter.name(constant, &parameter.name);
+        converter.builder.name_once(constant, &parameter.name);
     }
     for op in program.ops.iter().filter(|op| op.name != DATA) {
         converter
             .operation(op)
             .map_err(|error| error.at(&op.place))?;
     }
-    converter.finish()
+    converter.add_outputs()?;
+    builder.finish()
 }
 
-struct Converter<'p> {
-    builder: Builder,
+/// Adds the ops of one block to a builder.
+pub struct Converter<'p, 'b> {
+    pub builder: &'b mut Builder,
     /// What each piece of Paddle's memory holds by now: a tensor, or a list of them.
     contents: Vec<Value>,
     /// Where each result lies. An in-place op shares the place of its operand, and overwrites it.
     storage: FxHashMap<Id, usize>,
-    used: FxHashSet<Id>,
+    /// How many of the first places belong to the blocks around this one.
+    pub borrowed: usize,
+    /// The values that any op of the program reads.
+    pub used: &'p FxHashSet<Id>,
     /// The position, the name and the tensor of each output.
     fetched: Vec<(Option<i64>, &'p str, NodeId)>,
 }
 
-impl<'p> Converter<'p> {
+impl<'p, 'b> Converter<'p, 'b> {
+    pub fn new(builder: &'b mut Builder, used: &'p FxHashSet<Id>) -> Self {
+        Self {
+            builder,
+            contents: Vec::new(),
+            storage: FxHashMap::default(),
+            borrowed: 0,
+            used,
+            fetched: Vec::new(),
+        }
+    }
+
     /// The file does not say which dynamic sizes are equal, so each gets a symbol of its own.
     fn input(&mut self, op: &Operation, options: &Import) -> Result<()> {
         let (Some(name), [(id, ty)]) = (op.attribute("name").as_text(), &op.results[..]) else {
@@ -115,11 +125,11 @@ impl<'p> Converter<'p> {
             size.map_or_else(|| Dim::symbol(&symbol), Dim::from)
         };
         let shape = sizes.iter().enumerate().map(size).collect();
-        let input = options.input(&mut self.builder, name, Some(dtype), Some(shape), None)?;
+        let input = options.input(self.builder, name, Some(dtype), Some(shape), None)?;
         self.store(*id, input.into())
     }
 
-    fn operation(&mut self, op: &'p Operation) -> Result<()> {
+    pub fn operation(&mut self, op: &'p Operation) -> Result<()> {
         let operands = op
             .operands
             .iter()
@@ -137,9 +147,13 @@ impl<'p> Converter<'p> {
             }
             (FETCH, _) => bail!(Unsupported, "an output must be one tensor"),
             (COMBINE | SPLIT, _) => Args(&operands).operands().to_vec(),
+            (IF, _) => self.branch(op, &operands)?,
+            (WHILE, _) => self.repeat(op, &operands)?,
+            (YIELD, _) => bail!(Model, "only a block of an `if` or a `while` ends with it"),
             _ => self.apply(op, operands)?,
         };
-        let (mut tensors, short) = (&tensors[..], op.name.rsplit('.').next().unwrap_or_default());
+        let mut tensors = &tensors[..];
+        let short = op.name.rsplit('.').next().unwrap_or_default();
         for (id, ty) in self.wanted(op) {
             let own = tensors
                 .split_off(..width(ty))
@@ -148,13 +162,16 @@ impl<'p> Converter<'p> {
                 (Recorded::List(_), _) => Value::from(own),
                 _ => own[0].into(),
             };
-            if let Some(tensor) = value.as_tensor().filter(|_| self.used.contains(id)) {
-                self.name(tensor, &format!("{}_{id}", plain_name(short)));
+            if let Some(tensor) = value.as_tensor()
+                && self.used.contains(id)
+            {
+                let name = format!("{}_{id}", plain_name(short));
+                self.builder.name_once(tensor, &name);
             }
             self.store(*id, value)?;
         }
         if short.ends_with('_') && !KEEP_OPERAND.contains(&plain_name(short)) {
-            self.overwrite(op);
+            self.overwrite(op)?;
         }
         Ok(())
     }
@@ -186,8 +203,10 @@ impl<'p> Converter<'p> {
             Ok(tensors)
         };
         let has_list = operands.iter().any(|operand| operand.as_list().is_some());
+        // A block may never run, so its errors wait for a run.
+        let may_wait = self.builder.depth() > 0;
         match self.builder.attempt(define) {
-            Err(error) if error.kind() == ErrorKind::Unsupported && !has_list => {
+            Err(error) if (error.kind() == ErrorKind::Unsupported || may_wait) && !has_list => {
                 self.opaque(op, foreign, operands)
             }
             defined => defined,
@@ -202,7 +221,8 @@ impl<'p> Converter<'p> {
         foreign: Foreign,
         operands: Vec<Value>,
     ) -> Result<Vec<NodeId>> {
-        let (call, results) = (self.builder.foreign(foreign, operands)?, self.wanted(op));
+        let call = self.builder.foreign(foreign, operands)?;
+        let results = self.wanted(op);
         self.builder.label(call, &op.place);
         let result = |(index, (_, ty)): (usize, &(Id, Recorded))| {
             let (dtype, sizes) = ty.tensor()?;
@@ -213,16 +233,22 @@ impl<'p> Converter<'p> {
     }
 
     /// Makes every name of an in-place op's first operand read its result from here on.
-    fn overwrite(&mut self, op: &Operation) {
+    fn overwrite(&mut self, op: &Operation) -> Result<()> {
         if let Some((operand, (result, _))) = op.operands.first().zip(op.results.first())
             && let Some(&place) = self.storage.get(operand)
             && let Some(written) = self.storage.insert(*result, place)
         {
+            ensure!(
+                place >= self.borrowed,
+                Unsupported,
+                "it overwrites a tensor from outside its block, which is not supported"
+            );
             self.contents[place] = self.contents[written].clone();
         }
+        Ok(())
     }
 
-    fn load(&self, id: Id) -> Result<Value> {
+    pub fn load(&self, id: Id) -> Result<Value> {
         match self.storage.get(&id) {
             Some(&place) => Ok(self.contents[place].clone()),
             None if id == 0 => Ok(Value::None),
@@ -230,20 +256,14 @@ impl<'p> Converter<'p> {
         }
     }
 
-    fn store(&mut self, id: Id, value: Value) -> Result<()> {
+    pub fn store(&mut self, id: Id, value: Value) -> Result<()> {
         let fresh = self.storage.insert(id, self.contents.len()).is_none();
         ensure!(fresh && id != 0, Model, "value {id} is made twice");
         self.contents.push(value);
         Ok(())
     }
 
-    fn name(&mut self, tensor: NodeId, name: &str) {
-        if !self.builder.graph().names.contains_key(name) {
-            self.builder.name(tensor, name);
-        }
-    }
-
-    fn finish(mut self) -> Result<Graph> {
+    fn add_outputs(mut self) -> Result<()> {
         ensure!(
             !self.fetched.is_empty(),
             Model,
@@ -253,7 +273,7 @@ impl<'p> Converter<'p> {
         for (_, name, tensor) in self.fetched {
             self.builder.output(name, tensor)?;
         }
-        self.builder.finish()
+        Ok(())
     }
 }
 

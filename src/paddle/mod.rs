@@ -3,6 +3,7 @@
 //! `program` reads the JSON, `weights` reads the other file, and `convert` builds the graph. The
 //! meaning of each op, quirks included, is an `(op (pd_op.name ...))` form in `rules/paddle/`.
 
+mod control;
 mod convert;
 mod program;
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use crate::error::{Result, bail, ensure, error};
+use crate::error::{Error, Result, bail, ensure, error};
 use crate::lang::sort_attributes;
 use crate::op::Value;
 use crate::tensor::DType;
@@ -37,8 +37,9 @@ pub const DTYPES: [(DType, &str, &str, u64); 11] = [
     (DType::C128, "c128", "complex128", 24),
 ];
 
-/// The number by which ops name a result. 0 is an optional operand that is absent.
-pub type Id = u64;
+/// The number by which ops name a value. 0 is an optional operand that is absent, and the arguments
+/// of blocks count down from -1.
+pub type Id = i64;
 
 pub struct Program {
     pub parameters: Vec<Parameter>,
@@ -60,6 +61,13 @@ pub struct Operation {
     pub operands: Vec<Id>,
     pub results: Vec<(Id, Recorded)>,
     pub attributes: Vec<(Arc<str>, Value)>,
+    /// The branches of an `if`, or the body of a `while`.
+    pub blocks: Vec<Block>,
+}
+
+pub struct Block {
+    pub arguments: Vec<Id>,
+    pub ops: Vec<Operation>,
 }
 
 /// A type as the file has it. Only those of inputs and parameters have sizes that can be trusted.
@@ -82,6 +90,16 @@ impl Recorded {
     }
 }
 
+/// These ops and those in their blocks, at any depth.
+pub fn with_nested(ops: &[Operation]) -> Vec<&Operation> {
+    let mut all = Vec::new();
+    for op in ops {
+        all.push(op);
+        all.extend(op.blocks.iter().flat_map(|block| with_nested(&block.ops)));
+    }
+    all
+}
+
 impl Operation {
     pub fn attribute(&self, name: &str) -> &Value {
         self.attributes
@@ -100,22 +118,35 @@ pub fn parse(text: &str) -> Result<Program> {
         Model,
         "this JSON is not a Paddle program: its `base_code.magic` is not \"pir\""
     );
-    let mut program = Program {
-        parameters: Vec::new(),
+    let mut parameters = Vec::new();
+    let ops = block(&json["program"]["regions"][0], &mut parameters)?.ops;
+    Ok(Program { parameters, ops })
+}
+
+/// The one block of a region. The parser's limit on nesting bounds this recursion.
+fn block(region: &Json, parameters: &mut Vec<Parameter>) -> Result<Block> {
+    let json = &region["blocks"][0];
+    let mut block = Block {
+        arguments: Vec::new(),
         ops: Vec::new(),
     };
-    for (index, op) in list(&json["program"]["regions"][0]["blocks"][0], "ops")?
-        .iter()
-        .enumerate()
-    {
-        let read = match op["#"].as_str() {
-            Some("p") => parameter(op).map(|parameter| program.parameters.push(parameter)),
-            Some(name) => operation(op, index, name).map(|op| program.ops.push(op)),
-            None => Err(error!(Model, "it has no name")),
-        };
-        read.map_err(|error| error.at(format_args!("op {index}")))?;
+    for argument in json["args"].as_array().into_iter().flatten() {
+        let id = argument["#"].as_i64();
+        let id = id.ok_or_else(|| error!(Model, "an argument of a block has no number"))?;
+        block.arguments.push(id);
     }
-    Ok(program)
+    for (index, op) in list(json, "ops")?.iter().enumerate() {
+        let at_op = |error: Error| error.at(format_args!("op {index}"));
+        match op["#"].as_str() {
+            Some("p") => parameters.push(parameter(op).map_err(at_op)?),
+            Some(name) => {
+                let op = operation(op, index, name, parameters).map_err(at_op)?;
+                block.ops.push(op);
+            }
+            None => return Err(at_op(error!(Model, "it has no name"))),
+        }
+    }
+    Ok(block)
 }
 
 fn list<'a>(json: &'a Json, key: &str) -> Result<&'a [Json]> {
@@ -127,7 +158,7 @@ fn list<'a>(json: &'a Json, key: &str) -> Result<&'a [Json]> {
 
 fn id(json: &Json) -> Result<Id> {
     json["%"]
-        .as_u64()
+        .as_i64()
         .ok_or_else(|| error!(Model, "an operand or a result has no number"))
 }
 
@@ -142,14 +173,20 @@ fn parameter(op: &Json) -> Result<Parameter> {
     })
 }
 
-fn operation(op: &Json, index: usize, name: &str) -> Result<Operation> {
+fn operation(
+    op: &Json,
+    index: usize,
+    name: &str,
+    parameters: &mut Vec<Parameter>,
+) -> Result<Operation> {
     let (dialect, short) = match name.split_once('.') {
         Some(("0", short)) => ("builtin", short),
         Some(("1", short)) => ("pd_op", short),
         Some(("2", short)) => ("cf", short),
         other => other.unwrap_or(("custom_op", name)),
     };
-    let (mut place, mut attributes) = (format!("op {index} ({short})"), Vec::new());
+    let mut place = format!("op {index} ({short})");
+    let mut attributes = Vec::new();
     for entry in list(op, "A")? {
         let key = entry["N"]
             .as_str()
@@ -165,7 +202,12 @@ fn operation(op: &Json, index: usize, name: &str) -> Result<Operation> {
     }
     sort_attributes(&mut attributes)?;
     let result = |result: &Json| Ok((id(result)?, recorded(&result["TT"])?));
+    let mut blocks = Vec::new();
+    for region in op["regions"].as_array().into_iter().flatten() {
+        blocks.push(block(region, parameters)?);
+    }
     Ok(Operation {
+        blocks,
         name: format!("{dialect}.{short}"),
         place,
         operands: list(op, "I")?.iter().map(id).collect::<Result<_>>()?,

@@ -76,7 +76,7 @@ fn faults(case: &Path, plainly: bool) -> Result<Vec<String>> {
 fn saved_models_give_what_paddle_gives() {
     let others = std::env::var_os("EGGSHAPE_PADDLE_CASES").map(PathBuf::from);
     let folders = others.clone().map_or_else(
-        || vec![data("cases"), data("layers")],
+        || vec![data("cases"), data("layers"), data("control")],
         |folder| vec![folder],
     );
     let cases: Vec<_> = folders

@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::graph::{Resolver, Signature, Slot, evaluate_node};
 use crate::kernel::{Axes, Buffer, Cpu, Layout};
 use crate::lang::Node;
+use crate::op::RESULT;
 use crate::tensor::{Tensor, element_count};
 
 /// What steps run on.
@@ -69,7 +70,7 @@ impl Context<'_> {
                     (Storage::Buffer(index), Layout::dense(&shape))
                 }
             },
-            Action::Plain(_) => unreachable!("a plain step has returned"),
+            Action::Plain(_) | Action::Control(_) => unreachable!("such a step has no routine"),
         };
         Ok(Value {
             storage,
@@ -90,6 +91,13 @@ impl Context<'_> {
 
     /// The plain evaluation of one node. It binds the sizes that depend on its data.
     fn evaluate(&mut self, node: &Node, operands: &[Operand]) -> Result<Value> {
+        // Picking a result must not copy the list of all the others.
+        if node.op.is(RESULT)
+            && let Storage::Results(results) = &operands[0].value.storage
+            && let Some(result) = results.get(node.args().size(1))
+        {
+            return self.observed(node, result);
+        }
         let mut slots: FxHashMap<_, Slot> = FxHashMap::default();
         for (id, operand) in node.args().operands().into_iter().zip(operands) {
             let slot = match &operand.value.storage {
@@ -104,16 +112,17 @@ impl Context<'_> {
             &self.sizes,
             &*self.machine.resolver,
         )?;
-        if node.op.as_foreign().is_some() {
-            return Ok(Value {
-                storage: Storage::Results(results.into()),
-                ..Value::default()
-            });
+        if node.op.is_call() {
+            return Ok(Value::results(results));
         }
+        self.observed(node, &results[0])
+    }
+
+    fn observed(&mut self, node: &Node, result: &Tensor) -> Result<Value> {
         if let Some(ty) = &node.info.ty {
-            self.signature.observe(&mut self.sizes, ty, &results[0])?;
+            self.signature.observe(&mut self.sizes, ty, result)?;
         }
-        Value::of(&results[0])
+        Value::of(result)
     }
 }
 
@@ -208,12 +217,20 @@ impl Workspace {
                 .map(|&slot| values[slot].operand(buffers))
                 .collect();
             let index = scheduled.buffer.unwrap_or_default();
-            let value = context.perform(step, &operands, &mut buffer, index);
+            let first_row = rows.as_ref().map_or(0, |rows| rows.len());
+            let value = match &step.action {
+                Action::Control(bodies) => bodies
+                    .run(machine, &operands, rows.as_deref_mut())
+                    .map(Value::results),
+                _ => context.perform(step, &operands, &mut buffer, index),
+            };
             let value = value.map_err(|error| error.at(step.origin()))?;
             if let Some((rows, start)) = rows.as_deref_mut().zip(start) {
                 rows.push(Row::new(
                     step,
-                    start.elapsed(),
+                    start
+                        .elapsed()
+                        .saturating_sub(Row::time(&rows[first_row..])),
                     &context.call(&value.layout.shape, &operands),
                     &value,
                 ));

@@ -3,10 +3,11 @@
 //! The `planner` gives each node a `step` from the table of `kernels`, folding `constants` and packing
 //! `weights` on the way. `memory` gives each step a buffer. A run goes through the steps in order
 //! (`execute`), each of which sees its operands as strided views (`call`). The table sees a node as a
-//! `site`, and says what it will `cost`.
+//! `site`, and says what it will `cost`. `control` runs the plans of bodies.
 
 mod call;
 mod constants;
+mod control;
 mod cost;
 mod execute;
 mod kernels;
@@ -30,9 +31,11 @@ use crate::error::{Result, ensure};
 use crate::graph::{Graph, Resolver, Signature};
 use crate::kernel::{Cpu, Level, close_slab};
 use crate::tensor::Tensor;
+use control::Bodies;
 use execute::{Machine, Workspace};
 use memory::Schedule;
 use planner::Planner;
+use step::Action;
 
 /// How a plan runs.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +50,8 @@ pub struct Settings {
 pub struct Plan {
     signature: Signature,
     schedule: Schedule,
-    machine: Machine,
+    /// The plans of bodies share that of their model.
+    machine: Arc<Machine>,
     /// The memory of past runs. Each caller takes one, so there are as many as ever ran at once.
     idle: Mutex<Vec<Workspace>>,
 }
@@ -55,19 +59,32 @@ pub struct Plan {
 impl Plan {
     /// Plans `graph`, which may be dropped afterwards. `resolver` runs its foreign ops.
     pub fn new(graph: &Graph, settings: Settings, resolver: Arc<Resolver>) -> Result<Self> {
-        let machine = Machine {
+        let machine = Arc::new(Machine {
             cpu: Cpu::new(Level::best(), settings.threads),
             resolver,
             weights: Default::default(),
-        };
-        let signature = graph.signature();
-        let cover = Planner::new(graph, &machine, &signature, settings.exact).cover();
+        });
+        let plan = Self::on(&machine, graph, settings.exact);
         machine.weights.clear();
         close_slab();
+        plan
+    }
+
+    /// Plans a model, or a body of it.
+    fn on(machine: &Arc<Machine>, graph: &Graph, exact: bool) -> Result<Self> {
+        let signature = graph.signature();
+        let mut cover = Planner::new(graph, machine, &signature, exact).cover()?;
+        for (id, step) in &mut cover.steps {
+            let node = graph.node(*id);
+            if let Some(control) = node.op.as_control() {
+                let bodies = Bodies::plan(control, &node.args, machine, exact);
+                step.action = Action::Control(bodies.into());
+            }
+        }
         Ok(Self {
             signature,
-            schedule: Schedule::new(graph, cover?),
-            machine,
+            schedule: Schedule::new(graph, cover),
+            machine: machine.clone(),
             idle: Mutex::default(),
         })
     }

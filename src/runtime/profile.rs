@@ -38,6 +38,9 @@ pub struct Row {
     bytes: f64,
 }
 
+/// The name of a step, and that of its node.
+type Key = (String, Option<Arc<str>>);
+
 impl Row {
     pub(super) fn new(step: &Step, time: Duration, call: &Call, result: &Value) -> Self {
         let size = |value: &Value| value.layout.count() as f64 * value.dtype.size() as f64;
@@ -46,6 +49,7 @@ impl Row {
         let (name, bytes) = match &step.action {
             Action::Run(_) => (step.name.clone(), traffic),
             Action::Plain(_) => (format!("{} (plain)", step.name), traffic),
+            Action::Control(_) => (step.name.clone(), 0.0),
             Action::View(_) if buffer(result) == buffer(call.operands[0].value) => {
                 (VIEW.into(), 0.0)
             }
@@ -60,6 +64,28 @@ impl Row {
             predicted: 1e-9 * cost.nanoseconds,
             flops: cost.flops,
             bytes,
+        }
+    }
+
+    /// The time that `rows` took together.
+    pub(super) fn time(rows: &[Self]) -> Duration {
+        Duration::from_secs_f64(rows.iter().map(|row| row.seconds).sum::<f64>().max(0.0))
+    }
+
+    /// Adds the rows of one run of the body called `body` to `totals`, those of its earlier runs.
+    pub(super) fn include(totals: &mut IndexMap<(Key, usize), Self>, rows: Vec<Self>, body: &str) {
+        // A step is known by its name and its node, and by how many like it came before in this run.
+        let mut seen: IndexMap<Key, usize> = IndexMap::new();
+        for mut row in rows {
+            let source = row.source.as_deref().unwrap_or_default();
+            row.source = Some(format!("{body}: {source}").into());
+            let key = (row.name.clone(), row.source.clone());
+            let earlier = seen.entry(key.clone()).or_default();
+            totals
+                .entry((key, *earlier))
+                .and_modify(|total| total.add(&row))
+                .or_insert(row);
+            *earlier += 1;
         }
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::call::Call;
+use super::control::Bodies;
 use super::cost::{Cost, Formula, SizeOf};
 use super::kernels::View;
 use crate::error::Result;
@@ -23,6 +24,8 @@ pub enum Action {
     View(View),
     /// The op's plain evaluation, or the resolver's for a foreign op.
     Plain(Box<Node>),
+    /// An `if`, a `loop` or a `scan`.
+    Control(Box<Bodies>),
 }
 
 pub struct Step {

@@ -44,7 +44,7 @@ fn kernel_names(plan: &Plan) -> Vec<String> {
     for memory::Scheduled { step, .. } in &plan.schedule.steps {
         match step.action {
             step::Action::View(_) => {}
-            step::Action::Run(_) => names.push(step.name.clone()),
+            step::Action::Run(_) | step::Action::Control(_) => names.push(step.name.clone()),
             step::Action::Plain(_) => names.push(format!("plain:{}", step.name)),
         }
     }

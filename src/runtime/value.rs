@@ -74,6 +74,14 @@ impl Value {
         })
     }
 
+    /// All the outputs of a call.
+    pub fn results(results: Vec<Tensor>) -> Self {
+        Self {
+            storage: Storage::Results(results.into()),
+            ..Self::default()
+        }
+    }
+
     /// The value with its memory at hand.
     pub fn operand<'a>(&'a self, buffers: &'a [Buffer<u8>]) -> Operand<'a> {
         let bytes: &[u8] = match &self.storage {

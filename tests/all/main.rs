@@ -3,6 +3,7 @@
 mod arrays;
 #[cfg(unix)]
 mod bad_input;
+mod bodies;
 mod cli;
 mod export;
 mod files;

@@ -83,5 +83,5 @@ fn the_graphs_have_the_types_that_their_ops_imply() {
         .into_iter()
         .map(output)
         .collect();
-    assert_eq!(types, ["f32[2*N]", "f32[_0, 4]"]);
+    assert_eq!(types, ["f32[2*N]", "f32[_0, 4]", "f32[_0, 4]"]);
 }

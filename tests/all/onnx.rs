@@ -60,14 +60,24 @@ fn a_result_whose_shape_depends_on_data_survives_a_rewrite_into_itself() {
 fn the_manual_lists_every_op() {
     let in_rust = [
         "Bernoulli",
+        "ConcatFromSequence",
         "Constant",
         "If",
         "Loop",
+        "Multinomial",
+        "Optional",
         "RandomNormal",
         "RandomNormalLike",
         "RandomUniform",
         "RandomUniformLike",
         "Scan",
+        "SequenceAt",
+        "SequenceConstruct",
+        "SequenceEmpty",
+        "SequenceErase",
+        "SequenceInsert",
+        "SequenceLength",
+        "SplitToSequence",
     ];
     check_generated("onnx.md", "standard", &defined_ops("onnx.", &in_rust));
     check_generated("onnx.md", "microsoft", &defined_ops("com.microsoft.", &[]));

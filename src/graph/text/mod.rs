@@ -4,6 +4,7 @@
 //! it holds data, not programs, and must not move when the rule language grows.
 
 mod arrays;
+mod bodies;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -19,8 +20,8 @@ use crate::error::Result;
 use crate::files::{read_text, write_atomically};
 use crate::lang::Source;
 
-/// The version that is written, and the latest that is read.
-const VERSION: i64 = 1;
+/// The version that brought `if`, `loop` and `scan`, which is the latest.
+const BODIES_VERSION: i64 = 2;
 
 impl Graph {
     /// Reads a graph from its text form, which is what [`Display`](fmt::Display) gives.
@@ -40,12 +41,12 @@ impl Graph {
     }
 
     pub(crate) fn parse_text(text: &str, options: &Import) -> Result<Self> {
-        read::read(Source::new("<graph>", text), None, options)
+        read::read(Source::new("<graph>", text), None, options)?.open_subgraphs()
     }
 
     pub(crate) fn load_text(path: &Path, options: &Import) -> Result<Self> {
         let source = Source::new(&path.display().to_string(), &read_text(path)?);
-        read::read(source, Some(path), options)
+        read::read(source, Some(path), options)?.open_subgraphs()
     }
 
     /// The text goes last: until it is in place, the old text and its own side file are untouched.
@@ -54,7 +55,7 @@ impl Graph {
         let body = write::body(self, Some(&mut store));
         let side_file = store.save_beside(path)?;
         write_atomically(path, |file| {
-            write!(file, "{}{body}", write::header(side_file.as_deref()))
+            write!(file, "{}{body}", write::header(self, side_file.as_deref()))
         })
     }
 }
@@ -62,6 +63,11 @@ impl Graph {
 /// The text form, with every constant inline, however large. [`Graph::save`] keeps those apart.
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", write::header(None), write::body(self, None))
+        write!(
+            f,
+            "{}{}",
+            write::header(self, None),
+            write::body(self, None)
+        )
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::VERSION;
+use super::BODIES_VERSION;
 use super::values::{Name, expected, integer, is_foreign, name, text};
 use crate::dim::{Condition, Dim, Symbol, parse_conditions};
 use crate::error::{Error, Result, did_you_mean, error};
 use crate::files::file_beside;
 use crate::graph::{Builder, Graph, Import};
-use crate::lang::{self, Diagnostics, Foreign, Reader, Source, Span, Syntax};
+use crate::lang::{self, Diagnostics, Foreign, Op, Reader, Source, Span, Syntax};
 use crate::op::{Context, NodeId, Sort, Value};
 use crate::tensor::MappedFile;
 
@@ -46,27 +46,13 @@ pub struct Parser<'a> {
     /// Each symbol that is a size of an input in the file, with that size as it now is.
     declared: Vec<(Symbol, Dim)>,
     past_inputs: bool,
+    pub version: i64,
     /// The name that the statement being read defines.
     pub subject: Arc<str>,
 }
 
 pub fn read(source: Arc<Source>, path: Option<&Path>, options: &Import) -> Result<Graph> {
-    let (side_file, users_ops, tensors, calls, replaced, declared, past_inputs, subject) =
-        Default::default();
-    let builder = options.builder();
-    let mut parser = Parser {
-        builder,
-        options,
-        path,
-        side_file,
-        users_ops,
-        tensors,
-        calls,
-        replaced,
-        declared,
-        past_inputs,
-        subject,
-    };
+    let mut parser = Parser::new(options.builder(), options, path);
     let (mut errors, mut kind) = (Diagnostics::default(), crate::ErrorKind::Model);
     let outcome = parser.statements(&source, &mut errors);
     // After a syntax error, whatever else went wrong only follows from it.
@@ -79,10 +65,10 @@ pub fn read(source: Arc<Source>, path: Option<&Path>, options: &Import) -> Resul
 }
 
 /// The clauses after the fixed part of a statement, each of which is taken once.
-struct Clauses<'s>(Vec<&'s Syntax>);
+pub struct Clauses<'s>(Vec<&'s Syntax>);
 
 impl<'s> Clauses<'s> {
-    fn take(&mut self, keyword: &str) -> Option<(&'s Syntax, &'s [Syntax])> {
+    pub fn take(&mut self, keyword: &str) -> Option<(&'s Syntax, &'s [Syntax])> {
         let found = self
             .0
             .iter()
@@ -92,7 +78,7 @@ impl<'s> Clauses<'s> {
     }
 
     /// The item of a clause that has one.
-    fn single(&mut self, keyword: &str) -> Read<Option<&'s Syntax>> {
+    pub fn single(&mut self, keyword: &str) -> Read<Option<&'s Syntax>> {
         match self.take(keyword) {
             Some((_, [item])) => Ok(Some(item)),
             Some((clause, _)) => Err(expected(clause, &format!("one item in `({keyword} ...)`"))),
@@ -107,7 +93,24 @@ impl<'s> Clauses<'s> {
     }
 }
 
-impl Parser<'_> {
+impl<'a> Parser<'a> {
+    pub fn new(builder: Builder, options: &'a Import, path: Option<&'a Path>) -> Self {
+        Self {
+            builder,
+            options,
+            path,
+            side_file: None,
+            users_ops: FxHashSet::default(),
+            tensors: FxHashMap::default(),
+            calls: FxHashMap::default(),
+            replaced: FxHashMap::default(),
+            declared: Vec::new(),
+            past_inputs: false,
+            version: 1,
+            subject: "".into(),
+        }
+    }
+
     fn statements(&mut self, source: &Arc<Source>, errors: &mut Diagnostics) -> Read<()> {
         let mut reader = Reader::new(source.clone());
         let end = |message: &str| {
@@ -116,11 +119,8 @@ impl Parser<'_> {
                 error!(Model, "{message}"),
             )
         };
-        header(
-            &reader
-                .next(errors)
-                .ok_or_else(|| end("expected `(graph 1)`"))?,
-        )?;
+        let first = reader.next(errors);
+        self.version = header(&first.ok_or_else(|| end("expected `(graph 1)`"))?)?;
         while let Some(statement) = reader.next(errors).filter(|_| errors.len() == 0) {
             self.statement(&statement)?;
             if matches!(statement.call(), Some(("output", _))) {
@@ -132,7 +132,7 @@ impl Parser<'_> {
         Err(end("the text ends before its `(output ...)`"))
     }
 
-    fn statement(&mut self, statement: &Syntax) -> Read<()> {
+    pub fn statement(&mut self, statement: &Syntax) -> Read<()> {
         let (keyword, items) = statement
             .call()
             .ok_or_else(|| expected(statement, "a statement such as `(let ...)`"))?;
@@ -292,6 +292,10 @@ impl Parser<'_> {
         let label = clauses.single("label")?.map(text).transpose()?;
         self.subject = label.clone().unwrap_or_else(|| own.text.clone());
         let (labelled, id) = match value.call() {
+            Some((op @ ("if" | "loop" | "scan"), operands)) if is_call => {
+                let call = self.control(value, op, operands, &mut clauses)?;
+                (call, call)
+            }
             _ if is_call || is_foreign(value) => {
                 let call = self.foreign_call(value, &mut clauses)?;
                 (
@@ -299,14 +303,14 @@ impl Parser<'_> {
                     if is_call {
                         call
                     } else {
-                        self.foreign_result(value, call, 0, &mut clauses)?
+                        self.result(value, call, 0, &mut clauses)?
                     },
                 )
             }
             Some(("result", [call, index])) => {
                 let found = self.calls.get(&name(call)?).copied();
                 let call = found.ok_or_else(|| expected(call, "the name of an earlier `call`"))?;
-                let id = self.foreign_result(value, call, integer(index)?, &mut clauses)?;
+                let id = self.result(value, call, integer(index)?, &mut clauses)?;
                 (id, id)
             }
             _ => self.tensor(value).map(|id| (id, id))?,
@@ -330,7 +334,7 @@ impl Parser<'_> {
     pub fn foreign(&mut self, call: &Syntax) -> Read<NodeId> {
         let clauses = &mut Clauses(Vec::new());
         let id = self.foreign_call(call, clauses)?;
-        self.foreign_result(call, id, 0, clauses)
+        self.result(call, id, 0, clauses)
     }
 
     fn foreign_call(&mut self, call: &Syntax, clauses: &mut Clauses) -> Read<NodeId> {
@@ -386,8 +390,8 @@ impl Parser<'_> {
         }
     }
 
-    /// With neither `means` nor `type`, the rules say what a result is, if they can.
-    fn foreign_result(
+    /// With neither `means` nor `type`, the rules or the bodies say what a result is.
+    fn result(
         &mut self,
         place: &Syntax,
         call: NodeId,
@@ -395,43 +399,41 @@ impl Parser<'_> {
         clauses: &mut Clauses,
     ) -> Read<NodeId> {
         let node = self.builder.graph().node(call).clone();
-        let foreign = node.op.as_foreign().expect("only foreign nodes are calls");
-        if index >= foreign.outputs {
-            return Err(at(place)(error!(
-                Model,
-                "the call has {} outputs", foreign.outputs
-            )));
+        let outputs = match &node.op {
+            Op::Control(control) => control.results(),
+            op => op.as_foreign().map_or(0, |foreign| foreign.outputs),
+        };
+        if index >= outputs {
+            return Err(at(place)(error!(Model, "the call has {outputs} outputs")));
         }
-        let meaning = clauses
-            .single("means")?
-            .map(|meaning| self.tensor(meaning))
-            .transpose()?;
-        self.builder
-            .blame(format!("node `{}` ({})", self.subject, foreign.name));
-        let result = match (
-            meaning,
-            meaning.is_none().then(|| clauses.take("type")).flatten(),
-        ) {
-            (Some(meaning), _) => lang::result_meaning(&mut self.builder, call, index, meaning),
-            (_, Some((clause, items))) => {
-                let binds = |symbol: &str| {
-                    symbol.starts_with('_') && items.iter().any(|i| i.word() == Some(symbol))
-                };
-                let (dtype, shape) = self.declaration(clause, items, &binds)?;
-                self.builder.result(call, index, dtype, shape)
-            }
-            _ => match self
-                .builder
-                .attempt(|builder| lang::define(builder, foreign, &node.args))
-            {
-                Ok(Some(meanings)) => {
-                    lang::result_meaning(&mut self.builder, call, index, meanings[index])
-                }
-                Err(error) if error.kind() != crate::ErrorKind::Unsupported => Err(error),
-                _ => self.builder.result(call, index, None, None),
-            },
+        let source = format!("node `{}` ({})", self.subject, node.op.name());
+        let result = if let Some(meaning) = clauses.single("means")? {
+            let meaning = self.tensor(meaning)?;
+            self.builder.blame(source);
+            lang::result_meaning(&mut self.builder, call, index, meaning)
+        } else if let Some((clause, items)) = clauses.take("type") {
+            let binds = |symbol: &str| {
+                symbol.starts_with('_') && items.iter().any(|item| item.word() == Some(symbol))
+            };
+            let (dtype, shape) = self.declaration(clause, items, &binds)?;
+            self.builder.blame(source);
+            self.builder.result(call, index, dtype, shape)
+        } else {
+            self.builder.blame(source);
+            self.inferred_result(call, index)
         };
         result.map_err(at(place))
+    }
+
+    fn inferred_result(&mut self, call: NodeId, index: usize) -> Result<NodeId> {
+        if self.builder.graph().node(call).op.as_control().is_some() {
+            let ty = self.builder.control_types(call).swap_remove(index);
+            return self.builder.partial_result(call, index, ty);
+        }
+        match self.builder.meanings(call)? {
+            Some(meanings) => lang::result_meaning(&mut self.builder, call, index, meanings[index]),
+            None => self.builder.result(call, index, None, None),
+        }
     }
 
     fn output(&mut self, output: &Syntax) -> Read<()> {
@@ -440,15 +442,16 @@ impl Parser<'_> {
     }
 }
 
-fn header(first: &Syntax) -> Read<()> {
+/// The version that the first statement gives.
+fn header(first: &Syntax) -> Read<i64> {
     let Some(("graph", [version])) = first.call() else {
         return Err(expected(first, "`(graph 1)` at the start"));
     };
-    match integer::<i64>(version)? {
-        1..=VERSION => Ok(()),
+    match integer(version)? {
+        known @ 1..=BODIES_VERSION => Ok(known),
         other => Err(at(version)(error!(
             Unsupported,
-            "this is version {other}; this eggshape reads up to {VERSION}"
+            "this is version {other}; this eggshape reads up to {BODIES_VERSION}"
         ))),
     }
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::VERSION;
+use super::BODIES_VERSION;
 use super::arrays::{to_hex, words};
 use crate::dim::{Constraint, Dim};
 use crate::error::join;
+use crate::graph::control::{Along, Control, Flow};
 use crate::graph::{Graph, Input, Store};
 use crate::lang::{self, Foreign, Node, Op, literal, quote};
 use crate::op::{CONSTANT, RESULT, Sort, Value};
@@ -22,32 +23,51 @@ const MAX_INLINE_BYTES: usize = 2048;
 /// How many elements share a line. A constant without a name that fits one stands where it is used.
 const ROW: usize = 8;
 
-pub fn header(side_file: Option<&str>) -> String {
-    let data = side_file
-        .map(|name| format!("(data {})\n", quote(name)))
-        .unwrap_or_default();
-    format!("(graph {VERSION})\n{data}")
+pub fn header(graph: &Graph, side_file: Option<&str>) -> String {
+    // A graph is written in the oldest version that can hold it.
+    let has_bodies = graph
+        .nodes
+        .iter()
+        .any(|node| node.op.as_control().is_some());
+    let version = if has_bodies { BODIES_VERSION } else { 1 };
+    match side_file {
+        Some(name) => format!("(graph {version})\n(data {})\n", quote(name)),
+        None => format!("(graph {version})\n"),
+    }
 }
 
 /// All that follows the header. Without a store, large data is inline too.
 pub fn body(graph: &Graph, store: Option<&mut Store>) -> String {
-    let (names, words, text) = (names(graph), FxHashMap::default(), String::new());
+    let mut side_file = store.map(|store| SideFile {
+        store,
+        offsets: FxHashMap::default(),
+    });
+    statements(graph, &mut side_file)
+}
+
+fn statements(graph: &Graph, side_file: &mut Option<SideFile>) -> String {
     let mut writer = Writer {
         graph,
-        store,
-        names,
-        words,
+        side_file,
+        names: names(graph),
+        words: FxHashMap::default(),
         locals: 0,
         hidden: FxHashSet::default(),
-        text,
+        text: String::new(),
     };
     writer.graph();
     writer.text
 }
 
-struct Writer<'a> {
+struct SideFile<'s> {
+    store: &'s mut Store,
+    /// Where each array lies, so that one which several bodies have is stored once.
+    offsets: FxHashMap<Tensor, usize>,
+}
+
+struct Writer<'a, 's> {
     graph: &'a Graph,
-    store: Option<&'a mut Store>,
+    side_file: &'a mut Option<SideFile<'s>>,
     names: FxHashMap<NodeId, Vec<&'a str>>,
     /// How each node that has been written is referred to.
     words: FxHashMap<NodeId, String>,
@@ -73,7 +93,7 @@ fn names(graph: &Graph) -> FxHashMap<NodeId, Vec<&str>> {
     names
 }
 
-impl<'a> Writer<'a> {
+impl<'a> Writer<'a, '_> {
     fn graph(&mut self) {
         let graph = self.graph;
         let ops = || graph.nodes.iter().map(|node| &node.op);
@@ -181,6 +201,7 @@ impl<'a> Writer<'a> {
             let (keyword, mut items) = match &node.op {
                 Op::Foreign(foreign) if foreign.outputs == 1 => return,
                 Op::Foreign(foreign) => ("call", self.call(foreign, node)),
+                Op::Control(control) => ("call", self.control(control, node)),
                 op if op.is(RESULT) => ("let", self.result(node, &mut labelled)),
                 op if op.is(CONSTANT) && self.in_place(id).is_some() => return,
                 op if op.is(CONSTANT) => ("let", vec![self.array(node.args().array(0))]),
@@ -283,6 +304,44 @@ impl<'a> Writer<'a> {
         items
     }
 
+    /// An `if`, a `loop` or a `scan`, and its clauses.
+    fn control(&mut self, control: &Control, node: &Node) -> Vec<String> {
+        let along = |along: Along| {
+            let direction = if along.backward {
+                "backward"
+            } else {
+                "forward"
+            };
+            vec![along.axis.to_string(), direction.into()]
+        };
+        let args = node.args.iter().map(|arg| self.value(arg, Sort::Tensor));
+        let mut items = vec![form(control.name(), args)];
+        if control.carried > 0 {
+            items.push(form("carried", [control.carried]));
+        }
+        if let Flow::Scan(scanned) = &control.flow {
+            items.extend(scanned.iter().map(|&axis| form("scanned", along(axis))));
+        }
+        for stack in &control.stacked {
+            let mut parts = along(stack.along);
+            parts.extend(stack.empty.as_ref().map(|empty| self.array(empty)));
+            items.push(form("stacked", parts));
+        }
+        for body in &control.bodies {
+            let mut text = String::from("\n  (body");
+            for line in statements(body, self.side_file).lines() {
+                if !line.is_empty() {
+                    text.extend(["\n    ", line]);
+                }
+            }
+            items
+                .last_mut()
+                .expect("the op comes first")
+                .extend([&text, ")"]);
+        }
+        items
+    }
+
     /// A call that has one output shares a line with it, and `labelled` then becomes the call.
     fn result(&mut self, node: &Node, labelled: &mut NodeId) -> Vec<String> {
         let call = node.args().tensor(0);
@@ -364,15 +423,18 @@ impl<'a> Writer<'a> {
     }
 
     fn raw(&mut self, data: &Tensor, large: bool) -> String {
-        match &mut self.store {
-            Some(store) if large => format!("(stored {} {})", store.add(data), data.bytes().len()),
-            _ => format!("(bytes \"{}\")", to_hex(data.bytes())),
-        }
+        let Some(SideFile { store, offsets }) = self.side_file.as_mut().filter(|_| large) else {
+            return format!("(bytes \"{}\")", to_hex(data.bytes()));
+        };
+        let offset = offsets
+            .entry(data.clone())
+            .or_insert_with(|| store.add(data));
+        format!("(stored {offset} {})", data.bytes().len())
     }
 }
 
 fn users_name(op: &Op) -> Option<&str> {
-    (op.builtin_name().is_none() && op.as_foreign().is_none()).then(|| op.name())
+    (op.builtin_name().is_none() && !op.is_call()).then(|| op.name())
 }
 
 fn form(head: &str, items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {

@@ -1,7 +1,7 @@
 //! Writes a graph of foreign calls, constants and sizes as an ONNX model.
 //!
 //! The `onnx` target and `rules/export.rules` chose the calls. `nodes` names them and moves them to
-//! the opset, `sizes` spells dims as nodes, `bodies` optimizes subgraphs, and `interface` declares
+//! the opset, `sizes` spells dims as nodes, `bodies` writes subgraphs, and `interface` declares
 //! types. On the finished message, `weights` settles the initializers, `verify` checks each node,
 //! and `versions` and `assumptions` complete the header. `file` writes the bytes.
 
@@ -26,7 +26,7 @@ use super::schema::Call;
 use super::{STANDARD, annotations, data, proto};
 use crate::error::{Result, ensure, join};
 use crate::graph::{Graph, Import};
-use crate::lang::Foreign;
+use crate::lang::{Foreign, Op};
 use crate::op::{CONSTANT, INPUT, Info, NodeId, RESULT, SIZES};
 use assumptions::Assumptions;
 
@@ -69,23 +69,23 @@ pub fn is_lowered(graph: &Graph) -> bool {
     let Some(opset) = standard_opset(&envelope(graph)) else {
         return false;
     };
-    graph.live(&|_| true).into_iter().all(|id| {
-        let op = &graph.node(id).op;
-        match op.as_foreign() {
-            Some(call) => call.version == opset || can_write(call, &operands(graph, id), opset),
-            None => matches!(op.builtin_name(), Some(INPUT | CONSTANT | RESULT | SIZES)),
+    fits(graph, opset)
+}
+
+fn fits(graph: &Graph, opset: i64) -> bool {
+    let mut nodes = graph.live(&|_| true).into_iter();
+    nodes.all(|id| match &graph.node(id).op {
+        Op::Foreign(call) => call.version == opset || can_write(call, &operands(graph, id), opset),
+        Op::Control(control) => {
+            control.flow.is_in_opset(opset) && control.bodies.iter().all(|body| fits(body, opset))
         }
+        op => matches!(op.builtin_name(), Some(INPUT | CONSTANT | RESULT | SIZES)),
     })
 }
 
-/// Completes a graph that was extracted for `opset`: its subgraphs go through `optimize`, and its
-/// envelope gets that version.
-pub fn finish(
-    graph: &mut Graph,
-    opset: i64,
-    optimize: &dyn Fn(&Graph) -> Result<Graph>,
-) -> Result<()> {
-    bodies::retarget(graph, opset, optimize)?;
+/// Completes a graph that was extracted for `opset`: its envelope gets that version.
+pub fn finish(graph: &mut Graph, opset: i64) -> Result<()> {
+    bodies::check_movable(graph, opset)?;
     let mut model = envelope(graph);
     if standard_opset(&model) != Some(opset) {
         model

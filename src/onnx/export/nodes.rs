@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::sizes::Sizes;
-use super::{interface, operands};
+use super::{bodies, interface, operands};
 use crate::error::{Result, bail};
 use crate::graph::Graph;
 use crate::lang::Foreign;
@@ -94,6 +94,7 @@ pub fn write(
     } else {
         written.input = interface::inputs(graph, &source.input)?;
         written.output = interface::outputs(graph, &source);
+        bodies::share_weights(&mut written);
     }
     written.name = if source.name.is_empty() {
         "main".into()
@@ -158,7 +159,13 @@ impl<'g> Writer<'g> {
         for id in live {
             let node = graph.node(id);
             if let Some(call) = node.op.as_foreign() {
-                self.call(id, call)?;
+                self.call(id, call, Vec::new())?;
+                continue;
+            }
+            if let Some(control) = node.op.as_control() {
+                let (call, subgraphs) = bodies::call(control, self.out.opset)
+                    .map_err(|error| error.at(graph.describe(id)))?;
+                self.call(id, &call, subgraphs)?;
                 continue;
             }
             let name = match node.op.builtin_name() {
@@ -202,7 +209,7 @@ impl<'g> Writer<'g> {
         }
     }
 
-    fn call(&mut self, id: NodeId, call: &Foreign) -> Result<()> {
+    fn call(&mut self, id: NodeId, call: &Foreign, subgraphs: Vec<proto::Attribute>) -> Result<()> {
         let mut inputs = Vec::new();
         for arg in &self.graph.node(id).args {
             inputs.push(match arg.as_tensor() {
@@ -212,6 +219,7 @@ impl<'g> Writer<'g> {
         }
         let captured = inputs.split_off(inputs.len() - call.captures.len());
         let mut node = self.node_at_opset(id, call, inputs)?;
+        node.attribute.extend(subgraphs);
         self.bind_subgraphs(&mut node, call, captured);
         self.name_outputs(&mut node, id, call.outputs);
         self.out.graph.node.push(node);

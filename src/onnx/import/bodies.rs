@@ -1,267 +1,401 @@
-//! Reads the bodies of `If`, `Loop` and `Scan` as graphs of their own, to learn their results' types.
-//!
-//! A body may never run, so its constraints stay in its own graph and its errors wait for a run.
+//! Turns `If`, `Loop` and `Scan` into `if`, `loop` and `scan`.
 
-use indexmap::IndexSet;
+use std::sync::Arc;
 
-use super::outline::{Outline, exact};
-use super::{Importer, Operand, Scope};
-use crate::dim::Dim;
-use crate::error::Result;
-use crate::graph::Graph;
-use crate::lang::Foreign;
-use crate::onnx::control::{Body, Scan, split};
-use crate::op::{Context, Info, NodeId, Value};
-use crate::tensor::DType;
+use bytes::Bytes;
+use prost::Message;
 
-/// A captured constant of up to this many elements is a constant of the body too.
-const MAX_COPIED: usize = 64;
+use super::{Context, Importer, Scope};
+use crate::error::{Result, bail, ensure, error};
+use crate::graph::control::{Along, Control, Flow, Iteration, Named, Stack};
+use crate::graph::{Builder, Graph};
+use crate::lang::{Foreign, Op};
+use crate::onnx::control::BATCHED_SCAN;
+use crate::onnx::{attributes, data, proto};
+use crate::op::{NodeId, Value};
+use crate::tensor::Tensor;
 
-/// Loops at this depth or deeper get one try at the types that they carry, which bounds the work.
-const MAX_RETRY_DEPTH: usize = 3;
+/// An op with bodies, and its arguments.
+type Built = (Control, Vec<Value>);
 
-/// A body as a graph.
-pub struct Typed {
-    pub body: Body,
-    pub graph: Graph,
-    /// What its symbols `s0`, `s1` and so on stand for outside; `None` for a size that varies.
-    sizes: Vec<Option<Dim>>,
-}
-
-impl Typed {
-    /// A size of the body in the terms of the graph around it.
-    fn outside(&self, dim: &Dim) -> Option<Dim> {
-        match (dim.as_symbol(), dim.parts()) {
-            (Some(symbol), _) => self
-                .sizes
-                .get(symbol.strip_prefix('s')?.parse::<usize>().ok()?)?
-                .clone(),
-            (_, Some((operator, operands))) => {
-                let operands: Option<Vec<_>> = operands
-                    .iter()
-                    .map(|operand| self.outside(operand))
-                    .collect();
-                Some(operator.apply(&operands?)).filter(|dim| !dim.overflowed())
-            }
-            _ => Some(dim.clone()),
-        }
-    }
-
-    fn output(&self, index: usize) -> Option<Outline> {
-        let ty = self.graph.ty(self.graph.outputs.get(index)?.1)?;
-        Some((
-            ty.dtype,
-            ty.shape.iter().map(|dim| self.outside(dim)).collect(),
-        ))
-    }
-
-    /// The outline of the steps' results at `index`, stacked. Only what the body declares is sure,
-    /// as that gives the shape when there are no steps.
-    fn stacked(&self, index: usize, axis: usize, steps: Option<Dim>) -> Option<Outline> {
-        let ((dtype, sizes), declared) =
-            (self.output(index)?, self.body.source.output[index].dims()?);
-        let confirm = |(size, dim): (Option<Dim>, &crate::onnx::proto::Dimension)| {
-            size.filter(|size| Some(size) == dim.size().map(Dim::from).as_ref())
-        };
-        let same_rank = sizes.len() == declared.len();
-        let mut sizes: Vec<_> = sizes.into_iter().zip(declared).map(confirm).collect();
-        same_rank.then(|| sizes.insert(axis, steps))?;
-        Some((dtype, sizes))
-    }
-}
-
-/// What two outlines have in common.
-fn common(a: Option<Outline>, b: Option<Outline>) -> Option<Outline> {
-    let ((dtype, a), (other, b)) = (a?, b?);
-    let same = dtype == other && a.len() == b.len();
-    same.then(|| {
-        (
-            dtype,
-            a.into_iter()
-                .zip(b)
-                .map(|(a, b)| a.filter(|a| Some(a) == b.as_ref()))
-                .collect(),
-        )
-    })
-}
-
-fn outline(info: &Option<&Info>) -> Option<Outline> {
-    (*info)?.ty.as_ref().map(exact)
+/// A node with subgraphs, and the tensors that it reads.
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    context: &'a Context,
+    opset: i64,
+    node: &'a proto::Node,
+    inputs: &'a [Option<NodeId>],
+    captures: &'a [Named<'a>],
 }
 
 impl Importer<'_> {
-    /// The results of an `If` whose condition is a constant, with that branch added to this graph.
-    pub(super) fn taken_branch(
+    /// The results of a standard node, if it is one that becomes an op with bodies.
+    pub(super) fn control_flow(
         &mut self,
-        foreign: &Foreign,
-        inputs: &[Value],
+        node: &proto::Node,
+        inputs: &[Option<NodeId>],
+        captures: &[Named],
     ) -> Result<Option<Vec<NodeId>>> {
-        let (own, captured) = split(foreign, inputs);
-        let ("onnx.If", [Value::Tensor(condition)]) = (&*foreign.name, own) else {
+        let source = Source {
+            context: self.context,
+            opset: self.opset,
+            node,
+            inputs,
+            captures,
+        };
+        if node.op_type == "If"
+            && let Some(truth) = self.builder.known_truth(source.condition()?)
+        {
+            let scope = captures.iter().map(|&(name, id)| (name.into(), id));
+            let branch = source.branch(usize::from(!truth))?;
+            return self.graph(branch, &mut scope.collect()).map(Some);
+        }
+        let Some((control, args)) = source.build(self.builder)? else {
             return Ok(None);
         };
-        let Some([truth]) = self
-            .builder
-            .info(*condition)
-            .constant
-            .as_ref()
-            .map(|array| array.bytes())
-        else {
+        let call = NodeId::new(self.builder.graph().nodes.len());
+        let results = self.builder.add_control(control, args)?;
+        if !node.name.is_empty() {
+            self.builder.label(call, &node.name);
+        }
+        Ok(Some(results))
+    }
+
+    /// What a `Scan` of opset 8 means: a scan over the batch, of a scan over each sequence.
+    pub(super) fn batched_scan(
+        &mut self,
+        node: &proto::Node,
+        inputs: &[Option<NodeId>],
+        captures: &[Named],
+    ) -> Result<Option<Vec<NodeId>>> {
+        let [None, inputs @ ..] = inputs else {
             return Ok(None);
         };
-        let body = Body::branch(foreign, *truth != 0)?;
-        let visible = body
-            .captures
-            .iter()
-            .filter_map(|(name, at)| Some((name.clone(), captured[*at].as_tensor()?)));
-        let mut scope: Scope = visible.collect();
-        self.graph(&body.source, &mut scope).map(Some)
-    }
-
-    pub(super) fn control_outlines(
-        &self,
-        foreign: &Foreign,
-        operands: &[Option<&Info>],
-    ) -> Option<Vec<Option<Outline>>> {
-        let (own, results) = (split(foreign, operands).0, 0..foreign.outputs);
-        if &*foreign.name == "onnx.If" {
-            let [yes, no] =
-                [true, false].map(|condition| self.branch(foreign, operands, condition));
-            let (yes, no) = (yes?, no?);
-            return Some(
-                results
-                    .map(|index| common(yes.output(index), no.output(index)))
-                    .collect(),
-            );
-        }
-        let (typed, carried) = self.repeated(foreign, operands)?;
-        let stacked = |index: usize| match Scan::of(foreign, own.len()) {
-            Err(_) => typed.stacked(index + 1, 0, None),
-            Ok(scan) => {
-                let first = outline(&own[scan.states])?.1;
-                let steps = first[scan.axis("input", 0, first.len()).ok()?.0].clone();
-                let rank = typed.output(index)?.1.len() + 1;
-                typed.stacked(
-                    index,
-                    scan.axis("output", index - scan.states, rank).ok()?.0,
-                    steps,
-                )
-            }
+        let source = Source {
+            context: self.context,
+            opset: self.opset,
+            node,
+            inputs,
+            captures,
         };
-        Some(
-            results
-                .map(|index| {
-                    carried
-                        .get(index)
-                        .cloned()
-                        .unwrap_or_else(|| stacked(index))
-                })
-                .collect(),
-        )
-    }
-
-    pub fn branch(
-        &self,
-        foreign: &Foreign,
-        operands: &[Option<&Info>],
-        condition: bool,
-    ) -> Option<Typed> {
-        self.typed(
-            Body::branch(foreign, condition).ok()?,
-            &[],
-            split(foreign, operands).1,
-        )
-    }
-
-    /// The body of a `Loop` or a `Scan`, and the outlines that its carried values keep at every step.
-    pub fn repeated(
-        &self,
-        foreign: &Foreign,
-        operands: &[Option<&Info>],
-    ) -> Option<(Typed, Vec<Option<Outline>>)> {
-        let (own, captured) = split(foreign, operands);
-        let (mut carried, mut before, mut after): (Vec<_>, Vec<_>, Vec<_>) = Default::default();
-        let mut body = Body::of(foreign, "body").ok()?;
-        if &*foreign.name == "onnx.Loop" {
-            // Runtimes give the count and the condition the ranks that the body declares.
-            let counter = |at: usize, dtype| {
-                Some((
-                    dtype,
-                    vec![Some(1.into()); body.source.input.get(at)?.dims()?.len().min(1)],
-                ))
-            };
-            before.extend([counter(0, DType::I64), counter(1, DType::Bool)]);
-            carried.extend(own.iter().skip(2).map(outline));
-        } else {
-            let scan = Scan::of(foreign, own.len()).ok()?;
-            carried.extend(own[..scan.states].iter().map(outline));
-            after.extend(own[scan.states..].iter().enumerate().map(|(index, info)| {
-                let (dtype, mut sizes) = outline(info)?;
-                sizes.remove(scan.axis("input", index, sizes.len()).ok()?.0);
-                Some((dtype, sizes))
-            }));
-        }
-        let first = before.len().min(1);
-        body.check(
-            before.len() + carried.len() + after.len(),
-            first + carried.len().max(foreign.outputs),
-        )
-        .ok()?;
-        let mut tries = if self.depth < MAX_RETRY_DEPTH { 2 } else { 0 };
-        loop {
-            if tries == 0 {
-                carried.fill(None);
-            }
-            let typed = self.typed(body, &[&before[..], &carried, &after].concat(), captured)?;
-            let kept = carried
-                .iter()
-                .enumerate()
-                .map(|(at, start)| common(start.clone(), typed.output(first + at)));
-            let kept: Vec<_> = kept.collect();
-            if kept == carried {
-                return Some((typed, carried));
-            }
-            (body, carried, tries) = (typed.body, kept, tries - 1);
-        }
-    }
-
-    fn typed(
-        &self,
-        body: Body,
-        inputs: &[Option<Outline>],
-        captured: &[Option<&Info>],
-    ) -> Option<Typed> {
-        // A size that varies is told apart from the others by its number.
-        let mut sizes: IndexSet<Result<Dim, usize>> = IndexSet::new();
-        let mut variable = |outline: Option<Outline>| {
-            let inside = |size: Option<Dim>| match size {
-                Some(size) if size.as_int().is_some() => size,
-                size => Dim::symbol(&format!(
-                    "s{}",
-                    sizes.insert_full(size.ok_or(sizes.len())).0
-                )),
-            };
-            let (dtype, shape) = outline.unzip();
-            Operand::Variable(
-                dtype,
-                shape.map(|shape| shape.into_iter().map(inside).collect()),
-            )
+        let body = source.subgraph("body")?;
+        let over_batch = Iteration {
+            flow: Flow::Scan(vec![Along::default(); inputs.len()]),
+            operands: named_operands(body, inputs)?,
+            counter_ranks: [0; 2],
+            stacked: vec![Stack::default(); node.output.len()],
         };
-        let mut operands: Vec<_> = inputs.iter().cloned().map(&mut variable).collect();
-        for info in body.captures.iter().map(|(_, at)| &captured[*at]) {
-            operands.push(match info.and_then(|info| info.constant.as_deref()) {
-                Some(array) if array.len() <= MAX_COPIED => Operand::Constant(array.clone()),
-                _ => variable(outline(info)),
-            });
+        let fill = &mut |builder: &mut Builder, _, arguments: &[NodeId]| {
+            let (own, captured) = arguments.split_at(inputs.len());
+            let inputs: Vec<_> = own.iter().copied().map(Some).collect();
+            let names = captures.iter().map(|capture| capture.0);
+            let captures: Vec<Named> = names.zip(captured.iter().copied()).collect();
+            let one = Source {
+                inputs: &inputs,
+                captures: &captures,
+                ..source
+            };
+            let (control, args) = one.scan(builder)?;
+            builder.add_control(control, args)
+        };
+        let (control, args) = self.builder.build_iteration(over_batch, captures, fill)?;
+        self.builder.add_control(control, args).map(Some)
+    }
+}
+
+impl<'a> Source<'a> {
+    fn build(self, builder: &Builder) -> Result<Option<Built>> {
+        let built = match &*self.node.op_type {
+            "If" => builder.build_if(
+                self.condition()?,
+                self.captures,
+                &mut |body, side, arguments| {
+                    self.fill(body, self.branch(side)?, arguments, usize::MAX)
+                },
+            ),
+            "Loop" => self.repeat(builder),
+            "Scan" if self.opset != BATCHED_SCAN => self.scan(builder),
+            _ => return Ok(None),
+        };
+        built.map(Some)
+    }
+
+    fn condition(self) -> Result<NodeId> {
+        match self.inputs {
+            [Some(condition)] => Ok(*condition),
+            _ => bail!(Model, "`If` takes one condition"),
         }
-        let importer = Importer::new(self.context, self.opset, self.depth + 1);
-        let graph = importer
-            .subgraph(&body.source, &body.named(operands))
-            .ok()?;
-        Some(Typed {
-            body,
-            graph,
-            sizes: sizes.into_iter().map(Result::ok).collect(),
+    }
+
+    fn branch(self, side: usize) -> Result<&'a proto::Graph> {
+        let name = Flow::If.onnx_attributes()[side];
+        let branch = self.subgraph(name)?;
+        let wanted = self.node.output.len();
+        ensure!(
+            parameters(branch, 0).is_empty() && branch.output.len() == wanted,
+            Model,
+            "`{name}` has {} inputs and {} outputs, but needs 0 and {wanted}",
+            branch.input.len(),
+            branch.output.len()
+        );
+        Ok(branch)
+    }
+
+    fn repeat(self, builder: &Builder) -> Result<Built> {
+        let body = self.subgraph("body")?;
+        let mut inputs = self.inputs.to_vec();
+        inputs.resize(inputs.len().max(2), None);
+        let operands = named_operands(body, &inputs)?;
+        let carried = inputs.len() - 2;
+        let outputs = 1 + carried.max(self.node.output.len());
+        let mut stacked = Vec::new();
+        for output in 1 + carried..outputs {
+            stacked.push(Stack::new(Along::default()).declared_as(body.output.get(output)));
+        }
+        // Runtimes give the trip and the condition the ranks that the body declares.
+        let rank = |at: usize| body.input[at].dims().map_or(0, |dims| dims.len().min(1));
+        let iteration = Iteration {
+            flow: Flow::Loop,
+            operands,
+            counter_ranks: [rank(0), rank(1)],
+            stacked,
+        };
+        builder.build_iteration(iteration, self.captures, &mut |builder, _, arguments| {
+            self.fill(builder, body, arguments, outputs)
         })
+    }
+
+    fn scan(self, builder: &Builder) -> Result<Built> {
+        let body = self.subgraph("body")?;
+        let operands = named_operands(body, self.inputs)?;
+        let count = self
+            .attribute("num_scan_inputs")
+            .map_or(0, |count| count.i());
+        ensure!(
+            (1..=operands.len() as i64).contains(&count),
+            Model,
+            "`num_scan_inputs` does not fit its {} inputs",
+            operands.len()
+        );
+        let carried = operands.len() - count as usize;
+        let outputs = carried.max(self.node.output.len());
+
+        let mut scanned = Vec::new();
+        for (index, &input) in self.inputs[carried..].iter().enumerate() {
+            let rank = input.and_then(|id| Some(builder.type_of(id)?.rank()));
+            scanned.push(self.along("input", index, rank)?);
+        }
+        // An axis that counts from the end needs the rank of its output, which the body then tells.
+        let mut iteration = Iteration {
+            flow: Flow::Scan(scanned),
+            operands,
+            counter_ranks: [0; 2],
+            stacked: Vec::new(),
+        };
+        iteration
+            .stacked
+            .resize(outputs - carried, Stack::default());
+        let (mut control, args) =
+            builder.build_iteration(iteration, self.captures, &mut |builder, _, arguments| {
+                self.fill(builder, body, arguments, outputs)
+            })?;
+        for (index, stack) in control.stacked.iter_mut().enumerate() {
+            let declared = &body.output[carried + index];
+            let inferred = control.bodies[0].ty(control.bodies[0].outputs[carried + index].1);
+            let rank = inferred.map(|ty| ty.rank());
+            let rank = rank.or(declared.dims().map(<[_]>::len));
+            let along = self.along("output", index, rank.map(|rank| rank + 1))?;
+            *stack = Stack::new(along).declared_as(Some(declared));
+            stack.complete(inferred);
+        }
+        Ok((control, args))
+    }
+
+    /// How a scanned `"input"` or `"output"` of this rank is cut.
+    fn along(self, side: &str, index: usize, rank: Option<usize>) -> Result<Along> {
+        let item = |name: &str| {
+            let items = self.attribute(name).map(|attribute| &attribute.ints);
+            items
+                .and_then(|items| items.get(index).copied())
+                .unwrap_or(0)
+        };
+        let directions = match (self.opset, side) {
+            (BATCHED_SCAN, "input") => "directions".into(),
+            _ => format!("scan_{side}_directions"),
+        };
+        let given = item(&format!("scan_{side}_axes"));
+        let axis = match rank {
+            Some(rank) if given < 0 => given + rank as i64,
+            None if given < 0 => bail!(
+                Unsupported,
+                "scan {side} {index} has no known rank, from which to count axis {given}"
+            ),
+            _ => given,
+        };
+        let fits = axis >= 0 && rank.is_none_or(|rank| axis < rank as i64);
+        ensure!(fits, Model, "scan {side} {index} has no axis {given}");
+        Ok(Along {
+            axis: axis as usize,
+            backward: item(&directions) != 0,
+        })
+    }
+
+    fn attribute(self, name: &str) -> Option<&'a proto::Attribute> {
+        self.node.attribute.iter().find(|own| own.name == name)
+    }
+
+    fn subgraph(self, name: &str) -> Result<&'a proto::Graph> {
+        let graph = self.attribute(name).and_then(|own| own.g.as_deref());
+        graph.ok_or_else(|| error!(Model, "the subgraph `{name}` is missing"))
+    }
+
+    /// Adds a subgraph to the builder of a body, and returns its first `outputs` outputs.
+    fn fill(
+        self,
+        builder: &mut Builder,
+        subgraph: &proto::Graph,
+        arguments: &[NodeId],
+        outputs: usize,
+    ) -> Result<Vec<NodeId>> {
+        let (own, captured) = arguments.split_at(arguments.len() - self.captures.len());
+        let mut scope = Scope::default();
+        for (&(name, _), &id) in self.captures.iter().zip(captured) {
+            scope.insert(name.into(), id);
+        }
+        // What the subgraph defines hides what has that name around it.
+        for tensor in &subgraph.initializer {
+            scope.remove(&tensor.name);
+        }
+        for (input, &id) in parameters(subgraph, own.len()).into_iter().zip(own) {
+            scope.insert(input.name.clone(), id);
+        }
+        builder.graph_mut().envelope = Some(envelope(subgraph));
+        let mut importer = Importer::new(builder, self.context, self.opset);
+        let mut results = importer.graph(subgraph, &mut scope)?;
+        results.truncate(outputs);
+        Ok(results)
+    }
+}
+
+/// The inputs of a subgraph that its op gives it, if those are `wanted` many. Old files list the
+/// initializers among the inputs too.
+fn parameters(subgraph: &proto::Graph, wanted: usize) -> Vec<&proto::ValueInfo> {
+    let mut inputs: Vec<_> = subgraph.input.iter().collect();
+    if inputs.len() > wanted {
+        let weights = &subgraph.initializer;
+        inputs.retain(|input| weights.iter().all(|weight| weight.name != input.name));
+    }
+    inputs
+}
+
+fn named_operands<'a>(
+    body: &'a proto::Graph,
+    operands: &[Option<NodeId>],
+) -> Result<Vec<(&'a str, Option<NodeId>)>> {
+    let inputs = parameters(body, operands.len());
+    ensure!(
+        inputs.len() == operands.len(),
+        Model,
+        "its body has {} inputs, but needs {}",
+        inputs.len(),
+        operands.len()
+    );
+    let names = inputs.into_iter().map(|input| input.name.as_str());
+    Ok(names.zip(operands.iter().copied()).collect())
+}
+
+/// What the exporter needs to know of a subgraph besides its nodes and weights.
+fn envelope(subgraph: &proto::Graph) -> Bytes {
+    let graph = proto::Graph {
+        name: subgraph.name.clone(),
+        doc_string: subgraph.doc_string.clone(),
+        metadata_props: subgraph.metadata_props.clone(),
+        input: subgraph.input.clone(),
+        output: subgraph.output.clone(),
+        ..proto::Graph::default()
+    };
+    let model = proto::Model {
+        graph: Some(graph),
+        ..proto::Model::default()
+    };
+    model.encode_to_vec().into()
+}
+
+impl Stack {
+    /// Takes the result for no trips from the type that a subgraph declares for a slice, if that is
+    /// all fixed. Otherwise the inferred type is the better guide.
+    fn declared_as(mut self, output: Option<&proto::ValueInfo>) -> Self {
+        let empty = |output: &proto::ValueInfo| {
+            let dtype = data::dtype(output.tensor()?.elem_type)?;
+            let sizes = output.dims()?.iter().map(|dim| dim.size());
+            let mut shape: Vec<usize> = sizes.collect::<Option<_>>()?;
+            if self.along.axis > shape.len() {
+                return None;
+            }
+            shape.insert(self.along.axis, 0);
+            Tensor::from_bytes(dtype, &shape, Vec::new()).ok()
+        };
+        self.empty = output.and_then(empty);
+        self
+    }
+}
+
+impl Graph {
+    /// Turns the calls of `If`, `Loop` and `Scan` that hold their subgraphs as bytes, as `.graph` files
+    /// of version 1 do, into ops with bodies.
+    pub(crate) fn open_subgraphs(self) -> Result<Graph> {
+        let has_subgraphs =
+            |call: &Foreign| ["onnx.If", "onnx.Loop", "onnx.Scan"].contains(&&*call.name);
+        let mut calls: Vec<(NodeId, Arc<Foreign>)> = Vec::new();
+        for id in self.ids() {
+            if let Some(call) = self.node(id).op.as_foreign()
+                && has_subgraphs(call)
+            {
+                calls.push((id, call.clone()));
+            }
+        }
+        if calls.is_empty() {
+            return Ok(self);
+        }
+        let context = Context::of(&self);
+        let mut builder = Builder::resume(self);
+        for (id, call) in calls {
+            let (domain, op) = call.name.split_once('.').unwrap_or_default();
+            let mut node = proto::Node::new(op, Vec::new(), vec![String::new(); call.outputs]);
+            let attributes = call.attributes.iter();
+            node.attribute = attributes
+                .filter_map(|(name, value)| attributes::write(name, value, false))
+                .collect();
+            let args = &builder.graph().node(id).args;
+            let operands: Vec<_> = args.iter().map(Value::as_tensor).collect();
+            let (inputs, captured) = operands.split_at(operands.len() - call.captures.len());
+            let names = call.captures.iter().zip(captured);
+            let captures: Vec<Named> = names
+                .filter_map(|(name, &id)| Some((&**name, id?)))
+                .collect();
+            let source = Source {
+                context: &context,
+                opset: match call.version {
+                    0 => context.opsets.get(domain).copied().unwrap_or(i64::MAX),
+                    version => version,
+                },
+                node: &node,
+                inputs,
+                captures: &captures,
+            };
+            // One that cannot be read stays as it is, and is refused only if it must run.
+            if let Ok(Some((control, args))) = source.build(&builder)
+                && control.check(&args).is_ok()
+                && args
+                    .iter()
+                    .filter_map(Value::as_tensor)
+                    .all(|operand| operand < id)
+            {
+                let node = &mut builder.graph_mut().nodes[id.index()];
+                node.op = Op::Control(Arc::new(control));
+                node.args = args;
+            }
+        }
+        builder.finish()
     }
 }

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Importer, Scope};
+use super::{IR_WITHOUT_LISTED_WEIGHTS, Importer, Scope, sparse_name};
 use crate::dim::{Dim, identifier};
 use crate::error::Result;
 use crate::graph::Import;
@@ -18,33 +18,35 @@ impl Importer<'_> {
         options: &Import,
         ir_version: i64,
     ) -> Result<Scope> {
-        let defaults: FxHashMap<&str, &proto::Tensor> =
-            source.initializer.iter().map(|t| (&*t.name, t)).collect();
-        // Before IR 4 every initializer had to be listed as an input.
-        let frozen = options.freeze || ir_version < 4;
-        let is_constant =
-            |tensor: &&proto::Tensor| frozen || data::dtype(tensor.data_type).is_none();
-        source
-            .input
-            .retain(|input| !defaults.get(&*input.name).is_some_and(is_constant));
+        let dense = source.initializer.iter();
+        let dense: FxHashMap<&str, _> = dense.map(|tensor| (&*tensor.name, tensor)).collect();
+        let sparse = source.sparse_initializer.iter();
+        let sparse: FxHashMap<&str, _> =
+            sparse.map(|tensor| (sparse_name(tensor), tensor)).collect();
+        let frozen = options.freeze || ir_version < IR_WITHOUT_LISTED_WEIGHTS;
+        source.input.retain(|input| match dense.get(&*input.name) {
+            Some(default) => !frozen && data::dtype(default.data_type).is_some(),
+            None => !frozen || !sparse.contains_key(&*input.name),
+        });
         let mut symbols = Symbols::new(&source.input);
         let mut scope = Scope::default();
         for input in &mut source.input {
             let dtype = input
                 .tensor()
                 .and_then(|tensor| data::dtype(tensor.elem_type));
-            let default = defaults
-                .get(&*input.name)
-                .map(|tensor| data::read(tensor, &self.context.maps));
-            let default = default
-                .transpose()
-                .map_err(|error| error.at(format!("initializer `{}`", input.name)))?;
+            let default = match (dense.get(&*input.name), sparse.get(&*input.name)) {
+                (Some(tensor), _) => data::read(tensor, &self.context.maps),
+                (None, Some(tensor)) => data::densify(tensor).map(Some),
+                (None, None) => Ok(None),
+            };
+            let default =
+                default.map_err(|error| error.at(format!("initializer `{}`", input.name)))?;
             let id = options.input(
-                &mut self.builder,
+                self.builder,
                 &input.name,
                 dtype,
                 symbols.shape(input),
-                default.flatten(),
+                default,
             )?;
             if let Some(tensor) = input.ty.as_mut().and_then(|ty| ty.tensor.as_mut()) {
                 tensor

@@ -2,37 +2,44 @@
 
 mod bodies;
 mod inputs;
-mod outline;
+mod sequences;
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use indexmap::IndexMap;
 use prost::Message;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use sequences::from_end;
 
 use super::data::{self, Maps};
+use super::run::{is_unknown, random};
 use super::schema::Schema;
-use super::{STANDARD, attributes, functions, proto, scopes};
-use crate::dim::Dim;
-use crate::error::{ErrorKind, Result, ensure, error};
-use crate::graph::{Builder, Graph, Import};
+use super::{STANDARD, annotations, attributes, functions, proto, scopes};
+use crate::error::{Result, ensure, error};
+use crate::graph::control::Named;
+use crate::graph::{Builder, Graph, Import, PartialType};
 use crate::lang::{self, Foreign, Rules};
 use crate::op::{NodeId, Value};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{MAX_RANK, Tensor};
 
 /// The oldest opset whose ops we read. An older op is read only if it has not changed up to this one.
 pub const OLDEST_OPSET: i64 = 7;
 
-/// Standard ops that may give another result each time, or whose subgraphs may.
-const UNREPEATABLE: &str = "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform \
-    RandomUniformLike If Loop Scan SequenceMap";
+/// Standard ops besides the random ones that may give another result each time.
+const UNREPEATABLE: [&str; 3] = ["Dropout", "Scan", "SequenceMap"];
+
+/// Inputs of a graph came to be independent of its initializers in this version of the file format.
+const IR_WITHOUT_LISTED_WEIGHTS: i64 = 4;
 
 /// What all the graphs of one model share.
-pub struct Context {
-    pub rules: Rules,
+struct Context {
+    rules: Rules,
     /// The version of each domain.
     opsets: IndexMap<String, i64>,
     maps: Maps,
+    /// How many calls have been told apart from all others by a number.
+    instances: AtomicU32,
 }
 
 pub fn domain_name(domain: &str) -> &str {
@@ -53,11 +60,12 @@ impl Context {
             rules: rules.clone(),
             opsets,
             maps,
+            instances: AtomicU32::new(0),
         }
     }
 
     /// The context in which the subgraphs of `graph` are read.
-    pub fn of(graph: &Graph) -> Self {
+    fn of(graph: &Graph) -> Self {
         Self::new(&graph.rules, &envelope(graph).opset_import, Maps::default())
     }
 }
@@ -94,165 +102,81 @@ pub fn model(
         inputs::cut(&mut source, cut)?;
     }
     ensure!(!source.output.is_empty(), Model, "the graph has no outputs");
-    let mut importer = Importer::new(&context, opset, 0);
+    let mut builder = options.builder();
+    let mut importer = Importer::new(&mut builder, &context, opset);
     let mut scope = importer.inputs(&mut source, options, model.ir_version)?;
-    options.assume(&mut importer.builder)?;
+    options.assume(importer.builder)?;
     let outputs = importer.graph(&source, &mut scope)?;
-    let mut graph = importer.finish(
-        source
-            .output
-            .iter()
-            .map(|output| &*output.name)
-            .zip(outputs),
-    )?;
+    for (output, id) in source.output.iter().zip(outputs) {
+        builder.output(&output.name, id)?;
+    }
+    let mut graph = builder.finish()?;
 
-    (source.initializer, source.sparse_initializer) = Default::default();
-    source
-        .node
-        .retain(|node| !node.doc_string.is_empty() || !node.metadata_props.is_empty());
-    source
-        .node
-        .iter_mut()
-        .for_each(|node| (node.input, node.output, node.attribute) = Default::default());
-    graph.envelope = Some(
-        proto::Model {
-            graph: Some(source),
-            ..model
-        }
-        .encode_to_vec()
-        .into(),
-    );
+    model.graph = Some(annotations::extract(source));
+    graph.envelope = Some(model.encode_to_vec().into());
     Ok(graph)
 }
 
-/// What is known of a tensor that enters a piece of a model from outside it.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Operand {
-    Constant(Tensor),
-    Variable(Option<DType>, Option<Vec<Dim>>),
-}
+/// The types that a file records for the tensors of one graph, by name.
+type Recorded<'a> = FxHashMap<&'a str, &'a proto::ValueInfo>;
 
 /// The tensors that a graph can see, by name.
 type Scope = FxHashMap<String, NodeId>;
 
-pub struct Importer<'a> {
-    builder: Builder,
+/// Adds the nodes of one of the file's graphs to a builder.
+struct Importer<'a> {
+    builder: &'a mut Builder,
     context: &'a Context,
     /// The version of the standard domain.
     opset: i64,
-    /// How many graphs are around this one.
-    depth: usize,
-    /// The results of each call so far.
-    results: FxHashMap<NodeId, Vec<NodeId>>,
-    instances: u32,
+    sequences: sequences::Known,
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(context: &'a Context, opset: i64, depth: usize) -> Self {
-        let builder = Builder::with_rules(&context.rules);
+    fn new(builder: &'a mut Builder, context: &'a Context, opset: i64) -> Self {
         Self {
             builder,
             context,
             opset,
-            depth,
-            results: FxHashMap::default(),
-            instances: 0,
+            sequences: sequences::Known::default(),
         }
-    }
-
-    /// A subgraph as a graph of its own. Its inputs are those of `operands` that are variables.
-    pub fn subgraph(
-        mut self,
-        source: &proto::Graph,
-        operands: &[(&str, Operand)],
-    ) -> Result<Graph> {
-        let mut scope = Scope::default();
-        for (name, operand) in operands {
-            scope.insert((*name).into(), self.operand(name, operand)?);
-        }
-        let outputs = self.graph(source, &mut scope)?;
-        self.finish(
-            source
-                .output
-                .iter()
-                .map(|output| &*output.name)
-                .zip(outputs),
-        )
-    }
-
-    /// A graph of the meaning of one call. Its inputs are those of `operands` that are variables.
-    pub fn single(mut self, foreign: &Foreign, operands: &[Option<Operand>]) -> Result<Graph> {
-        let mut inputs = Vec::new();
-        for (at, operand) in operands.iter().enumerate() {
-            let name = format!("operand {at}");
-            inputs.push(
-                operand
-                    .as_ref()
-                    .map(|operand| self.operand(&name, operand))
-                    .transpose()?
-                    .into(),
-            );
-        }
-        let unknown = error!(
-            Unsupported,
-            "`{}` is not supported at version {}", foreign.name, foreign.version
-        );
-        let outputs = self.meanings(foreign, &inputs)?.ok_or(unknown)?;
-        let names: Vec<_> = (0..foreign.outputs)
-            .map(|at| format!("result {at}"))
-            .collect();
-        self.finish(names.iter().map(String::as_str).zip(outputs))
-    }
-
-    fn operand(&mut self, name: &str, operand: &Operand) -> Result<NodeId> {
-        match operand {
-            Operand::Constant(tensor) => self.builder.constant(tensor.clone()),
-            Operand::Variable(dtype, shape) => {
-                self.builder.add_input(name, *dtype, shape.clone(), None)
-            }
-        }
-    }
-
-    fn finish<'n>(mut self, outputs: impl Iterator<Item = (&'n str, NodeId)>) -> Result<Graph> {
-        for (name, id) in outputs {
-            self.builder.output(name, id)?;
-        }
-        self.builder.finish()
     }
 
     /// Adds the initializers and nodes of a graph whose inputs are in `scope`, and returns its outputs.
     fn graph(&mut self, source: &proto::Graph, scope: &mut Scope) -> Result<Vec<NodeId>> {
+        let inputs: FxHashSet<&str> = source.input.iter().map(|input| &*input.name).collect();
+        let is_default =
+            |name: &str, scope: &Scope| inputs.contains(name) && scope.contains_key(name);
         for tensor in &source.initializer {
-            if !scope.contains_key(&tensor.name)
-                || source.input.iter().all(|input| input.name != tensor.name)
-            {
-                let id = attributes::read_tensor(tensor, &self.context.maps)
-                    .and_then(|data| self.constant(data));
-                self.bind(
-                    scope,
-                    &tensor.name,
-                    id.map_err(|error| error.at(format!("initializer `{}`", tensor.name)))?,
-                );
+            if is_default(&tensor.name, scope) {
+                continue;
             }
+            let id = attributes::read_tensor(tensor, &self.context.maps)
+                .and_then(|data| self.constant(data))
+                .map_err(|error| error.at(format!("initializer `{}`", tensor.name)))?;
+            self.bind(scope, &tensor.name, id);
         }
         for sparse in &source.sparse_initializer {
-            let name = sparse.values.as_ref().map_or("", |values| &values.name);
+            let name = sparse_name(sparse);
+            if is_default(name, scope) {
+                continue;
+            }
             let id = self
                 .sparse_constant(sparse)
                 .map_err(|error| error.at(format!("initializer `{name}`")))?;
             self.bind(scope, name, id);
         }
+        let infos = source.value_info.iter().chain(&source.output);
+        let recorded: Recorded = infos.map(|info| (&*info.name, info)).collect();
         for node in scopes::sorted(source, &|name| scope.contains_key(name), false)? {
             let place = node.describe();
             self.builder.blame(&*place);
-            let outputs = self.node(node, scope).map_err(|error| error.at(place))?;
-            for (name, id) in node
-                .output
-                .iter()
-                .zip(outputs)
-                .filter(|(name, _)| !name.is_empty())
-            {
-                self.bind(scope, name, id);
+            let outputs = self.node(node, scope, &recorded);
+            let outputs = outputs.map_err(|error| error.at(place))?;
+            for (name, id) in node.output.iter().zip(outputs) {
+                if !name.is_empty() {
+                    self.bind(scope, name, id);
+                }
             }
         }
         source
@@ -264,33 +188,79 @@ impl<'a> Importer<'a> {
 
     fn bind(&mut self, scope: &mut Scope, name: &str, id: NodeId) {
         scope.insert(name.into(), id);
-        // Branches that were inlined may use a name twice.
-        if !self.builder.graph().names.contains_key(name) {
-            self.builder.name(id, name);
-        }
+        self.builder.name_once(id, name);
     }
 
-    fn node(&mut self, node: &proto::Node, scope: &Scope) -> Result<Vec<NodeId>> {
-        let (domain, used) = (domain_name(&node.domain), |names: &[String]| {
-            names
-                .iter()
-                .rposition(|name| !name.is_empty())
-                .map_or(0, |last| last + 1)
-        });
-        let standard = domain == STANDARD;
-        if standard && node.op_type == "Constant" {
+    fn node(
+        &mut self,
+        node: &proto::Node,
+        scope: &Scope,
+        recorded: &Recorded,
+    ) -> Result<Vec<NodeId>> {
+        let is_standard = domain_name(&node.domain) == STANDARD;
+        if is_standard && node.op_type == "Constant" {
             ensure!(used(&node.output) == 1, Model, "a constant has one output");
             return Ok(vec![self.constant_node(node)?]);
         }
-        let version = if standard {
-            self.opset
-        } else {
-            self.context.opsets.get(domain).copied().unwrap_or(1)
+        let mut inputs = Vec::new();
+        for name in &node.input[..used(&node.input)] {
+            inputs.push(match name.as_str() {
+                "" => None,
+                name => Some(look_up(scope, name)?),
+            });
+        }
+        let mut captures = Vec::new();
+        for name in scopes::captures(node) {
+            captures.push((name, look_up(scope, name)?));
+        }
+        if is_standard && let Some(results) = self.control_flow(node, &inputs, &captures)? {
+            return Ok(results);
+        }
+
+        let foreign = self.foreign(node, &captures)?;
+        if let Some(tensor) = self.read_sequence(&foreign, &inputs) {
+            return Ok(vec![tensor]);
+        }
+        let captured = captures.iter().map(|capture| Some(capture.1));
+        let args = inputs.iter().copied().chain(captured).map(Value::from);
+        let call = self.builder.foreign(foreign.clone(), args.collect())?;
+        if !node.name.is_empty() {
+            self.builder.label(call, &node.name);
+        }
+        self.note_sequence(&foreign, call, &inputs);
+        if &*foreign.name == "onnx.Scan"
+            && let Some(meanings) = self.batched_scan(node, &inputs, &captures)?
+        {
+            let mut results = Vec::new();
+            for (index, meaning) in meanings.into_iter().enumerate() {
+                results.push(lang::result_meaning(self.builder, call, index, meaning)?);
+            }
+            return Ok(results);
+        }
+
+        let first = inputs.first().and_then(|&id| self.builder.type_of(id?));
+        let drawn = random::result_type(&foreign, first);
+        let is_unknown = is_unknown(&self.context.rules, &foreign.name);
+        self.builder.foreign_results(call, &|index| {
+            if is_unknown {
+                recorded_type(recorded.get(&*node.output[index])?)
+            } else {
+                drawn.clone()
+            }
+        })
+    }
+
+    /// The op of a node, with its attributes.
+    fn foreign(&self, node: &proto::Node, captures: &[Named]) -> Result<Foreign> {
+        let domain = domain_name(&node.domain);
+        let is_standard = domain == STANDARD;
+        let name = format!("{domain}.{}", node.op_type);
+        let version = match self.context.opsets.get(domain) {
+            _ if is_standard => self.opset,
+            version => version.copied().unwrap_or(1),
         };
         ensure!(
-            !standard
-                || version >= OLDEST_OPSET
-                || Schema::of(&format!("{STANDARD}.{}", node.op_type), version).is_some(),
+            !is_standard || version >= OLDEST_OPSET || Schema::of(&name, version).is_some(),
             Unsupported,
             "opset {version} is older than {OLDEST_OPSET}; convert the model with `onnx.version_converter`"
         );
@@ -299,98 +269,37 @@ impl<'a> Importer<'a> {
             Model,
             "that is not the name of an op"
         );
-        let captures = scopes::captures(node);
-        let names = node.input[..used(&node.input)]
-            .iter()
-            .map(String::as_str)
-            .chain(captures.iter().copied());
-        let inputs = names.map(|name| {
-            if name.is_empty() {
-                Ok(Value::None)
-            } else {
-                look_up(scope, name).map(Value::from)
-            }
-        });
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-
-        let mut foreign = Foreign {
-            name: format!("{domain}.{}", node.op_type).into(),
-            version,
-            // Which outputs of these ops are there changes what the others are.
-            outputs: if matches!(&*node.op_type, "Split" | "If" | "Loop" | "Scan") {
-                node.output.len()
-            } else {
-                used(&node.output)
-            },
-            captures: captures.into_iter().map(Arc::from).collect(),
-            ..Foreign::default()
-        };
+        let mut attributes = Vec::new();
         for attribute in &node.attribute {
-            let value = attributes::read(attribute, &self.context.maps);
-            let value =
-                value.map_err(|error| error.at(format!("attribute `{}`", attribute.name)))?;
-            foreign
-                .attributes
-                .push((attribute.name.as_str().into(), value));
+            let value = attributes::read(attribute, &self.context.maps)
+                .map_err(|error| error.at(format!("attribute `{}`", attribute.name)))?;
+            attributes.push((attribute.name.as_str().into(), value));
         }
-        lang::sort_attributes(&mut foreign.attributes)?;
-        let repeatable = match standard {
-            true => !UNREPEATABLE.split(' ').any(|name| name == node.op_type),
-            false => self.context.rules.defines(&foreign.name),
-        };
-        if !repeatable {
-            self.instances += 1;
-            foreign.instance = self.instances;
-        }
-        match self.taken_branch(&foreign, &inputs)? {
-            Some(outputs) => Ok(outputs),
-            None => self.call(&foreign, &inputs, &node.name),
-        }
-    }
+        lang::sort_attributes(&mut attributes)?;
 
-    fn call(&mut self, foreign: &Foreign, inputs: &[Value], label: &str) -> Result<Vec<NodeId>> {
-        let call = self.builder.foreign(foreign.clone(), inputs.to_vec())?;
-        if !label.is_empty() {
-            self.builder.label(call, label);
-        }
-        if let Some(results) = self.results.get(&call) {
-            return Ok(results.clone());
-        }
-        let meanings = match self.meanings(foreign, inputs) {
-            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Limit) => None,
-            meanings => meanings?,
-        };
-        let outlines = if meanings.is_some() {
-            Vec::new()
+        let is_repeatable = if is_standard {
+            !UNREPEATABLE.contains(&&*node.op_type) && !random::OPS.contains(&&*name)
         } else {
-            self.outlines(foreign, inputs)
+            self.context.rules.defines(&name)
         };
-        let mut results = Vec::new();
-        for index in 0..foreign.outputs {
-            results.push(match &meanings {
-                Some(meanings) => {
-                    lang::result_meaning(&mut self.builder, call, index, meanings[index])?
-                }
-                None => {
-                    let (dtype, sizes) = outlines.get(index).cloned().flatten().unzip();
-                    let fill =
-                        |size: Option<Dim>| size.unwrap_or_else(|| self.builder.fresh_symbol());
-                    let shape = sizes.map(|sizes| sizes.into_iter().map(fill).collect());
-                    self.builder.result(call, index, dtype, shape)?
-                }
-            });
-        }
-        self.results.insert(call, results.clone());
-        Ok(results)
-    }
-
-    fn meanings(&mut self, foreign: &Foreign, inputs: &[Value]) -> Result<Option<Vec<NodeId>>> {
-        self.builder.settings = vec![
-            ("opset", foreign.version.into()),
-            ("outputs", foreign.outputs.into()),
-        ];
-        self.builder
-            .attempt(|builder| lang::define(builder, foreign, inputs))
+        let instance = if is_repeatable {
+            0
+        } else {
+            1 + self.context.instances.fetch_add(1, Ordering::Relaxed)
+        };
+        // Which outputs of these ops are there changes what the others are.
+        let outputs = match &*node.op_type {
+            "Split" | "Scan" => node.output.len(),
+            _ => used(&node.output),
+        };
+        Ok(Foreign {
+            name: name.into(),
+            version,
+            attributes,
+            outputs,
+            captures: captures.iter().map(|capture| capture.0.into()).collect(),
+            instance,
+        })
     }
 
     fn constant_node(&mut self, node: &proto::Node) -> Result<NodeId> {
@@ -430,7 +339,7 @@ impl<'a> Importer<'a> {
     /// A constant, or an opaque `Constant` call if we lack its dtype.
     fn constant(&mut self, data: Value) -> Result<NodeId> {
         match data {
-            Value::Array(array) => lang::constant(&mut self.builder, array),
+            Value::Array(array) => lang::constant(self.builder, array),
             other => {
                 let call = self.constant_call("value", other)?;
                 self.builder.result(call, 0, None, None)
@@ -448,7 +357,7 @@ impl<'a> Importer<'a> {
             ..Default::default()
         };
         let call = self.constant_call("sparse_value", attributes::blob(&attribute))?;
-        lang::result_meaning(&mut self.builder, call, 0, dense)
+        lang::result_meaning(self.builder, call, 0, dense)
     }
 
     fn constant_call(&mut self, attribute: &str, value: Value) -> Result<NodeId> {
@@ -469,4 +378,25 @@ fn look_up(scope: &Scope, name: &str) -> Result<NodeId> {
         .get(name)
         .copied()
         .ok_or_else(|| error!(Model, "nothing defines `{name}`"))
+}
+
+/// How many of a node's inputs or outputs are left, without those that are omitted at the end.
+fn used(names: &[String]) -> usize {
+    let last = names.iter().rposition(|name| !name.is_empty());
+    last.map_or(0, |last| last + 1)
+}
+
+fn sparse_name(sparse: &proto::SparseTensor) -> &str {
+    sparse.values.as_ref().map_or("", |values| &values.name)
+}
+
+/// The dtype and the rank that a file records for a tensor. Recorded sizes are too often stale, and
+/// so is a shape with no axes, which many tools write for one that they do not know.
+fn recorded_type(info: &proto::ValueInfo) -> Option<PartialType> {
+    let dtype = data::dtype(info.tensor()?.elem_type)?;
+    let rank = info.dims()?.len();
+    if !(1..=MAX_RANK).contains(&rank) {
+        return None;
+    }
+    Some(PartialType::of_rank(dtype, rank))
 }

@@ -1,23 +1,23 @@
-//! Runs the calls that had no meaning when their model was read.
+//! Runs the foreign calls that had no meaning when their model was read.
 //!
-//! With the operands at hand, a call or a subgraph is imported at their real shapes and compiled.
-//! The piece is kept for the next call with such operands.
+//! Random ops and the ops on sequences run here. Any other call gets its meaning once its operands
+//! are there: it is compiled as a graph of its own, which is kept for the next call like it.
 
-mod control;
-mod random;
+pub(super) mod random;
+mod sequences;
 mod support;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 
 pub use support::unsupported;
 
-use super::import::{Context, Importer, Operand};
-use crate::error::{ErrorKind, Result};
-use crate::graph::{Graph, Resolver};
-use crate::lang::Foreign;
-use crate::op::Type;
+use crate::dim::Dim;
+use crate::error::{ErrorKind, Result, error};
+use crate::graph::{Builder, Graph, Resolver};
+use crate::lang::{Foreign, Rules};
+use crate::op::{Type, Value};
 use crate::tensor::Tensor;
 
 /// Gives the outputs of a graph from one tensor for each input.
@@ -29,10 +29,10 @@ pub type Compile = dyn Fn(&Graph, Arc<Resolver>) -> Result<Compiled> + Send + Sy
 /// An operand of up to this many elements may be one that gives axes or sizes.
 const MAX_FIXED: usize = 4096;
 
-/// How many pieces a resolver keeps. Sizes that depend on data may never come twice.
-const MAX_PIECES: usize = 1024;
+/// How many compiled calls a resolver keeps. Sizes that depend on data may never come twice.
+const MAX_KEPT: usize = 1024;
 
-/// The resolver for the opaque calls of `graph`, which evaluates each piece plainly.
+/// The resolver for the opaque calls of `graph`, which evaluates each one plainly.
 pub fn resolver(graph: &Graph) -> Arc<Resolver> {
     let plainly = |graph: &Graph, resolver: Arc<Resolver>| -> Result<Compiled> {
         let graph = graph.clone();
@@ -43,114 +43,154 @@ pub fn resolver(graph: &Graph) -> Arc<Resolver> {
     resolver_with(graph, Arc::new(plainly))
 }
 
-/// The resolver for the opaque calls of `graph`, which hands each piece to `compile`.
+/// The resolver for the opaque calls of `graph`, which hands the meaning of each to `compile`.
 pub fn resolver_with(graph: &Graph, compile: Arc<Compile>) -> Arc<Resolver> {
     Runner::resolver(Arc::new(Shared {
-        context: Context::of(graph),
+        rules: graph.rules.clone(),
         compile,
-        streams: Default::default(),
+        streams: random::Streams::default(),
+        sequences: sequences::Sequences::default(),
     }))
 }
 
-struct Shared {
-    context: Context,
-    compile: Arc<Compile>,
-    streams: random::Streams,
+/// Whether neither `rules` nor this module say what an op computes.
+pub fn is_unknown(rules: &Rules, op: &str) -> bool {
+    let native = [&random::OPS[..], &sequences::MAKERS, &sequences::READERS];
+    op != "onnx.Constant" && !native.iter().any(|ops| ops.contains(&op)) && !rules.defines(op)
 }
 
-/// A call, which of its pieces is meant, and the operands of that piece.
-type Key = (Arc<Foreign>, &'static str, Vec<Option<Operand>>);
+struct Shared {
+    rules: Rules,
+    compile: Arc<Compile>,
+    streams: random::Streams,
+    sequences: sequences::Sequences,
+}
+
+/// What a call is compiled for.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Operand {
+    Absent,
+    Constant(Tensor),
+    Variable(Type),
+}
+
+/// Which small operands are taken as constants. The fewer, the more runs share what is compiled.
+#[derive(Clone, Copy)]
+enum Fixed {
+    None,
+    AllButFirst,
+    All,
+}
+
+/// A call and its operands, with what they compile to, or why the op's forms refuse them.
+type Kept = FxHashMap<(Arc<Foreign>, Vec<Operand>), Result<Arc<Compiled>>>;
 
 struct Runner {
     shared: Arc<Shared>,
-    /// `None` for a piece that needs to know more of its operands.
-    pieces: Mutex<FxHashMap<Key, Option<Arc<Compiled>>>>,
-    bodies: control::Bodies,
+    kept: Mutex<Kept>,
 }
 
 impl Runner {
     fn resolver(shared: Arc<Shared>) -> Arc<Resolver> {
         let runner = Self {
             shared,
-            pieces: Mutex::default(),
-            bodies: Default::default(),
+            kept: Mutex::default(),
         };
-        Arc::new(move |foreign, operands| match &*foreign.name {
-            "onnx.If" => runner.branch(foreign, operands),
-            "onnx.Loop" => runner.repeat(foreign, operands),
-            "onnx.Scan" => runner.scan(foreign, operands),
-            name if random::OPS.contains(&name) => {
-                Ok(vec![runner.shared.streams.draw(foreign, operands)?])
-            }
-            _ => runner.single(foreign, operands),
-        })
+        Arc::new(move |foreign, operands| runner.run(foreign, operands))
     }
 
-    /// Imports one call, with as few of its operands as constants as will do.
-    fn single(&self, foreign: &Arc<Foreign>, tensors: &[Option<Tensor>]) -> Result<Vec<Tensor>> {
-        let attempts: [fn(usize, &Tensor) -> bool; 3] = [
-            |_, _| false,
-            |at, tensor| at > 0 && tensor.len() <= MAX_FIXED,
-            |_, tensor| tensor.len() <= MAX_FIXED,
-        ];
-        for (attempt, fixed) in attempts.iter().enumerate() {
-            let mut variables = Vec::new();
-            let operand = |(at, tensor): (usize, &Option<Tensor>)| match tensor.clone()? {
-                tensor if fixed(at, &tensor) => Some(Operand::Constant(tensor)),
-                tensor => {
-                    variables.push(tensor);
-                    variables.last().map(variable)
-                }
-            };
-            let operands: Vec<_> = tensors.iter().enumerate().map(operand).collect();
-            let import = |importer: Importer, operands: &[Option<Operand>]| match importer
-                .single(foreign, operands)
-            {
-                Err(error)
-                    if error.kind() == ErrorKind::Unsupported && attempt + 1 < attempts.len() =>
-                {
-                    Ok(None)
-                }
-                graph => graph.map(Some),
-            };
-            let name = if attempt + 1 < attempts.len() {
-                "attempt"
-            } else {
-                "last attempt"
-            };
-            if let Some(piece) = self.piece((foreign.clone(), name, operands), import)? {
-                return piece(&variables);
+    fn run(&self, foreign: &Arc<Foreign>, tensors: &[Option<Tensor>]) -> Result<Vec<Tensor>> {
+        let name = &&*foreign.name;
+        if random::OPS.contains(name) {
+            return Ok(vec![self.shared.streams.draw(foreign, tensors)?]);
+        }
+        if sequences::MAKERS.contains(name) || sequences::READERS.contains(name) {
+            return Ok(vec![self.shared.sequences.run(foreign, tensors)?]);
+        }
+        for fixed in [Fixed::None, Fixed::AllButFirst] {
+            let (operands, variables) = sort_out(tensors, fixed);
+            match self.compiled(foreign, operands) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                compiled => return compiled?(&variables),
             }
         }
-        unreachable!("the last attempt gives a piece or an error")
+        let (operands, variables) = sort_out(tensors, Fixed::All);
+        self.compiled(foreign, operands)?(&variables)
     }
 
-    fn piece(
-        &self,
-        key: Key,
-        import: impl FnOnce(Importer, &[Option<Operand>]) -> Result<Option<Graph>>,
-    ) -> Result<Option<Arc<Compiled>>> {
-        let pieces = || self.pieces.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(piece) = pieces().get(&key) {
-            return Ok(piece.clone());
+    fn compiled(&self, foreign: &Arc<Foreign>, operands: Vec<Operand>) -> Result<Arc<Compiled>> {
+        let key = (foreign.clone(), operands);
+        if let Some(compiled) = lock(&self.kept).get(&key) {
+            return compiled.clone();
         }
-        let graph = import(
-            Importer::new(&self.shared.context, key.0.version, 0),
-            &key.2,
-        )?;
-        let compile = |graph| {
-            (self.shared.compile)(&graph, Self::resolver(self.shared.clone())).map(Arc::new)
-        };
-        let piece = graph.map(compile).transpose()?;
-        let mut pieces = pieces();
-        if pieces.len() >= MAX_PIECES {
-            pieces.clear();
+        let compiled = meaning(&self.shared.rules, foreign, &key.1).and_then(|graph| {
+            let resolver = Self::resolver(self.shared.clone());
+            (self.shared.compile)(&graph, resolver).map(Arc::new)
+        });
+        let mut kept = lock(&self.kept);
+        if kept.len() >= MAX_KEPT {
+            kept.clear();
         }
-        pieces.insert(key, piece.clone());
-        Ok(piece)
+        kept.insert(key, compiled.clone());
+        compiled
     }
 }
 
-fn variable(tensor: &Tensor) -> Operand {
-    Operand::Variable(Some(tensor.dtype()), Some(Type::of(tensor).shape))
+/// The operands to compile for, and the tensors of those that are variables.
+fn sort_out(tensors: &[Option<Tensor>], fixed: Fixed) -> (Vec<Operand>, Vec<Tensor>) {
+    let first_fixed = match fixed {
+        Fixed::None => tensors.len(),
+        Fixed::AllButFirst => 1,
+        Fixed::All => 0,
+    };
+    let mut operands = Vec::new();
+    let mut variables = Vec::new();
+    for (at, tensor) in tensors.iter().enumerate() {
+        operands.push(match tensor {
+            None => Operand::Absent,
+            Some(tensor) if at >= first_fixed && tensor.len() <= MAX_FIXED => {
+                Operand::Constant(tensor.clone())
+            }
+            Some(tensor) => {
+                variables.push(tensor.clone());
+                Operand::Variable(Type::of(tensor))
+            }
+        });
+    }
+    (operands, variables)
+}
+
+/// The meaning of one call, as a graph whose inputs are the variables among `operands`.
+fn meaning(rules: &Rules, foreign: &Foreign, operands: &[Operand]) -> Result<Graph> {
+    let mut builder = Builder::with_rules(rules);
+    let mut inputs = Vec::new();
+    for (at, operand) in operands.iter().enumerate() {
+        inputs.push(match operand {
+            Operand::Absent => Value::None,
+            Operand::Constant(tensor) => builder.constant(tensor.clone())?.into(),
+            Operand::Variable(ty) => {
+                let shape: &[Dim] = &ty.shape;
+                builder
+                    .input(&format!("operand {at}"), ty.dtype, shape)?
+                    .into()
+            }
+        });
+    }
+    let Foreign { name, version, .. } = foreign;
+    let outputs = builder.define(foreign, &inputs)?;
+    let outputs = outputs.ok_or_else(|| {
+        error!(
+            Unsupported,
+            "`{name}` is not supported at version {version}"
+        )
+    })?;
+    for (at, &output) in outputs[..foreign.outputs].iter().enumerate() {
+        builder.output(&format!("result {at}"), output)?;
+    }
+    builder.finish()
+}
+
+/// Our locks guard only tables that a panic cannot leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,51 +2,38 @@
 
 use indexmap::IndexMap;
 
-use super::random;
+use super::{is_unknown, sequences};
 use crate::error::{Result, ensure, join};
 use crate::graph::Graph;
-use crate::lang::{Foreign, Rules};
-use crate::onnx::control::is_control_flow;
-use crate::onnx::import::{domain_name, envelope};
+use crate::graph::control::Flow;
+use crate::lang::Foreign;
+use crate::onnx::import::envelope;
 use crate::onnx::{attributes, data, proto};
+use crate::op::NodeId;
 
 /// An error that names every op and element type of `graph` that cannot run, if there is any.
 pub fn unsupported(graph: &Graph) -> Result<()> {
-    let mut missing = Missing {
-        rules: &graph.rules,
-        found: IndexMap::new(),
-    };
+    let mut missing = Missing::default();
     if graph.inputs.iter().any(|input| input.dtype.is_none()) {
-        envelope(graph)
-            .graph
-            .unwrap_or_default()
-            .input
-            .iter()
-            .for_each(|input| missing.input(input));
-    }
-    for id in graph.live(&|_| false) {
-        if let Some(foreign) = graph.node(id).op.as_foreign() {
-            missing.call(foreign, graph.labels.get(&id).map_or("", |label| label));
+        for input in &envelope(graph).graph.unwrap_or_default().input {
+            missing.input(input);
         }
     }
-    let listed =
-        missing
-            .found
-            .iter()
-            .map(|(what, (count, place))| match (count, place.is_empty()) {
-                (1, true) => what.clone(),
-                (1, false) => format!("{what} (`{place}`)"),
-                (_, true) => format!("{what} ({count} times)"),
-                (_, false) => format!("{what} (`{place}` and {} more)", count - 1),
-            });
-    let has_ops = missing.found.keys().any(|what| what.starts_with('`'));
-    let hint = if has_ops {
+    for (name, id) in &graph.outputs {
+        if is_sequence(graph, *id) {
+            missing.add("outputs that are not tensors".into(), name);
+        }
+    }
+    missing.graph(graph);
+
+    let listed = missing.uses.iter().map(|(what, uses)| uses.describe(what));
+    let hint = if missing.has_ops {
         "; an `op` form in a rule file can define an op"
     } else {
         ""
     };
     ensure!(
-        missing.found.is_empty(),
+        missing.uses.is_empty(),
         Unsupported,
         "not supported: {}{hint}",
         join(listed, ", ")
@@ -54,18 +41,56 @@ pub fn unsupported(graph: &Graph) -> Result<()> {
     Ok(())
 }
 
-struct Missing<'a> {
-    rules: &'a Rules,
-    /// How often each thing is used, and the name of its first use.
-    found: IndexMap<String, (usize, String)>,
+/// Whether a node may be a sequence or an optional.
+fn is_sequence(graph: &Graph, id: NodeId) -> bool {
+    let Some((call, index)) = graph.as_result(graph.resolve(id, &|_| false)) else {
+        return false;
+    };
+    let node = graph.node(call);
+    let operand = |at: usize| node.args.get(at).and_then(|arg| arg.as_tensor());
+    match node.op.as_control() {
+        Some(control) if control.flow == Flow::If => {
+            let mut branches = control.bodies.iter();
+            branches.any(|branch| is_sequence(branch, branch.outputs[index].1))
+        }
+        Some(control) => {
+            let start = operand(control.first_carried() + index);
+            index < control.carried && start.is_some_and(|start| is_sequence(graph, start))
+        }
+        None => sequences::MAKERS.contains(&node.op.name()),
+    }
 }
 
-impl Missing<'_> {
+#[derive(Default)]
+struct Missing {
+    uses: IndexMap<String, Uses>,
+    has_ops: bool,
+}
+
+struct Uses {
+    count: usize,
+    /// The model's name for the first, if it has one.
+    first: String,
+}
+
+impl Uses {
+    fn describe(&self, what: &str) -> String {
+        match (self.count, self.first.as_str()) {
+            (1, "") => what.into(),
+            (1, first) => format!("{what} (`{first}`)"),
+            (count, "") => format!("{what} ({count} times)"),
+            (count, first) => format!("{what} (`{first}` and {} more)", count - 1),
+        }
+    }
+}
+
+impl Missing {
     fn add(&mut self, what: String, place: &str) {
-        self.found
-            .entry(what)
-            .or_insert_with(|| (0, place.into()))
-            .0 += 1;
+        let uses = self.uses.entry(what).or_insert_with(|| Uses {
+            count: 0,
+            first: place.into(),
+        });
+        uses.count += 1;
     }
 
     fn input(&mut self, input: &proto::ValueInfo) {
@@ -84,46 +109,31 @@ impl Missing<'_> {
         }
     }
 
-    fn call(&mut self, foreign: &Foreign, place: &str) {
-        self.op(&foreign.name, place);
-        for attribute in foreign
-            .attributes
-            .iter()
-            .filter_map(|(_, value)| attributes::opaque(value))
-        {
-            self.attribute(&attribute, place);
+    fn graph(&mut self, graph: &Graph) {
+        for id in graph.live(&|_| false) {
+            let op = &graph.node(id).op;
+            if let Some(foreign) = op.as_foreign() {
+                let place = graph.labels.get(&id).map_or("", |label| label);
+                self.call(graph, foreign, place);
+            }
+            for body in op.as_control().iter().flat_map(|control| &control.bodies) {
+                self.graph(body);
+            }
         }
     }
 
-    fn op(&mut self, name: &str, place: &str) {
-        let native =
-            name == "onnx.Constant" || is_control_flow(name) || random::OPS.contains(&name);
-        if !native && !self.rules.defines(name) {
-            self.add(
-                format!("`{}`", name.strip_prefix("onnx.").unwrap_or(name)),
-                place,
-            );
+    fn call(&mut self, graph: &Graph, foreign: &Foreign, place: &str) {
+        let name = &*foreign.name;
+        if name == "onnx.Scan" && foreign.version == 8 {
+            self.add("`Scan` with `sequence_lens`".into(), place);
+        } else if is_unknown(&graph.rules, name) {
+            let short = name.strip_prefix("onnx.").unwrap_or(name);
+            self.add(format!("`{short}`"), place);
+            self.has_ops = true;
         }
-    }
-
-    fn attribute(&mut self, attribute: &proto::Attribute, place: &str) {
-        attribute
-            .t
-            .iter()
-            .for_each(|tensor| self.element_type(tensor.data_type, place));
-        for graph in attribute.g.as_deref().into_iter().chain(&attribute.graphs) {
-            graph
-                .initializer
-                .iter()
-                .for_each(|tensor| self.element_type(tensor.data_type, &tensor.name));
-            for node in &graph.node {
-                self.op(
-                    &format!("{}.{}", domain_name(&node.domain), node.op_type),
-                    &node.name,
-                );
-                node.attribute
-                    .iter()
-                    .for_each(|inner| self.attribute(inner, &node.name));
+        for (_, value) in &foreign.attributes {
+            if let Some(tensor) = attributes::opaque(value).and_then(|attribute| attribute.t) {
+                self.element_type(tensor.data_type, place);
             }
         }
     }

@@ -21,6 +21,10 @@ pub fn price(node: &Candidate) -> Option<f64> {
     if node.op.is(RESULT) && node.has_meaning {
         return None;
     }
+    // Bodies are priced on their own.
+    if node.op.as_control().is_some() {
+        return Some(0.0);
+    }
     if node.op.kind() == Some(Kind::Declared) || node.op.is(CONSTANT) {
         return Some(0.0);
     }

@@ -6,7 +6,7 @@ use super::Candidate;
 use crate::error::{Result, did_you_mean, ensure, join};
 use crate::graph::Graph;
 use crate::lang::Rules;
-use crate::op::{CONSTANT, INPUT, SIZES};
+use crate::op::{CONSTANT, INPUT, RESULT, SIZES};
 
 /// ONNX's names for our ops, where they differ by more than case and hyphens.
 const ALIASES: &[(&str, &str)] = &[
@@ -95,8 +95,10 @@ impl Limits {
                 .flatten()
                 .any(|ty| ty.rank() == 0)
         };
-        let scalars_fit = !self.no_scalars || RESHAPES.contains(&name) || !has_scalars();
-        [INPUT, CONSTANT].contains(&name)
+        // A condition or a count is no arithmetic, and the results of bodies are judged there.
+        let is_exempt = RESHAPES.contains(&name) || candidate.op.as_control().is_some();
+        let scalars_fit = !self.no_scalars || is_exempt || !has_scalars();
+        [INPUT, CONSTANT, RESULT].contains(&name)
             || (scalars_fit && (name == SIZES || self.allow_name(name)))
     }
 
@@ -115,7 +117,9 @@ impl Limits {
         let standard: Vec<String> = crate::onnx::schema::op_names().collect();
         let mut known: Vec<&str> = rules.op_names().collect();
         known.extend(standard.iter().map(String::as_str));
-        known.extend(graph.nodes.iter().map(|node| node.op.name()));
+        for graph in graph.with_bodies() {
+            known.extend(graph.nodes.iter().map(|node| node.op.name()));
+        }
         for word in self.without.iter().chain(self.only.iter().flatten()) {
             ensure!(
                 known.iter().any(|name| means(word, name)),

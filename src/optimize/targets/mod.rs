@@ -161,8 +161,8 @@ impl Target {
         ]
     }
 
-    /// An e-graph for this target. An error if its limits name an op that nothing knows.
-    pub(crate) fn setup(&self, graph: &Graph, rules: &Rules) -> Result<Setup> {
+    /// An error if its limits name an op that nothing knows, or if `graph` cannot move to its opset.
+    pub(crate) fn check(&self, graph: &Graph, rules: &Rules) -> Result<()> {
         self.limits.check_names(graph, rules)?;
         if let Some(opset) = self
             .opset()
@@ -175,17 +175,22 @@ impl Target {
                 "opset {opset} is not one of {oldest} to {latest}"
             );
         }
+        Ok(())
+    }
+
+    /// An e-graph for this target.
+    pub(crate) fn setup(&self, rules: &Rules) -> Setup {
         let pins = if self.opset().is_some() {
             onnx::pins
         } else {
             |_: &_| false
         };
-        Ok(Setup {
+        Setup {
             rules: rules.clone(),
             settings: self.settings(rules),
             pins,
             interprets: self.opset().is_none(),
-        })
+        }
     }
 }
 

@@ -29,9 +29,14 @@ pub fn price(node: &Candidate, opset: i64) -> Option<f64> {
     if let Some(call) = node.op.as_foreign() {
         return call_price(node, call, opset);
     }
+    if let Some(control) = node.op.as_control() {
+        return control.flow.is_in_opset(opset).then_some(1.0);
+    }
     match node.op.builtin_name()? {
         INPUT => Some(0.0),
         CONSTANT => Some(node.bytes(node.result()) / BYTES_PER_NODE),
+        // The bodies that give such a result are priced on their own.
+        RESULT if node.callee.is_none() => Some(0.0),
         RESULT => result_price(node, opset),
         SIZES => sizes_price(node, opset),
         _ => None,
@@ -109,7 +114,9 @@ const RANDOM_OPS_CHANGE: i64 = 22;
 /// The opset to write for the one that is `asked` for: no higher than leaves the model able to run.
 pub fn usable_opset(graph: &Graph, asked: i64) -> i64 {
     let is_random = |call: &Foreign| RANDOM_OPS.iter().any(|start| call.name.starts_with(start));
-    let mut calls = graph.nodes.iter().filter_map(|node| node.op.as_foreign());
+    let graphs = graph.with_bodies();
+    let nodes = graphs.iter().flat_map(|graph| &graph.nodes);
+    let mut calls = nodes.filter_map(|node| node.op.as_foreign());
     let held = calls.any(|call| is_random(call) && (1..RANDOM_OPS_CHANGE).contains(&call.version));
     if held && OPSETS.contains(&asked) {
         asked.min(RANDOM_OPS_CHANGE - 1)
