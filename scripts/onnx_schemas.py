@@ -42,7 +42,7 @@ def types_text(parameter: Parameter) -> str:
 
 def attribute_text(attribute: OpSchema.Attribute) -> str:
     """One attribute, with ONNX's number for its kind."""
-    text = f"{attribute.name}:{int(attribute.type)}"
+    text = f"{attribute.name}:{int(attribute.type)}"  # type: ignore[call-overload]
     if attribute.required:
         return f"{text}!"
     if not attribute.default_value.type:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from eggshape._loading import RuleSources, RulesLike
+from eggshape._loading import RulesLike, RuleSources
 
 
 @dataclass(frozen=True)

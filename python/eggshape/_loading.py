@@ -37,12 +37,13 @@ def source_of(model: ModelLike) -> Path | bytes:
     if not hasattr(model, "SerializeToString"):
         raise TypeError(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
     try:
-        return model.SerializeToString()
+        contents: bytes = model.SerializeToString()
     except Exception as error:  # Which class it has depends on the build of protobuf.
         raise UnsupportedError(
             f"the model cannot be serialized ({error}); save one past 2 GB with external data, "
             "and pass its path"
         ) from error
+    return contents
 
 
 @dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from eggshape._loading import InputShapes, ModelLike, Names, RuleSources, RulesLike, load, source_of
+from eggshape._loading import InputShapes, ModelLike, Names, RulesLike, RuleSources, load, source_of
 
 
 @dataclass(frozen=True)

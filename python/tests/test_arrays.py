@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from models import assert_close, counter, dense, floats, parse, session
 
 import eggshape
+from models import assert_close, counter, dense, floats, parse, session
 
 TWICE = parse("m (float[A, B] x) => (float[A, B] y) { y = Add (x, x) }")
 X = floats(4, 6)
@@ -41,7 +41,7 @@ def test_an_input_may_have_any_layout(layout):
     assert_close(session(TWICE).run(None, {"x": x})[0], 2 * np.asarray(x, np.float32))
 
 
-@pytest.mark.parametrize("dtype", "? i1 i2 i4 i8 q u1 u2 u4 u8 Q f2 f4 f8 c8 c16".split())
+@pytest.mark.parametrize("dtype", "?bhilqBHILQefdFD")
 @pytest.mark.parametrize("shape", [(), (2, 3)])
 def test_each_dtype_goes_in_and_comes_out(dtype, shape):
     x = np.arange(1, 1 + np.prod(shape)).reshape(shape).astype(dtype)

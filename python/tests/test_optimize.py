@@ -15,9 +15,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models import ROOT, assert_close, dense, floats, parse
 
 import eggshape
+from models import ROOT, assert_close, dense, floats, parse
 
 WRONG = "(rule wrong (neg ?x) => ?x)"
 RIGHT = "; Negation undoes itself.\n(rule mine (neg (neg ?x)) => ?x)"
@@ -63,7 +63,7 @@ def test_without_onnx_a_model_is_bytes(path, monkeypatch):
 
 OPTIONS = [
     ("", {}),
-    ("--check --explain --why-not fold-reshapes", {"check": True, "explain": True, "why_not": "fold-reshapes"}),
+    ("--check --explain --why-not lift-unary", {"check": True, "explain": True, "why_not": "lift-unary"}),
     ("--opset 13 --dim seq=2 --exact", {"opset": 13, "dim": {"seq": 2}, "exact": True}),
     ("--input-shapes x:-1,64 --outputs hidden", {"input_shapes": {"x": [None, 64]}, "outputs": "hidden"}),
     ("--input-shapes n,64 --assume n<9", {"input_shapes": ["n", np.int64(64)], "assume": "n<9"}),

@@ -3,11 +3,11 @@
 import numpy as np
 import onnx
 import pytest
-from models import dense, floats, parse
-from test_optimize import ops, sizes
 
 import eggshape
 from eggshape import _peers
+from models import dense, floats, parse
+from test_optimize import ops, sizes
 
 
 def normalized():

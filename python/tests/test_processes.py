@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from models import ROOT, assert_close, counter, dense, floats, session
 
 import eggshape
 from eggshape import onnxruntime as ort
+from models import ROOT, assert_close, counter, dense, floats, session
 
 FOR_EVER = {"trips": 2**62, "x": [0.0]}
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models import ROOT, assert_close, dense, floats, parse, session
 
 import eggshape
 from eggshape import onnxruntime as ort
 from eggshape.onnxruntime import _source
+from models import ROOT, assert_close, dense, floats, parse, session
 
 
 def described():

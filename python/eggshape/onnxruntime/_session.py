@@ -12,7 +12,7 @@ from typing import Any
 
 from eggshape import _native
 from eggshape._arrays import DTYPES, Array
-from eggshape._loading import ModelLike, Names, RuleSources, RulesLike, listed, source_of
+from eggshape._loading import ModelLike, Names, RulesLike, RuleSources, listed, source_of
 from eggshape._optimize import optimize
 from eggshape.errors import Error, InputError, RunError
 from eggshape.onnxruntime._compiled import Compiled, Settings
