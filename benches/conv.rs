@@ -53,15 +53,11 @@ fn slide(side: usize, taps: usize, stride: usize) -> Slide {
 fn convolutions(criterion: &mut Criterion) {
     let cpu = Cpu::new(Level::best(), 1);
     for (name, [side, inputs, outputs, taps, stride, groups]) in LAYERS {
-        let (slide, shape) = (
-            slide(side, taps, stride),
-            [outputs, inputs / groups, taps, taps],
-        );
-        let (input, weights, bias) = (
-            values(side * side * inputs),
-            values(shape.iter().product()),
-            values(outputs),
-        );
+        let slide = slide(side, taps, stride);
+        let shape = [outputs, inputs / groups, taps, taps];
+        let input = values(side * side * inputs);
+        let weights = values(shape.iter().product());
+        let bias = values(outputs);
         let input = Images::channels_last(&input, [1, side, side, inputs]);
         let epilogue = Epilogue {
             bias: Some(&bias),
@@ -86,7 +82,8 @@ fn convolutions(criterion: &mut Criterion) {
             );
         }
     }
-    let (input, mut out) = (values(112 * 112 * 64), values(56 * 56 * 64));
+    let input = values(112 * 112 * 64);
+    let mut out = values(56 * 56 * 64);
     let input = Images::channels_last(&input, [1, 112, 112, 64]);
     measure(criterion, "pool", "max 3x3", 9 * out.len(), || {
         pool(&cpu, Pooling::Max, input, [slide(112, 3, 2); 2], &mut out)
@@ -113,11 +110,9 @@ fn integers(criterion: &mut Criterion) {
             signed: false,
             zero_points: &[1],
         };
-        let (weights, scales, mut out) = (
-            ByteWeights::pack(&cpu, weights),
-            values(columns),
-            values(rows * columns),
-        );
+        let weights = ByteWeights::pack(&cpu, weights);
+        let scales = values(columns);
+        let mut out = values(rows * columns);
         measure(
             criterion,
             "integer",
@@ -135,7 +130,8 @@ fn integers(criterion: &mut Criterion) {
             },
         );
     }
-    let (input, mut out) = (values(128 * 384), vec![0; 128 * 384]);
+    let input = values(128 * 384);
+    let mut out = vec![0; 128 * 384];
     measure(criterion, "integer", "quantize", input.len(), || {
         quantize(&cpu, &input, Quantization::spanning(&cpu, &input), &mut out)
     });
@@ -144,10 +140,8 @@ fn integers(criterion: &mut Criterion) {
 fn transforms(criterion: &mut Criterion) {
     let cpu = Cpu::new(Level::best(), 1);
     for (outer, len, inner) in [(100, 400, 1), (100, 512, 1), (1, 512, 100)] {
-        let (input, mut out) = (
-            values(outer * len * inner),
-            vec![Complex::ZERO; outer * (len / 2 + 1) * inner],
-        );
+        let input = values(outer * len * inner);
+        let mut out = vec![Complex::ZERO; outer * (len / 2 + 1) * inner];
         measure(
             criterion,
             "real fft",

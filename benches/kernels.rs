@@ -45,11 +45,9 @@ fn product(cpu: &Cpu, [rows, depth, columns]: [usize; 3]) -> impl FnMut() -> usi
         cpu.level(),
         Matrix::new(&values(depth * columns), depth, columns),
     );
-    let (input, bias, mut out) = (
-        values(rows * depth),
-        values(columns),
-        values(rows * columns),
-    );
+    let input = values(rows * depth);
+    let bias = values(columns);
+    let mut out = values(rows * columns);
     move || {
         let epilogue = Epilogue {
             bias: Some(&bias),
@@ -73,8 +71,11 @@ fn measure(criterion: &mut Criterion, (group, name): (&str, &str), mut run: impl
 }
 
 fn row_kernels(criterion: &mut Criterion, cpu: &Cpu) {
-    let (rows, width) = (128, 384);
-    let (input, scale, mut out) = (values(rows * width), values(width), values(rows * width));
+    let rows = 128;
+    let width = 384;
+    let input = values(rows * width);
+    let scale = values(width);
+    let mut out = values(rows * width);
     let norms = [
         ("softmax", Norm::Softmax),
         (
@@ -121,10 +122,8 @@ fn row_kernels(criterion: &mut Criterion, cpu: &Cpu) {
 
 fn attention(criterion: &mut Criterion, cpu: &Cpu) {
     for [heads, length, depth] in [[12, 128, 32], [12, 128, 64], [6, 1500, 64]] {
-        let (input, mut out) = (
-            values(length * heads * depth),
-            values(length * heads * depth),
-        );
+        let input = values(length * heads * depth);
+        let mut out = values(length * heads * depth);
         let heads_in_place = View {
             values: &input,
             layout: Layout::dense(&[1, length, heads, depth]).permuted(&[0, 2, 1, 3]),
@@ -164,7 +163,8 @@ fn print_shares_of_peak(cpu: &Cpu) {
     );
     for size @ [rows, depth, columns] in PRODUCTS {
         let mut run = product(cpu, size);
-        let (mut best, mut peak) = (0.0f64, 0.0f64);
+        let mut best = 0.0f64;
+        let mut peak = 0.0f64;
         for _ in 0..50 {
             best = best.max(gigaflops(&mut run));
             peak = peak.max(gigaflops(|| fused_multiply_adds(cpu.level(), PEAK_ROUNDS)));
@@ -194,6 +194,8 @@ fn main() {
         let levels = Level::all()
             .into_iter()
             .filter(|level| !matches!(level, Level::Portable(_)));
-        levels.for_each(|level| print_shares_of_peak(&Cpu::new(level, 1)));
+        for level in levels {
+            print_shares_of_peak(&Cpu::new(level, 1));
+        }
     }
 }

@@ -36,16 +36,16 @@ impl Network {
             DType::F32,
             &["B".into(), 1.into(), 1.into(), "S".into()],
         )?;
-        let mut this = Self {
+        let mut network = Self {
             builder,
             mask,
             nodes: 0,
         };
-        while this.nodes < nodes {
-            x = layer(&mut this, x)?;
+        while network.nodes < nodes {
+            x = layer(&mut network, x)?;
         }
-        this.builder.output("y", x)?;
-        this.builder.finish()
+        network.builder.output("y", x)?;
+        network.builder.finish()
     }
 
     fn op(&mut self, name: &str, arguments: impl Into<eggshape::Arguments>) -> Result<NodeId> {
@@ -104,11 +104,9 @@ impl Network {
 
     /// A layer of BERT, spelled out as exporters do.
     fn transformer(&mut self, x: NodeId) -> Result<NodeId> {
-        let (q, k, v) = (
-            self.heads(x, [0, 2, 1, 3])?,
-            self.heads(x, [0, 2, 3, 1])?,
-            self.heads(x, [0, 2, 1, 3])?,
-        );
+        let q = self.heads(x, [0, 2, 1, 3])?;
+        let k = self.heads(x, [0, 2, 3, 1])?;
+        let v = self.heads(x, [0, 2, 1, 3])?;
         let y = self.op("matmul", (q, k))?;
         let y = self.op("div", (y, 8f64.sqrt()))?;
         let y = self.op("add", (y, self.mask))?;
@@ -137,6 +135,7 @@ fn halves(graph: &Graph) -> [Duration; 2] {
     let start = Instant::now();
     let priced = Arc::new(Mutex::new(start));
     let clock = priced.clone();
+    // The last call of the cost function marks the end of pricing.
     let target = Target::cpu().cost(move |_, price| {
         *clock.lock().unwrap() = Instant::now();
         Some(price)
@@ -207,13 +206,11 @@ fn ratios() {
             let text = String::from_utf8(output.stdout).unwrap();
             let [seconds, megabytes] =
                 [0, 1].map(|at| text.split_whitespace().nth(at).unwrap().parse().unwrap());
-            let growth = before.map(|[time, memory]| {
-                format!("  x{:.1}  x{:.1}", seconds / time, megabytes / memory)
-            });
-            println!(
-                "{family:11} {nodes:6} nodes {seconds:7.2} s {megabytes:5.0} MB{}",
-                growth.unwrap_or_default()
-            );
+            print!("{family:11} {nodes:6} nodes {seconds:7.2} s {megabytes:5.0} MB");
+            if let Some([time, memory]) = before {
+                print!("  x{:.1}  x{:.1}", seconds / time, megabytes / memory);
+            }
+            println!();
             before = Some([seconds, megabytes]);
         }
     }

@@ -14,20 +14,29 @@ pub fn blend(
     out: &mut [f32],
 ) {
     let width = taps.len() / entries;
-    cpu.chunks(out, cpu.grain(out.len() / inner, width * inner) * inner, |offset, out| {
-        let (mut block, mut entry) = (offset / inner / entries, offset / inner % entries);
+    let grain = cpu.grain(out.len() / inner, width * inner);
+    cpu.chunks(out, grain * inner, |offset, out| {
+        let mut block = offset / inner / entries;
+        let mut entry = offset / inner % entries;
         dispatch!(cpu.level(), _isa => for sums in out.chunks_exact_mut(inner) {
             let from = &from[block * size * inner..][..size * inner];
             let terms = taps[entry * width..][..width].iter().zip(&weights[entry * width..]);
+            // On the last axis there is nothing to vectorize over, so the sum stays in a register.
             if let [sum] = sums {
                 *sum = terms.fold(0.0, |sum, (&tap, weight)| sum + from[tap] * weight);
             } else {
                 sums.fill(0.0);
                 for (&tap, &weight) in terms {
-                    sums.iter_mut().zip(&from[tap * inner..]).for_each(|(sum, value)| *sum += value * weight);
+                    for (sum, value) in sums.iter_mut().zip(&from[tap * inner..]) {
+                        *sum += value * weight;
+                    }
                 }
             }
-            (block, entry) = if entry + 1 == entries { (block + 1, 0) } else { (block, entry + 1) };
+            entry += 1;
+            if entry == entries {
+                block += 1;
+                entry = 0;
+            }
         });
     });
 }

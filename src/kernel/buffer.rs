@@ -52,7 +52,10 @@ impl Slab {
         let start = self
             .used
             .fetch_add(bytes.next_multiple_of(CACHE_LINE), Ordering::Relaxed);
-        (start + bytes <= self.map.len()).then(|| self.map.as_mut_ptr().wrapping_add(start))
+        if start + bytes > self.map.len() {
+            return None;
+        }
+        Some(self.map.as_mut_ptr().wrapping_add(start))
     }
 }
 
@@ -95,22 +98,29 @@ impl<T: Pod> Buffer<T> {
     /// `len` zeros for weights. Such buffers share huge pages, which are freed with the last of them.
     pub fn lasting(len: usize) -> Self {
         let bytes = len * size_of::<T>();
-        let carve = |slab: Arc<Slab>| {
-            let start = slab.take(bytes)?.cast();
-            OPEN_SLAB.set(Arc::downgrade(&slab));
-            Some(Self {
-                start,
-                len,
-                _owner: (Vec::new(), Some(slab)),
-            })
-        };
         if bytes < MIN_LASTING_BYTES {
             return Self::zeroed(len);
         }
-        let carved = OPEN_SLAB.take().upgrade().and_then(carve);
-        carved
-            .or_else(|| carve(Slab::new(bytes)?))
-            .unwrap_or_else(|| Self::zeroed(len))
+        if let Some(open) = OPEN_SLAB.take().upgrade()
+            && let Some(buffer) = Self::carve(open, len)
+        {
+            return buffer;
+        }
+        match Slab::new(bytes).and_then(|slab| Self::carve(slab, len)) {
+            Some(buffer) => buffer,
+            None => Self::zeroed(len),
+        }
+    }
+
+    /// Takes `len` values from `slab` if it has room, and keeps it open for the next buffer.
+    fn carve(slab: Arc<Slab>, len: usize) -> Option<Self> {
+        let start = slab.take(len * size_of::<T>())?.cast();
+        OPEN_SLAB.set(Arc::downgrade(&slab));
+        Some(Self {
+            start,
+            len,
+            _owner: (Vec::new(), Some(slab)),
+        })
     }
 }
 

@@ -168,12 +168,16 @@ pub fn to_real<T: Real>(
 }
 
 fn conjugate<T: Real>(bins: &mut [Complex<T>]) {
-    bins.iter_mut().for_each(|bin| bin.im = -bin.im);
+    for bin in bins.iter_mut() {
+        bin.im = -bin.im;
+    }
 }
 
 /// Takes a copy of a lane, which it may spoil, the lane to write, and scratch memory.
 type Transform<'a, T, In, Out> = dyn Fn(&mut [In], &mut [Out], &mut [Complex<T>]) + Sync + 'a;
 
+/// Applies `transform` to every lane, in parallel. Lanes whose elements are not adjacent are gathered in
+/// bundles of neighbours, and their results scattered.
 fn each_lane<T: Real, In: Pod + Sync, Out: Pod + Send>(
     cpu: &Cpu,
     input: &[In],
@@ -182,22 +186,22 @@ fn each_lane<T: Real, In: Pod + Sync, Out: Pod + Send>(
     scratch_len: usize,
     transform: &Transform<T, In, Out>,
 ) {
-    let (in_len, out_len) = (input.len() / (outer * inner), out.len() / (outer * inner));
-    let (bundle, across) = (inner.min(GATHERED_LANES), inner.div_ceil(GATHERED_LANES));
+    let in_len = input.len() / (outer * inner);
+    let out_len = out.len() / (outer * inner);
+    let bundle = inner.min(GATHERED_LANES);
+    let across = inner.div_ceil(GATHERED_LANES);
     let grain = cpu.grain(outer * across, bundle * in_len * 4);
     let out = Disjoint::new(out);
     let run = |task: usize, copies: &mut [In], results: &mut [Out], scratch: &mut [Complex<T>]| {
         for item in task * grain..(outer * across).min((task + 1) * grain) {
-            let (slab, first) = (item / across, item % across * bundle);
+            let slab = item / across;
+            let first = item % across * bundle;
             let input = &input[slab * in_len * inner..][..in_len * inner];
             if inner == 1 {
                 copies.copy_from_slice(input);
                 // SAFETY: each lane belongs to one item, and each item to one task.
-                transform(
-                    copies,
-                    unsafe { out.slice(slab * out_len..(slab + 1) * out_len) },
-                    scratch,
-                );
+                let result = unsafe { out.slice(slab * out_len..(slab + 1) * out_len) };
+                transform(copies, result, scratch);
                 continue;
             }
             let count = bundle.min(inner - first);
@@ -249,11 +253,9 @@ mod tests {
     ) -> Vec<Number> {
         let turn = std::f64::consts::TAU / len as f64 * if forward { -1.0 } else { 1.0 };
         let bin = |at: usize| {
-            let (slab, bin, lane) = (
-                at / lanes.inner / bins,
-                at / lanes.inner % bins,
-                at % lanes.inner,
-            );
+            let slab = at / lanes.inner / bins;
+            let bin = at / lanes.inner % bins;
+            let lane = at % lanes.inner;
             (0..len)
                 .map(|step| value(slab, step, lane) * Number::cis(turn * (step * bin) as f64))
                 .sum()
@@ -272,7 +274,8 @@ mod tests {
             (90, 50, 1),
             (2, 101, 19),
         ] {
-            let (lanes, bins) = (Lanes { outer, inner }, len / 2 + 1);
+            let lanes = Lanes { outer, inner };
+            let bins = len / 2 + 1;
             let floats: Vec<T> = noise(2 * outer * len * inner, 1)
                 .into_iter()
                 .map(T::from)
@@ -313,13 +316,13 @@ mod tests {
 
                 let mut out = reals.to_vec();
                 to_real(&cpu, numbers, lanes, forward, &mut out);
-                let extended =
-                    by_definition(lanes, len, len, forward, |slab, step, lane| {
-                        match step < bins {
-                            true => widen(numbers[at(slab, step, lane)]),
-                            false => widen(numbers[at(slab, len - step, lane)]).conj(),
-                        }
-                    });
+                let extended = by_definition(lanes, len, len, forward, |slab, step, lane| {
+                    if step < bins {
+                        widen(numbers[at(slab, step, lane)])
+                    } else {
+                        widen(numbers[at(slab, len - step, lane)]).conj()
+                    }
+                });
                 let out: Vec<_> = out.into_iter().map(Complex::from).collect();
                 compare(
                     "to real",

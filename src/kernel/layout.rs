@@ -81,13 +81,14 @@ impl Layout {
 
     /// `count` indices of `axis`, `step` apart, from `start` on.
     pub fn sliced(mut self, axis: usize, start: usize, count: usize, step: usize) -> Self {
-        self.offset += if count == 0 {
-            0
-        } else {
-            start * self.strides[axis]
-        };
+        // An empty slice may start past the end, and the step of a single index may be huge.
+        if count > 0 {
+            self.offset += start * self.strides[axis];
+        }
+        if count > 1 {
+            self.strides[axis] *= step;
+        }
         self.shape[axis] = count;
-        self.strides[axis] *= if count > 1 { step } else { 1 };
         self
     }
 
@@ -100,23 +101,26 @@ impl Layout {
         if self.is_dense() {
             return Some(result);
         }
+        // Each new axis must lie within one run of evenly spaced elements. From the innermost on, the
+        // axes divide up what is left of the current run.
         let mut runs = self.clone();
         merge_axes(std::slice::from_mut(&mut runs));
-        let (mut left, mut stride) = (1, 1);
-        for (axis, &size) in shape
-            .iter()
-            .enumerate()
-            .rev()
-            .filter(|(_, size)| **size != 1)
-        {
+        let mut left = 1;
+        let mut stride = 1;
+        for (axis, &size) in shape.iter().enumerate().rev() {
+            if size == 1 {
+                continue;
+            }
             if left == 1 {
-                (left, stride) = (runs.shape.pop()?, runs.strides.pop()?);
+                left = runs.shape.pop()?;
+                stride = runs.strides.pop()?;
             }
             if !left.is_multiple_of(size) {
                 return None;
             }
             result.strides[axis] = stride;
-            (left, stride) = (left / size, stride * size);
+            left /= size;
+            stride *= size;
         }
         Some(result)
     }
@@ -129,12 +133,10 @@ impl Layout {
             position += index % self.shape[axis] * self.strides[axis];
             index /= self.shape[axis];
         }
+        if axes > 0 {
+            position += index * self.strides[0];
+        }
         position
-            + if axes == 0 {
-                0
-            } else {
-                index * self.strides[0]
-            }
     }
 }
 
@@ -147,17 +149,20 @@ pub fn merge_axes(layouts: &mut [Layout]) {
         if size == 1 {
             continue;
         }
+        // An axis joins the one before if, in every layout, a step there spans all of this one.
         let joins = kept > 0
             && layouts
                 .iter()
                 .all(|one| one.strides[kept - 1] == one.strides[axis] * size);
-        kept += usize::from(!joins);
+        if !joins {
+            kept += 1;
+        }
         for layout in &mut *layouts {
-            layout.shape[kept - 1] = if joins {
-                layout.shape[kept - 1] * size
+            if joins {
+                layout.shape[kept - 1] *= size;
             } else {
-                size
-            };
+                layout.shape[kept - 1] = size;
+            }
             layout.strides[kept - 1] = layout.strides[axis];
         }
     }
@@ -205,12 +210,15 @@ mod tests {
             (&repeated, &[24], false),
         ];
         for (layout, shape, is_view) in cases {
-            let reshaped = layout.reshaped(shape).map(|view| positions(&view));
-            assert_eq!(
-                reshaped,
-                is_view.then(|| positions(layout)),
-                "{layout:?} as {shape:?}"
-            );
+            let reshaped = layout.reshaped(shape);
+            assert_eq!(reshaped.is_some(), is_view, "{layout:?} as {shape:?}");
+            if let Some(view) = reshaped {
+                assert_eq!(
+                    positions(&view),
+                    positions(layout),
+                    "{layout:?} as {shape:?}"
+                );
+            }
         }
     }
 }

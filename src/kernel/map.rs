@@ -75,14 +75,18 @@ pub fn map(
         return;
     }
     merge_axes(layouts);
-    let (layouts, size) = (&*layouts, CHUNK.min(out.len()));
+    let layouts = &*layouts;
+    let size = CHUNK.min(out.len());
     let width = layouts[0].shape[layouts[0].rank() - 1];
     let grain = cpu.grain(out.len(), program.len()).next_multiple_of(16);
     cpu.chunks(out, grain, |start, out| {
         with_scratch((sources.len() + program.len()) * size, |scratch| {
             let (staging, results) = scratch.split_at_mut(sources.len() * size);
-            let (mut start, mut out, mut first) = (start, out, true);
+            let mut start = start;
+let mut out = out;
+let mut first = true;
             while !out.is_empty() {
+                // A chunk that ends with its row lets `fetch` read a broadcast row in place.
                 let limit = if width < MIN_ROW { size } else { size.min(width - start % width) };
                 let (chunk, rest) = out.split_at_mut(limit.min(out.len()));
                 let inputs = sources.iter().zip(layouts).zip(staging.chunks_mut(size));
@@ -91,7 +95,9 @@ pub fn map(
                 };
                 let values = inputs.map(fetch).collect();
                 dispatch!(cpu.level(), isa => run(isa, program, values, results.chunks_mut(size), chunk));
-                (start, out, first) = (start + chunk.len(), rest, false);
+                start += chunk.len();
+                out = rest;
+                first = false;
             }
         });
     });
@@ -106,14 +112,17 @@ fn fetch<'a>(
     first: bool,
 ) -> &'a [f32] {
     let last = layout.rank() - 1;
-    let (width, step) = (layout.shape[last], layout.strides[last]);
+    let width = layout.shape[last];
+    let step = layout.strides[last];
+    // A single repeated value stays in `staging` from the first chunk on.
     if layout.strides.iter().all(|&stride| stride == 0) {
         if first {
             stage(source, layout.offset, 0, staging);
         }
         return &staging[..len];
     }
-    let (mut row, mut column) = (start / width, start % width);
+    let mut row = start / width;
+    let mut column = start % width;
     if let Source::Floats(values) = source
         && (step == 1 && column + len <= width || layout.is_dense())
     {
@@ -128,31 +137,38 @@ fn fetch<'a>(
             step,
             &mut staging[done..done + run],
         );
-        (done, row, column) = (done + run, row + 1, 0);
+        done += run;
+        row += 1;
+        column = 0;
     }
     &staging[..len]
 }
 
+/// Fills `to` with the elements of `source` that lie `step` apart from `start` on.
 fn stage(source: Source, start: usize, step: usize, to: &mut [f32]) {
     match (source, step) {
         (Source::Floats(values), 0) => to.fill(values[start]),
         (Source::Floats(values), 1) => to.copy_from_slice(&values[start..][..to.len()]),
-        (Source::Floats(values), _) => to
-            .iter_mut()
-            .zip(values[start..].iter().step_by(step))
-            .for_each(|(to, from)| *to = *from),
+        (Source::Floats(values), _) => {
+            for (to, from) in to.iter_mut().zip(values[start..].iter().step_by(step)) {
+                *to = *from;
+            }
+        }
         (Source::Flags(flags), 0) => to.fill(flags[start].into()),
-        (Source::Flags(flags), 1) => to
-            .iter_mut()
-            .zip(&flags[start..])
-            .for_each(|(to, &flag)| *to = flag.into()),
-        (Source::Flags(flags), _) => to
-            .iter_mut()
-            .enumerate()
-            .for_each(|(index, to)| *to = flags[start + index * step].into()),
+        (Source::Flags(flags), 1) => {
+            for (to, &flag) in to.iter_mut().zip(&flags[start..]) {
+                *to = flag.into();
+            }
+        }
+        (Source::Flags(flags), _) => {
+            for (index, to) in to.iter_mut().enumerate() {
+                *to = flags[start + index * step].into();
+            }
+        }
     }
 }
 
+/// Runs `program` on one chunk of `values`. Its last step writes to `out`, and the others to `results`.
 #[inline(always)]
 fn run<'a, I: Isa>(
     isa: I,

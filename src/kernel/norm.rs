@@ -45,14 +45,16 @@ fn normalize_row<I: Isa>(isa: I, norm: Norm, from: &[f32], out: &mut [f32]) {
     match norm {
         Norm::Softmax => {
             let factor = 1.0 / exponentiate(isa.paired(), Some(from), largest(isa, from), out);
-            out.iter_mut().for_each(|weight| *weight *= factor);
+            for weight in out.iter_mut() {
+                *weight *= factor;
+            }
         }
         Norm::LogSoftmax => {
             let top = largest(isa, from);
             let logarithm = exponentiate(isa.paired(), Some(from), top, out).ln();
-            out.iter_mut()
-                .zip(from)
-                .for_each(|(out, x)| *out = (x - top) - logarithm);
+            for (out, x) in out.iter_mut().zip(from) {
+                *out = (x - top) - logarithm;
+            }
         }
         Norm::Layer {
             scale,
@@ -120,10 +122,8 @@ pub(super) fn exponentiate<I: Isa>(isa: I, from: Option<&[f32]>, top: f32, out: 
     const RUN: usize = 2048;
     let mut total = 0.0;
     for (index, out) in out.chunks_mut(RUN).enumerate() {
-        let (from, whole) = (
-            from.map(|from| &from[index * RUN..]),
-            out.len() / I::LANES * I::LANES,
-        );
+        let from = from.map(|from| &from[index * RUN..]);
+        let whole = out.len() / I::LANES * I::LANES;
         let mut sum = isa.splat(0.0);
         for (index, out) in out.chunks_exact_mut(I::LANES).enumerate() {
             let values = from.map_or(&*out, |from| &from[index * I::LANES..]);
@@ -171,9 +171,12 @@ mod tests {
     #[test]
     fn norms_match_their_definitions() {
         for width in [1, 3, 8, 15, 16, 17, 65, 3000] {
-            let (scale, bias) = (&noise(width, 1), &noise(width, 2));
+            let scale = &noise(width, 1);
+            let bias = &noise(width, 2);
             let mut values = noise(7 * width, 3);
-            values[..width].iter_mut().for_each(|x| *x += 100.0);
+            for x in &mut values[..width] {
+                *x += 100.0;
+            }
             values[width] = f32::NAN;
             values[2 * width] = f32::NEG_INFINITY;
             values[3 * width] = f32::INFINITY;

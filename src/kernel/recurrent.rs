@@ -30,7 +30,8 @@ pub fn unroll(
     batch: usize,
     states: &mut [f32],
 ) {
-    let (hidden, gates) = (weights.rows(), weights.columns());
+    let hidden = weights.rows();
+    let gates = weights.columns();
     let width = if let Cell::Lstm { .. } = cell {
         2 * hidden
     } else {
@@ -94,18 +95,19 @@ impl Step<'_> {
             match cell {
                 Cell::Lstm { peepholes } => {
                     let old = read!(self.old, 1);
-                    let taken = sigmoid(isa, read!(peepholes, 0).mul_add(old, read!(gate 0)));
-                    let kept = sigmoid(isa, read!(peepholes, 2).mul_add(old, read!(gate 2)));
-                    let memory = kept.mul_add(old, taken * tanh(isa, read!(gate 3)));
-                    let shown = sigmoid(isa, read!(peepholes, 1).mul_add(memory, read!(gate 1)));
-                    isa.store_clipped(shown * tanh(isa, memory), &mut new[part(0)]);
+                    let input = sigmoid(isa, read!(peepholes, 0).mul_add(old, read!(gate 0)));
+                    let forget = sigmoid(isa, read!(peepholes, 2).mul_add(old, read!(gate 2)));
+                    let memory = forget.mul_add(old, input * tanh(isa, read!(gate 3)));
+                    let output = sigmoid(isa, read!(peepholes, 1).mul_add(memory, read!(gate 1)));
+                    isa.store_clipped(output * tanh(isa, memory), &mut new[part(0)]);
                     isa.store_clipped(memory, &mut new[part(1)]);
                 }
                 Cell::Gru { bias } => {
-                    let (kept, reset) = (sigmoid(isa, read!(gate 0)), sigmoid(isa, read!(gate 1)));
+                    let update = sigmoid(isa, read!(gate 0));
+                    let reset = sigmoid(isa, read!(gate 1));
                     let carried = read!(self.products, 2) + read!(bias, 0);
                     let fresh = tanh(isa, reset.mul_add(carried, read!(self.inputs, 2)));
-                    let output = kept.mul_add(read!(self.old, 0), (-kept + 1.0) * fresh);
+                    let output = update.mul_add(read!(self.old, 0), (-update + 1.0) * fresh);
                     isa.store_clipped(output, &mut new[part(0)]);
                 }
             }
@@ -120,7 +122,8 @@ mod tests {
 
     /// The state after `old`, by the definition.
     fn plain(cell: Cell, weights: Matrix, inputs: &[f32], old: &[f32]) -> Vec<f32> {
-        let (n, sigmoid) = (weights.rows(), |x: f32| 1.0 / (1.0 + (-x).exp()));
+        let n = weights.rows();
+        let sigmoid = |x: f32| 1.0 / (1.0 + (-x).exp());
         let product = |at: usize| (0..n).map(|k| old[k] * weights.at(k, at)).sum::<f32>();
         let gate = |at: usize| inputs[at] + product(at);
         let mut new = old.to_vec();
@@ -151,14 +154,10 @@ mod tests {
                 (Cell::Lstm { peepholes: extra }, 4, 2),
                 (Cell::Gru { bias: extra }, 3, 1),
             ] {
-                let (weights, inputs) = (
-                    noise(gates * hidden * hidden, 2),
-                    noise(time * batch * gates * hidden, 3),
-                );
-                let (weights, width) = (
-                    Matrix::new(&weights, hidden, gates * hidden),
-                    parts * hidden,
-                );
+                let weights = noise(gates * hidden * hidden, 2);
+                let inputs = noise(time * batch * gates * hidden, 3);
+                let weights = Matrix::new(&weights, hidden, gates * hidden);
+                let width = parts * hidden;
                 let mut expected = noise(batch * width, 4);
                 for (row, inputs) in inputs.chunks(gates * hidden).enumerate() {
                     expected.extend(plain(

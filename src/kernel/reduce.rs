@@ -175,7 +175,8 @@ fn reduce_columns<I: Isa>(
     mut out: &mut [f32],
 ) {
     while !out.is_empty() {
-        let (block, column) = (start / inner, start % inner);
+        let block = start / inner;
+        let column = start % inner;
         let width = COLUMNS.min(inner - column).min(out.len());
         let mut totals = [f64::from(reduction.identity()); COLUMNS];
         for top in (0..size).step_by(RUN) {
@@ -194,10 +195,11 @@ fn reduce_columns<I: Isa>(
             }
         }
         let (done, rest) = out.split_at_mut(width);
-        done.iter_mut()
-            .zip(&totals)
-            .for_each(|(out, &total)| *out = total as f32);
-        (start, out) = (start + width, rest);
+        for (out, &total) in done.iter_mut().zip(&totals) {
+            *out = total as f32;
+        }
+        start += width;
+        out = rest;
     }
 }
 
@@ -252,7 +254,8 @@ mod tests {
         let values = vec![0.1; 1 << 25];
         for inner in [1, 16] {
             for cpu in cpus() {
-                let (size, mut out) = (values.len() / inner, vec![0.0; inner]);
+                let size = values.len() / inner;
+                let mut out = vec![0.0; inner];
                 reduce(&cpu, Reduction::Sum, &values, (size, inner), &mut out);
                 assert_close(&cpu, &[out[0] / size as f32], &[0.1], 1e-7, inner);
             }

@@ -159,14 +159,16 @@ pub fn read_wide<W: Wide>(dtype: DType, bytes: &[u8], step: usize, to: &mut [W])
         let read = |bytes: &[u8]| convert(bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()]));
         match step {
             0 => to.fill(read(bytes)),
-            1 => to
-                .iter_mut()
-                .zip(bytes.chunks_exact(size_of::<T>()))
-                .for_each(|(to, from)| *to = read(from)),
-            _ => to
-                .iter_mut()
-                .zip(bytes.chunks(step * size_of::<T>()))
-                .for_each(|(to, from)| *to = read(from)),
+            1 => {
+                for (to, from) in to.iter_mut().zip(bytes.chunks_exact(size_of::<T>())) {
+                    *to = read(from);
+                }
+            }
+            _ => {
+                for (to, from) in to.iter_mut().zip(bytes.chunks(step * size_of::<T>())) {
+                    *to = read(from);
+                }
+            }
         }
     }
     macro_rules! via {

@@ -60,10 +60,8 @@ impl ByteWeights {
         assert_eq!(weights.values.len(), depth * columns);
         let flip = if weights.signed { 0 } else { 0x80 };
         let signed = |byte: u8| i32::from((byte ^ flip).cast_signed());
-        let (terms, width) = (
-            dispatch_dot!(cpu.level(), isa => dot::terms(isa)),
-            VECTORS * cpu.level().lanes(),
-        );
+        let terms = dispatch_dot!(cpu.level(), isa => dot::terms(isa));
+        let width = VECTORS * cpu.level().lanes();
         let panel_len = depth.next_multiple_of(terms) * width;
         let mut values = Buffer::lasting(columns.div_ceil(width) * panel_len);
         cpu.chunks(&mut values, panel_len, |offset, panel| {
@@ -94,7 +92,8 @@ impl ByteWeights {
 /// Packs the columns from `first` on.
 #[inline(always)]
 fn pack_panel<I: Dot>(_: I, weights: &ByteMatrix, first: usize, panel: &mut [u8]) {
-    let ([depth, columns], width) = (weights.shape, VECTORS * I::LANES);
+    let [depth, columns] = weights.shape;
+    let width = VECTORS * I::LANES;
     let flip = if weights.signed { 0 } else { 0x80 };
     let mut rows = [[0; VECTORS * MAX_LANES]; 4];
     for (word, packed) in panel.chunks_exact_mut(I::TERMS * width).enumerate() {
@@ -116,13 +115,8 @@ fn pack_panel<I: Dot>(_: I, weights: &ByteMatrix, first: usize, panel: &mut [u8]
 
 /// The product of `inputs` and `weights`, each less its zero points. Sums wrap.
 pub fn multiply(cpu: &Cpu, inputs: ByteMatrix, weights: &ByteWeights, out: &mut [i32]) {
-    product(
-        cpu,
-        inputs,
-        weights,
-        bytemuck::cast_slice_mut(out),
-        &|_, _, _| {},
-    );
+    let bits = bytemuck::cast_slice_mut(out);
+    product(cpu, inputs, weights, bits, &|_, _, _| {});
 }
 
 /// As [`multiply`], then converted to floats, multiplied by `scales`, which has one for each
@@ -162,7 +156,9 @@ fn product(
     out: &mut [f32],
     finish: &(dyn Fn(usize, usize, &mut MatrixMut) + Sync),
 ) {
-    let ([rows, depth], columns, level) = (inputs.shape, weights.sums.len(), cpu.level());
+    let [rows, depth] = inputs.shape;
+    let columns = weights.sums.len();
+    let level = cpu.level();
     assert_eq!(
         (inputs.values.len(), depth, out.len()),
         (rows * depth, weights.depth, rows * columns)
@@ -171,7 +167,7 @@ fn product(
     if out.is_empty() {
         return;
     }
-    let stride = depth.div_ceil(dispatch_dot!(level, isa => dot::terms(isa))) + ROW_FACTS;
+    let stride = depth.div_ceil(dispatch_dot!(level, isa => dot::terms(isa))) + ROW_TRAILER;
     with_scratch(rows * stride, |packed: &mut [u32]| {
         cpu.chunks(
             packed,
@@ -194,36 +190,35 @@ fn product(
 }
 
 /// Words after each packed row of inputs: its sum and its zero point.
-const ROW_FACTS: usize = 2;
+const ROW_TRAILER: usize = 2;
 
+/// Packs one row of `inputs` as unsigned terms, padded with zeros to whole words, and its trailer.
 #[inline(always)]
 fn pack_row<I: Dot>(_: I, inputs: &ByteMatrix, row: usize, packed: &mut [u32]) {
     let flip = if inputs.signed { 0x80 } else { 0 };
     let values = &inputs.values[row * inputs.shape[1]..][..inputs.shape[1]];
-    let (words, facts) = packed.split_at_mut(packed.len() - ROW_FACTS);
+    let (words, trailer) = packed.split_at_mut(packed.len() - ROW_TRAILER);
     if let Some(last) = words.last_mut() {
         *last = 0;
     }
     if I::TERMS == 2 {
         let terms: &mut [u16] = bytemuck::cast_slice_mut(words);
-        terms
-            .iter_mut()
-            .zip(values)
-            .for_each(|(term, value)| *term = (value ^ flip).into());
+        for (term, value) in terms.iter_mut().zip(values) {
+            *term = (value ^ flip).into();
+        }
     } else {
         let terms: &mut [u8] = bytemuck::cast_slice_mut(words);
-        terms
-            .iter_mut()
-            .zip(values)
-            .for_each(|(term, value)| *term = value ^ flip);
-        words
-            .iter_mut()
-            .for_each(|word| *word = u32::from_le(*word));
+        for (term, value) in terms.iter_mut().zip(values) {
+            *term = value ^ flip;
+        }
+        for word in words.iter_mut() {
+            *word = u32::from_le(*word);
+        }
     }
-    facts[0] = values
+    trailer[0] = values
         .iter()
         .fold(0, |sum: u32, value| sum.wrapping_add((value ^ flip).into()));
-    facts[1] = (inputs.zero_point(row) ^ flip).into();
+    trailer[1] = (inputs.zero_point(row) ^ flip).into();
 }
 
 /// Fills `block`, which starts at `column`, from its rows of `packed` inputs.
@@ -236,8 +231,11 @@ fn multiply_block<I: Dot>(
     column: usize,
     block: &mut MatrixMut,
 ) {
-    let (width, words) = (VECTORS * I::LANES, stride - ROW_FACTS);
-    let (rows, columns, panel_len) = (block.rows(), block.columns(), words * I::TERMS * width);
+    let width = VECTORS * I::LANES;
+    let words = stride - ROW_TRAILER;
+    let rows = block.rows();
+    let columns = block.columns();
+    let panel_len = words * I::TERMS * width;
     for first in (0..columns).step_by(width) {
         let panel = &weights.values[(column + first) / width * panel_len..][..panel_len];
         let mut row = 0;
@@ -249,9 +247,12 @@ fn multiply_block<I: Dot>(
             row += height;
         }
     }
-    let (zero_points, sums) = (&weights.zero_points[column..], &weights.sums[column..]);
+    // Takes off the zero points, by the identity at the top of this file.
+    let zero_points = &weights.zero_points[column..];
+    let sums = &weights.sums[column..];
     for (row, packed) in packed.chunks_exact(stride).enumerate() {
-        let (row_sum, row_point) = (packed[words].cast_signed(), packed[words + 1].cast_signed());
+        let row_sum = packed[words].cast_signed();
+        let row_point = packed[words + 1].cast_signed();
         let values: &mut [i32] = bytemuck::cast_slice_mut(block.row(row));
         for ((value, point), sum) in values.iter_mut().zip(zero_points).zip(sums) {
             *value = value
@@ -270,7 +271,8 @@ fn multiply_tile<I: Dot, const ROWS: usize>(
     panel: &[u8],
     out: &mut MatrixMut,
 ) {
-    let (words, half) = (stride - ROW_FACTS, I::TERMS * I::LANES);
+    let words = stride - ROW_TRAILER;
+    let half = I::TERMS * I::LANES;
     assert_eq!(panel.len(), words * VECTORS * half);
     let mut rows = [inputs.as_ptr(); ROWS];
     for (index, row) in rows.iter_mut().enumerate() {
@@ -282,7 +284,8 @@ fn multiply_tile<I: Dot, const ROWS: usize>(
         unsafe {
             let weights = panel.as_ptr().add(word * VECTORS * half);
             prefetch(weights.wrapping_add(PREFETCH_DISTANCE));
-            let (low, high) = (isa.weights(weights), isa.weights(weights.add(half)));
+            let low = isa.weights(weights);
+            let high = isa.weights(weights.add(half));
             for row in 0..ROWS {
                 let inputs = isa.words(*rows[row].add(word));
                 sums[row] = [

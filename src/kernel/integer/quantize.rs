@@ -20,7 +20,8 @@ impl Quantization {
     /// left out of the range.
     pub fn spanning(cpu: &Cpu, values: &[f32]) -> Self {
         // Floats of one sign are ordered as their bits.
-        let (below, above) = (AtomicU32::new(0), AtomicU32::new(0));
+        let below = AtomicU32::new(0);
+        let above = AtomicU32::new(0);
         let grain = cpu.grain(values.len(), 1);
         cpu.run(values.len().div_ceil(grain), &|task| {
             let values = &values[task * grain..values.len().min((task + 1) * grain)];
@@ -53,12 +54,15 @@ fn extremes<I: Isa>(isa: I, values: &[f32]) -> (f32, f32) {
             *high = vector.simd_gt(*high).select(vector, *high);
         }
     }
-    let (mut least, mut greatest) = (0.0_f32, 0.0_f32);
+    let mut least = 0.0_f32;
+    let mut greatest = 0.0_f32;
     for (low, high) in ranges {
-        (least, greatest) = (least.min(low.reduce_min()), greatest.max(high.reduce_max()));
+        least = least.min(low.reduce_min());
+        greatest = greatest.max(high.reduce_max());
     }
     for &value in blocks.remainder() {
-        (least, greatest) = (least.min(value), greatest.max(value));
+        least = least.min(value);
+        greatest = greatest.max(value);
     }
     (least, greatest)
 }
@@ -67,19 +71,20 @@ fn extremes<I: Isa>(isa: I, values: &[f32]) -> (f32, f32) {
 pub fn quantize(cpu: &Cpu, values: &[f32], quantization: Quantization, out: &mut [u8]) {
     assert_eq!(values.len(), out.len());
     let Quantization { scale, zero_point } = quantization;
-    let (low, high) = (-f32::from(zero_point), f32::from(u8::MAX - zero_point));
-    cpu.chunks(
-        out,
-        cpu.grain(values.len(), 1).next_multiple_of(64),
-        |offset, out| {
-            let (values, scale, low, high, zero_point) =
-                (&values[offset..], scale, low, high, zero_point);
-            dispatch!(cpu.level(), _isa => for (byte, value) in out.iter_mut().zip(values) {
-                let steps = value / scale;
-                let steps = if steps > low { steps } else { low };
-                let steps = if steps < high { steps } else { high };
-                *byte = ((steps + ROUNDER).to_bits() as u8).wrapping_add(zero_point);
-            });
-        },
-    );
+    let low = -f32::from(zero_point);
+    let high = f32::from(u8::MAX - zero_point);
+    let grain = cpu.grain(values.len(), 1).next_multiple_of(64);
+    cpu.chunks(out, grain, |offset, out| {
+        let values = &values[offset..];
+        // Copies, so that the compiler need not fear that a store to `out` changes them.
+        let [scale, low, high] = [scale, low, high];
+        let zero_byte = zero_point;
+        dispatch!(cpu.level(), _isa => for (byte, value) in out.iter_mut().zip(values) {
+            let steps = value / scale;
+            // Unlike `clamp`, these comparisons turn NaN into `low`.
+            let steps = if steps > low { steps } else { low };
+            let steps = if steps < high { steps } else { high };
+            *byte = ((steps + ROUNDER).to_bits() as u8).wrapping_add(zero_byte);
+        });
+    });
 }

@@ -14,7 +14,8 @@ fn bytes(len: usize, seed: u64) -> Vec<u8> {
 }
 
 fn plain_product(inputs: ByteMatrix, weights: ByteMatrix) -> Vec<i32> {
-    let ([rows, depth], columns) = (inputs.shape, weights.shape[1]);
+    let [rows, depth] = inputs.shape;
+    let columns = weights.shape[1];
     let centred = |matrix: ByteMatrix, at: usize, line: usize| {
         let widen = |byte: u8| {
             if matrix.signed {
@@ -71,7 +72,8 @@ fn products_are_exact() {
                 zero_points: &points(columns, 4),
             };
             let expected = plain_product(inputs, weights);
-            let (scales, bias) = (noise(columns, 5), noise(columns, 6));
+            let scales = noise(columns, 5);
+            let bias = noise(columns, 6);
             let epilogue = Epilogue {
                 bias: Some(&bias),
                 residual: None,

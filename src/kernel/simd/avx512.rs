@@ -18,8 +18,11 @@ pub struct Avx512(Avx2);
 
 impl Avx512 {
     pub fn detect(base: Avx2) -> Option<Self> {
-        (has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl"))
-            .then_some(Self(base))
+        if has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
+            Some(Self(base))
+        } else {
+            None
+        }
     }
 
     #[inline(always)]
@@ -200,7 +203,8 @@ impl Vector for Floats {
 
     #[inline(always)]
     fn mul_add(self, factor: impl Operand<Self>, term: impl Operand<Self>) -> Self {
-        let (factor, term) = (factor.spread(self), term.spread(self));
+        let factor = factor.spread(self);
+        let term = term.spread(self);
         lanes!(self, _mm512_fmadd_ps(self.0, factor.0, term.0))
     }
 

@@ -33,18 +33,20 @@ impl_isa!(
 
 /// The levels that this CPU has, the fastest first.
 pub fn levels() -> impl Iterator<Item = Level> {
-    let avx2 = fearless_simd::Level::new().as_avx2();
-    let avx512 = avx2.and_then(Avx512::detect);
-    let levels = [
-        avx512
-            .filter(|_| has!("avx512vnni"))
-            .map(|isa| Level::Avx512(isa, Some(Vnni(isa)))),
-        avx512.map(|isa| Level::Avx512(isa, None)),
-        avx2.filter(|_| has!("avxvnni"))
-            .map(|isa| Level::Avx2(isa, Some(Vnni(isa)))),
-        avx2.map(|isa| Level::Avx2(isa, None)),
+    let mut levels = Vec::new();
+    if let Some(avx2) = fearless_simd::Level::new().as_avx2() {
+        if let Some(avx512) = Avx512::detect(avx2) {
+            if has!("avx512vnni") {
+                levels.push(Level::Avx512(avx512, Some(Vnni(avx512))));
+            }
+            levels.push(Level::Avx512(avx512, None));
+        }
+        if has!("avxvnni") {
+            levels.push(Level::Avx2(avx2, Some(Vnni(avx2))));
+        }
+        levels.push(Level::Avx2(avx2, None));
         #[cfg(test)]
-        avx2.map(|isa| Level::Wide(Wide(isa))),
-    ];
-    levels.into_iter().flatten()
+        levels.push(Level::Wide(Wide(avx2)));
+    }
+    levels.into_iter()
 }
