@@ -7,11 +7,14 @@ The last column is how fast onnxruntime runs eggshape's result, over how fast it
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnx
 import onnxruntime as ort

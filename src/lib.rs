@@ -35,7 +35,7 @@ mod runtime;
 mod tensor;
 
 pub use api::{
-    Comparison, Compiler, Loader, Model, NanOrigin, Saved, Saver, model_files, save_npz,
+    Checker, Comparison, Compiler, Loader, Model, NanOrigin, Saved, Saver, model_files, save_npz,
 };
 pub use cancel::cancellable;
 pub use dim::{Constraint, Dim, Verdict};

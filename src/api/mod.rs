@@ -9,7 +9,7 @@ mod save;
 mod sources;
 
 pub use arrays::save_npz;
-pub use compare::Comparison;
+pub use compare::{Checker, Comparison};
 pub use load::Loader;
 pub use model::{Compiler, Model};
 pub use nan::NanOrigin;

@@ -50,6 +50,12 @@ impl Tensor {
         self.find_float(f64::is_nan).is_some()
     }
 
+    /// Whether any element is not NaN.
+    pub(super) fn has_number(&self) -> bool {
+        let is_integer = self.dtype().range().is_some();
+        !self.is_empty() && (is_integer || self.find_float(|x| !x.is_nan()).is_some())
+    }
+
     /// The offset of the first float, or complex number with a part, that passes `test`.
     fn find_float(&self, test: impl Fn(f64) -> bool) -> Option<usize> {
         match self.dtype() {

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use eggshape::{Graph, Optimizer, Report, Saver, Stop, Target};
+use eggshape::{Checker, Comparison, Graph, Input, Optimizer, Report, Saver, Stop, Target};
 use indexmap::IndexMap;
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressFinish};
 
 use super::options::ModelOptions;
+use super::paths::{has_extension, is_same_file, is_standard_output, protect};
 use super::table::write_table;
-use super::{Outcome, tell};
+use super::{Outcome, inputs, note};
 
 /// Writes the cheapest equivalent of a model
 #[derive(Args)]
@@ -21,6 +22,9 @@ pub struct Optimize {
     /// An `.onnx` file; or, for eggshape's own kernels, a `.graph` file or a `.dot` drawing
     #[arg(value_name = "OUT", help_heading = None)]
     output: PathBuf,
+    /// Inputs for --check to try too, given as for `run`
+    #[arg(value_name = "[NAME=]FILE", requires = "check", help_heading = None)]
+    inputs: Vec<String>,
 
     /// The ONNX opset to write [default: the model's own]
     #[arg(long, value_name = "N", help_heading = "Target")]
@@ -62,162 +66,171 @@ pub struct Optimize {
 impl Optimize {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
         // It draws on a terminal only, and is wiped when it is dropped.
-        let progress = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
+        let progress = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
         progress.enable_steady_tick(Duration::from_millis(100));
         progress.set_message("reading");
         let model = self.options.load()?;
-        let optimizer = self.optimizer(&model)?;
+        self.protect_inputs(&model)?;
+        let checker = self.checker(&model)?;
+
         progress.set_message("optimizing");
-        let (result, report) = optimizer.optimize(&model).map_err(self.options.blame())?;
+        let optimized = self.optimizer(&model).optimize(&model);
+        let (result, report) = optimized.map_err(self.options.blame())?;
         // A file also has the nodes that compute sizes, which a graph leaves to the writer.
-        let written = if self.writes_onnx() {
+        let written = if self.writes_onnx() || self.opset.is_some() {
             &result.through_onnx().map_err(self.options.blame())?
         } else {
             &result
         };
-        let mut runs = None;
+
+        let mut comparison = None;
         if self.check {
             progress.set_message("checking");
-            let comparison = model.compare(written).map_err(self.options.blame())?;
-            if let Some(difference) = comparison.difference {
-                return Err(
-                    format!("the models differ, so nothing was written: {difference}").into(),
-                );
+            let found = checker.compare(&model, written);
+            let found = found.map_err(self.options.blame())?;
+            if let Some(difference) = found.difference {
+                let message = format!("the models differ, so nothing was written: {difference}");
+                return Err(message.into());
             }
-            runs = Some((comparison.runs, comparison.random));
-        }
-        progress.set_message("writing");
-        let saver = Saver::new().external_data(self.save_as_external_data);
-        let saved = saver.write(&result, &self.output)?;
-        progress.finish_and_clear();
-        for message in &saved.notes {
-            tell("note", message);
+            comparison = Some(found);
         }
 
-        summarize(out, &model, written, &report)?;
-        if let Some((runs, random)) = runs {
-            writeln!(out, "checked: both models agree at {runs} sizes")?;
-            random.iter().for_each(|name| {
-                tell(
-                    "note",
-                    format_args!("`{name}` is random; only its type was checked"),
-                )
-            });
+        progress.set_message("writing");
+        let saver = Saver::new().external_data(self.save_as_external_data);
+        let graph = if self.writes_onnx() { &result } else { written };
+        let saved = saver.write(graph, &self.output)?;
+        progress.finish_and_clear();
+
+        if !is_standard_output(&self.output) {
+            summarize(out, &model, written, &report)?;
+            if let Some(comparison) = &comparison {
+                writeln!(out, "checked: {}", verdict(comparison, &model))?;
+            }
+            for text in [&report.explanation, &report.why_not].into_iter().flatten() {
+                writeln!(out, "\n{text}")?;
+            }
+            out.flush()?;
         }
-        report
-            .explanation
-            .iter()
-            .chain(&report.why_not)
-            .try_for_each(|text| writeln!(out, "\n{text}"))?;
-        if report.stop != Stop::Saturated {
-            tell(
-                "note",
-                format_args!(
-                    "the search {}; the result is right, but may not be the cheapest",
-                    report.stop
-                ),
-            );
-        }
-        if self.opset.is_some_and(|asked| asked != result.opset()) {
-            tell(
-                "note",
-                format_args!(
-                    "written at opset {}, the last at which onnxruntime runs random ops",
-                    result.opset()
-                ),
-            );
-        }
-        let overridable = model
-            .inputs()
-            .iter()
-            .filter(|input| input.default().is_some())
-            .count();
-        if overridable > 0 {
-            tell(
-                "note",
-                format_args!(
-                    "initializers that are also inputs ({overridable}) can be overridden, so they were not folded; \
-                 --freeze-initializers makes them constants"
-                ),
-            );
+        let mut notes = comparison.unwrap_or_default().notes;
+        notes.extend(self.notes(&model, &result, &report));
+        notes.extend(saved.notes);
+        for message in notes {
+            note(message);
         }
         Ok(())
     }
 
     fn writes_onnx(&self) -> bool {
-        self.output
-            .extension()
-            .is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+        has_extension(&self.output, "onnx")
     }
 
-    fn optimizer(&self, model: &Graph) -> Outcome<Optimizer> {
-        let mut target = match (self.opset, self.writes_onnx()) {
-            (Some(opset), _) => Target::onnx(opset),
-            (None, true) => Target::onnx(model.opset()),
-            (None, false) => Target::cpu(),
+    /// A model may be optimized onto itself, but not onto another file that the command reads.
+    fn protect_inputs(&self, model: &Graph) -> Outcome {
+        if self.output.is_file() && !is_same_file(&self.output, &self.options.model) {
+            protect(&self.options.files()?, &self.output)?;
+            protect(&inputs::paths(&self.inputs, model), &self.output)?;
+        }
+        Ok(())
+    }
+
+    fn checker(&self, model: &Graph) -> Outcome<Checker> {
+        if self.inputs.is_empty() {
+            return Ok(Checker::new());
+        }
+        Ok(Checker::new().inputs(inputs::read_files(&self.inputs, model)?))
+    }
+
+    fn optimizer(&self, model: &Graph) -> Optimizer {
+        let mut target = match self.opset {
+            Some(opset) => Target::onnx(opset),
+            None if self.writes_onnx() => Target::onnx(model.opset()),
+            None => Target::cpu(),
         };
-        target = self
-            .only
-            .iter()
-            .fold(target.without(&self.without), Target::only);
-        target = if self.no_scalars {
-            target.no_scalars()
-        } else {
-            target
-        };
+        target = target.without(&self.without);
+        if let Some(ops) = &self.only {
+            target = target.only(ops);
+        }
+        if self.no_scalars {
+            target = target.no_scalars();
+        }
         let optimizer = Optimizer::new()
             .target(target)
             .exact(self.options.exact)
-            .lower_only(self.options.no_optimize);
-        Ok(self
-            .why_not
-            .iter()
-            .fold(optimizer.explain(self.explain), |optimizer, rule| {
-                optimizer.why_not(rule)
-            }))
+            .lower_only(self.options.no_optimize)
+            .explain(self.explain);
+        match &self.why_not {
+            Some(rule) => optimizer.why_not(rule),
+            None => optimizer,
+        }
+    }
+
+    /// Where the result is not quite what the options may have led the user to expect.
+    fn notes(&self, model: &Graph, result: &Graph, report: &Report) -> Vec<String> {
+        let mut notes = Vec::new();
+        if report.stop != Stop::Saturated {
+            notes.push(format!(
+                "the search {}; the result is right, but may not be the cheapest",
+                report.stop
+            ));
+        }
+        let opset = result.opset();
+        if self.opset.is_some_and(|asked| asked != opset) {
+            notes.push(format!(
+                "written at opset {opset}, the last at which onnxruntime runs random ops"
+            ));
+        }
+        if self.opset.is_some() && !self.writes_onnx() {
+            notes.push(format!(
+                "with --opset, `{}` holds the ops of ONNX opset {opset}, not eggshape's kernels",
+                self.output.display()
+            ));
+        }
+        let defaults = model.inputs().iter().filter_map(Input::default).count();
+        if defaults > 0 {
+            notes.push(format!(
+                "initializers that are also inputs ({defaults}) can be overridden, so they were not \
+                 folded; --freeze-initializers makes them constants"
+            ));
+        }
+        notes
+    }
+}
+
+fn verdict(comparison: &Comparison, model: &Graph) -> String {
+    let runs = comparison.runs;
+    match (comparison.compared.len(), model.outputs().len()) {
+        (compared, all) if compared == all => format!("both models agree at {runs} sizes"),
+        (compared, all) => format!(
+            "no difference at {runs} sizes, but the values of only {compared} of {all} outputs were compared"
+        ),
     }
 }
 
 /// Writes the op counts, the rules and the costs. The Python package prints its reports with this too.
 pub fn summarize(out: &mut dyn Write, model: &Graph, result: &Graph, report: &Report) -> Outcome {
     let mut counts: IndexMap<String, [usize; 2]> = IndexMap::new();
+    let mut total = [0; 2];
     for (side, graph) in [model, result].into_iter().enumerate() {
         for (op, count) in graph.op_counts() {
-            counts
-                .entry(op.trim_start_matches("onnx.").into())
-                .or_default()[side] += count;
+            let op = op.trim_start_matches("onnx.");
+            counts.entry(op.into()).or_default()[side] += count;
+            total[side] += count;
         }
     }
-    let total = [0, 1].map(|side| counts.values().map(|count| count[side]).sum::<usize>());
     let rows = counts.into_iter().chain([("total".into(), total)]);
-    write_table(
-        out,
-        ["op", ">before", ">after"],
-        rows.map(|(op, [a, b])| [op, a.to_string(), b.to_string()]),
-    )?;
+    let rows = rows.map(|(op, [before, after])| [op, before.to_string(), after.to_string()]);
+    write_table(out, ["op", ">before", ">after"], rows)?;
     if !report.rules.is_empty() {
         writeln!(out)?;
-        write_table(
-            out,
-            ["rule", ">uses"],
-            report
-                .rules
-                .iter()
-                .map(|(rule, uses)| [rule.clone(), uses.to_string()]),
-        )?;
+        let rules = report.rules.iter();
+        let rows = rules.map(|(rule, uses)| [rule.clone(), uses.to_string()]);
+        write_table(out, ["rule", ">uses"], rows)?;
     }
-    let Report {
-        stop,
-        iterations,
-        enodes,
-        cost_before,
-        cost_after,
-        ..
-    } = report;
-    let plural = if *iterations == 1 { "" } else { "s" };
+    let plural = if report.iterations == 1 { "" } else { "s" };
     writeln!(
         out,
-        "\n{stop} after {iterations} iteration{plural}, at {enodes} e-nodes; cost {cost_before:.0} -> {cost_after:.0}"
+        "\n{} after {} iteration{plural}, at {} e-nodes; cost {:.0} -> {:.0}",
+        report.stop, report.iterations, report.enodes, report.cost_before, report.cost_after
     )?;
     Ok(())
 }

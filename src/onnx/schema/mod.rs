@@ -16,6 +16,7 @@ pub use moves::{Call, Operand};
 pub use table::{Schema, is_standard, op_names};
 
 use super::import::OLDEST_OPSET;
+use crate::lang::Foreign;
 
 /// The opsets that a model can be moved to.
 pub const OPSETS: RangeInclusive<i64> = OLDEST_OPSET..=29;
@@ -28,4 +29,10 @@ pub fn standard_name(name: &str) -> Option<&str> {
     } else {
         None
     }
+}
+
+/// Whether `call` is one of the standard ops that draw random numbers.
+pub fn is_random(call: &Foreign) -> bool {
+    standard_name(&call.name)
+        .is_some_and(|op| op.starts_with("Random") || op == "Bernoulli" || op == "Multinomial")
 }

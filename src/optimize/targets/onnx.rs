@@ -3,7 +3,7 @@
 use super::Candidate;
 use crate::graph::Graph;
 use crate::lang::Foreign;
-use crate::onnx::schema::{OPSETS, Schema, ValueType};
+use crate::onnx::schema::{OPSETS, Schema, ValueType, is_random};
 use crate::onnx::{can_write, ops_for_sizes};
 use crate::op::{CONSTANT, INPUT, RESULT, SIZES, Value};
 use crate::tensor::DType;
@@ -107,18 +107,17 @@ pub fn pins(op: &Foreign) -> bool {
     ["onnx.QuantizeLinear", "onnx.DequantizeLinear"].contains(&&*op.name)
 }
 
-/// onnxruntime has no kernel for these ops from this opset on, and no other op can stand in for them.
-const RANDOM_OPS: [&str; 3] = ["onnx.Random", "onnx.Bernoulli", "onnx.Multinomial"];
+/// onnxruntime has no kernel for random ops from this opset on, and no other op can stand in for them.
 const RANDOM_OPS_CHANGE: i64 = 22;
 
 /// The opset to write for the one that is `asked` for: no higher than leaves the model able to run.
 pub fn usable_opset(graph: &Graph, asked: i64) -> i64 {
-    let is_random = |call: &Foreign| RANDOM_OPS.iter().any(|start| call.name.starts_with(start));
     let graphs = graph.with_bodies();
     let nodes = graphs.iter().flat_map(|graph| &graph.nodes);
     let mut calls = nodes.filter_map(|node| node.op.as_foreign());
-    let held = calls.any(|call| is_random(call) && (1..RANDOM_OPS_CHANGE).contains(&call.version));
-    if held && OPSETS.contains(&asked) {
+    let has_old_random_op =
+        calls.any(|call| is_random(call) && (1..RANDOM_OPS_CHANGE).contains(&call.version));
+    if has_old_random_op && OPSETS.contains(&asked) {
         asked.min(RANDOM_OPS_CHANGE - 1)
     } else {
         asked
