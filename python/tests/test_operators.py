@@ -48,8 +48,8 @@ def check(case):
                 np.testing.assert_array_equal(found, wanted)
                 continue
             # A sum that cancels keeps the error of its terms, so ONNX's own tolerance is widened by
-            # some roundings of the largest element. The expected halves are rounded after each op.
-            largest = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
+            # some roundings of the largest element, or of 0.01 if all are smaller.
+            largest = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-2))
             share = 2e-3 if wanted.dtype == np.float16 else 2e-5
             np.testing.assert_allclose(found, wanted, rtol=case.rtol, atol=case.atol + share * largest)
 

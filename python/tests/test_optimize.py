@@ -17,7 +17,7 @@ import onnxruntime
 import pytest
 
 import eggshape
-from models import ROOT, assert_close, dense, floats, parse
+from models import ROOT, assert_close, counter, dense, floats, parse
 
 WRONG = "(rule wrong (neg ?x) => ?x)"
 RIGHT = "; Negation undoes itself.\n(rule mine (neg (neg ?x)) => ?x)"
@@ -136,12 +136,12 @@ def test_a_target_that_cannot_be_met_names_what_is_left(path):
 
 
 def test_ctrl_c_stops_an_optimization(tmp_path):
-    """The rule never ends, and the budget that would stop it grows with the model."""
-    chain = " ".join(f"x{n + 1} = Sin (x{n})" for n in range(50_000))
-    model = parse(f"m (float[N] x0) => (float[N] x50000) {{ {chain} }}").SerializeToString()
+    """The check would run the loop for ever."""
+    model = counter()
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(2**62), "trips"))
     threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
-        eggshape.optimize(model, tmp_path / "lean.onnx", rules="(rule grow (sin ?x) => (neg (sin (neg ?x))))")
+        eggshape.optimize(model, tmp_path / "lean.onnx", freeze_initializers=True, check=True)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -3,8 +3,6 @@
 //! A constant is folded when a step asks for it, and forgotten after its only use, so that a weight
 //! and its packed form exist together one at a time. A view of a constant copies nothing.
 
-use bytes::Bytes;
-
 use super::call::Spares;
 use super::execute::Context;
 use super::planner::Planner;
@@ -13,7 +11,7 @@ use super::value::{Storage, Value};
 use crate::error::Result;
 use crate::kernel::{Buffer, Cpu, Layout};
 use crate::op::NodeId;
-use crate::tensor::Tensor;
+use crate::tensor::{Memory, Tensor};
 
 /// A view of fixed data.
 #[derive(Clone)]
@@ -144,11 +142,11 @@ impl Planner<'_> {
         }
         let bytes = match value.storage {
             Storage::Shared(bytes) => bytes,
-            _ => Bytes::from_owner(buffer),
+            _ => Memory::heap(buffer),
         };
         let count = bytes.len() / value.dtype.size();
         Ok(Constant {
-            data: Tensor::from_shared(value.dtype, &[count], bytes)?,
+            data: Tensor::from_memory(value.dtype, &[count], bytes)?,
             layout: value.layout,
         })
     }

@@ -1,9 +1,9 @@
 //! One run: each step in turn, in memory that is kept for the next run.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
-use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -14,13 +14,14 @@ use super::step::{Action, Step};
 use super::value::{Operand, Storage, Value, reserve};
 use super::weights::PackedWeights;
 use super::{Plan, lock};
+use crate::cancel;
 use crate::dim::Sizes;
 use crate::error::Result;
 use crate::graph::{Resolver, Signature, Slot, evaluate_node};
 use crate::kernel::{Axes, Buffer, Cpu, Layout};
 use crate::lang::Node;
 use crate::op::RESULT;
-use crate::tensor::{Tensor, element_count};
+use crate::tensor::{Memory, Tensor, element_count};
 
 /// What steps run on.
 pub struct Machine {
@@ -137,9 +138,17 @@ struct Loan {
     home: Weak<Returned>,
 }
 
-impl AsRef<[u8]> for Loan {
-    fn as_ref(&self) -> &[u8] {
+impl Deref for Loan {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
         &self.buffer
+    }
+}
+
+impl DerefMut for Loan {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer
     }
 }
 
@@ -206,6 +215,7 @@ impl Workspace {
             spares,
         };
         for scheduled @ Scheduled { step, .. } in &schedule.steps {
+            cancel::check()?;
             let start = rows.is_some().then(Instant::now);
             let mut buffer = scheduled
                 .buffer
@@ -265,7 +275,7 @@ impl Workspace {
                 .is_some_and(|bytes| bytes.len() > operand.bytes.len() / 2)
         {
             let buffer = std::mem::take(&mut self.buffers[index]);
-            let bytes = Bytes::from_owner(Loan {
+            let bytes = Memory::heap(Loan {
                 buffer,
                 index,
                 home: Arc::downgrade(&self.returned),

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use bytes::Bytes;
 
 use crate::error::{Result, error};
 use crate::kernel::copy::copy;
 use crate::kernel::{Buffer, Cpu, Layout, View};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Memory, Tensor};
 
 /// Evaluates `$body` with `$T` as a plain type of the size of `$dtype`, for moving elements.
 macro_rules! by_size {
@@ -35,7 +34,7 @@ pub enum Storage {
     /// In a buffer of the workspace.
     Buffer(usize),
     /// In an input, a constant or the result of a plain evaluation. Always aligned.
-    Shared(Bytes),
+    Shared(Memory),
     /// The value is no tensor, but all the outputs of a foreign call.
     Results(Arc<[Tensor]>),
 }
@@ -60,12 +59,11 @@ impl Default for Value {
 impl Value {
     /// Shares the elements of `tensor`, or copies them if they are not aligned, as in a mapped file.
     pub fn of(tensor: &Tensor) -> Result<Self> {
-        let (dtype, mut bytes) = (tensor.dtype(), tensor.shared_bytes());
+        let dtype = tensor.dtype();
+        let mut bytes = tensor.memory().clone();
         if !bytes.as_ptr().addr().is_multiple_of(dtype.size().min(8)) {
-            let mut aligned = allocate(bytes.len())?;
-            aligned.copy_from_slice(&bytes);
+            bytes = Memory::copy_of(&bytes)?;
             tensor.release();
-            bytes = Bytes::from_owner(aligned);
         }
         Ok(Self {
             storage: Storage::Shared(bytes),
@@ -144,10 +142,10 @@ impl<'a> Operand<'a> {
             _ => {
                 let mut dense = allocate(layout.count() * dtype.size())?;
                 self.copy_to(cpu, &mut dense, &Layout::dense(&layout.shape));
-                Bytes::from_owner(dense)
+                Memory::heap(dense)
             }
         };
-        Tensor::from_shared(*dtype, &layout.shape, bytes)
+        Tensor::from_memory(*dtype, &layout.shape, bytes)
     }
 }
 

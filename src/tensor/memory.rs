@@ -64,7 +64,6 @@ impl Memory {
     }
 
     /// The memory of `part`, which must lie within this one.
-    #[allow(dead_code)]
     pub fn slice_ref(&self, part: &[u8]) -> Self {
         Self {
             bytes: self.bytes.slice_ref(part),

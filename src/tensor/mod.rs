@@ -206,14 +206,12 @@ impl Tensor {
         self.bytes.shared_bytes()
     }
 
-    #[allow(dead_code)]
     pub(crate) fn memory(&self) -> &Memory {
         &self.bytes
     }
 
     /// An equal tensor with memory of its own. Whatever outlives a run must keep this in place of
     /// an input, whose owner may be an array that its program goes on to overwrite.
-    #[allow(dead_code)]
     pub(crate) fn copied(&self) -> Result<Self> {
         Self::from_memory(self.dtype, &self.shape, Memory::copy_of(&self.bytes)?)
     }

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 pub use support::unsupported;
 
+use crate::cancel;
 use crate::dim::Dim;
 use crate::error::{ErrorKind, Result, error};
 use crate::graph::{Builder, Graph, Resolver};
@@ -119,14 +120,21 @@ impl Runner {
     }
 
     fn compiled(&self, foreign: &Arc<Foreign>, operands: Vec<Operand>) -> Result<Arc<Compiled>> {
-        let key = (foreign.clone(), operands);
+        let mut key = (foreign.clone(), operands);
         if let Some(compiled) = lock(&self.kept).get(&key) {
             return compiled.clone();
+        }
+        for operand in &mut key.1 {
+            if let Operand::Constant(tensor) = operand {
+                *tensor = tensor.copied()?;
+            }
         }
         let compiled = meaning(&self.shared.rules, foreign, &key.1).and_then(|graph| {
             let resolver = Self::resolver(self.shared.clone());
             (self.shared.compile)(&graph, resolver).map(Arc::new)
         });
+        // The error of a cancelled compilation says nothing about the call.
+        cancel::check()?;
         let mut kept = lock(&self.kept);
         if kept.len() >= MAX_KEPT {
             kept.clear();
