@@ -136,6 +136,7 @@ fn attention(criterion: &mut Criterion, cpu: &Cpu) {
                 values: &input,
                 layout: Layout::dense(&[length]).broadcast(&[1, heads, length, length]),
             },
+            last_keys: None,
             scale: 0.125,
             guard: false,
         };

@@ -8,6 +8,9 @@ use indexmap::IndexSet;
 use super::{Dim, Sizes, Symbol};
 use crate::error::join;
 
+/// The most sizes in a broadcast whose constraints are stated for each pair of them.
+const MAX_SOURCES: usize = 6;
+
 /// Whether a statement holds at every size that meets the constraints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Verdict {
@@ -107,6 +110,16 @@ impl Relation {
 }
 
 impl Dim {
+    fn sources_not_in(&self, other: &Dim) -> impl Iterator<Item = &Dim> {
+        let others = other.broadcast_sources();
+        let own = self.broadcast_sources().iter();
+        own.filter(|source| others.binary_search(source).is_err())
+    }
+
+    fn is_wide_broadcast(&self) -> bool {
+        self.broadcast_sources().len() > MAX_SOURCES
+    }
+
     pub(crate) fn equals(&self, other: &Dim) -> Relation {
         Relation {
             left: self.clone(),
@@ -133,16 +146,26 @@ impl Dim {
 pub struct Condition(pub Vec<Relation>);
 
 impl Condition {
-    /// What must hold for `a` and `b` to broadcast: their sources do, pair by pair.
+    /// What must hold for `a` and `b` to broadcast. Their sources do, pair by pair, which tells
+    /// proofs the most; past [`MAX_SOURCES`], that is said in one condition.
     pub fn broadcastable(a: &Dim, b: &Dim) -> Vec<Self> {
-        let (from_a, from_b, one) = (a.broadcast_sources(), b.broadcast_sources(), Dim::from(1));
-        let pairs = from_a
-            .iter()
-            .flat_map(|a| from_b.iter().map(move |b| (a, b)));
-        pairs
-            .filter(|(a, b)| !from_b.contains(a) && !from_a.contains(b))
-            .map(|(a, b)| Self(vec![a.equals(b), a.equals(&one), b.equals(&one)]))
-            .collect()
+        let one = Dim::from(1);
+        let fit = |a: &Dim, b: &Dim| Self(vec![a.equals(b), a.equals(&one), b.equals(&one)]);
+        let mut conditions = Vec::new();
+        for from_a in a.sources_not_in(b) {
+            for from_b in b.sources_not_in(a) {
+                if a.is_wide_broadcast() || b.is_wide_broadcast() {
+                    return vec![fit(a, b)];
+                }
+                conditions.push(fit(from_a, from_b));
+            }
+        }
+        conditions
+    }
+
+    /// Whether it is only ever checked and looked up, as reasoning from it would take too long.
+    pub(super) fn is_inert(&self) -> bool {
+        self.0.len() > 1 && self.dims().any(Dim::is_wide_broadcast)
     }
 
     pub fn holds_at(&self, sizes: &Sizes) -> bool {

@@ -101,21 +101,22 @@ impl Facts {
             return self.known.verdict(relation);
         }
         cached(&self.answers.verdicts, &condition, || {
-            match self.known.narrowed(&condition) {
-                Err(_) => Verdict::Refuted,
-                Ok(None) => Verdict::Proved,
-                Ok(Some(open)) => {
-                    let holds = self.known.choices.contains(&open)
-                        || self.exhaustive(&open)
-                        || self.by_emptiness(&open);
-                    if holds {
-                        Verdict::Proved
-                    } else {
-                        Verdict::Unknown
-                    }
-                }
-            }
+            self.decide(&condition)
         })
+    }
+
+    fn decide(&self, condition: &Condition) -> Verdict {
+        if self.known.inert.contains(condition) {
+            return Verdict::Proved;
+        }
+        match self.known.narrowed(condition) {
+            Err(_) => Verdict::Refuted,
+            Ok(None) => Verdict::Proved,
+            Ok(Some(open)) if open.is_inert() => Verdict::Unknown,
+            Ok(Some(open)) if self.known.choices.contains(&open) => Verdict::Proved,
+            Ok(Some(open)) if self.exhaustive(&open) || self.by_emptiness(&open) => Verdict::Proved,
+            Ok(Some(_)) => Verdict::Unknown,
+        }
     }
 
     pub fn proves(&self, condition: impl Into<Condition>) -> bool {
@@ -153,6 +154,7 @@ impl Facts {
             return Err(self.contradiction(&condition, source));
         };
         let open = match open {
+            Some(open) if open.is_inert() => condition.clone(),
             Some(open) if open.0.len() > 1 => self.decided(open),
             Some(_) if condition.0.len() == 1 => condition.clone(),
             open => open.unwrap_or_else(|| condition.clone()),

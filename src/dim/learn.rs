@@ -32,11 +32,17 @@ pub(super) struct Knowledge {
     pub nonnegatives: IndexSet<Dim>,
     /// Conditions of which it is not known which relation holds.
     pub choices: IndexSet<Condition>,
+    /// Conditions from which nothing is concluded.
+    pub inert: IndexSet<Condition>,
     pending: Vec<Condition>,
 }
 
 impl Knowledge {
     pub fn learn(&mut self, condition: Condition) -> Learned {
+        if condition.is_inert() {
+            self.inert.insert(condition);
+            return Ok(());
+        }
         self.pending.push(condition);
         for _ in 0..EFFORT {
             let Some(condition) = self.pending.pop() else {

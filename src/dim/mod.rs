@@ -21,6 +21,7 @@ mod prove;
 mod simplify;
 #[cfg(test)]
 mod tests;
+mod wrapping;
 
 use std::sync::Arc;
 

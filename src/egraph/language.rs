@@ -51,7 +51,8 @@ impl egg::Language for Term {
 #[derive(Debug)]
 pub enum Data {
     /// A tensor or a foreign call. Its depth is the fewest ops in a row that compute it.
-    Tensor { info: Info, depth: u32 },
+    /// It is `exact` if a jump reads its bits, so that no rule may round it.
+    Tensor { info: Info, depth: u32, exact: bool },
     /// A dim in normal form, any other leaf, or a list of those.
     Parameter(Value),
     /// A list with tensors in it.
@@ -210,6 +211,7 @@ impl egg::Analysis<Term> for Analysis {
                 Data::Tensor {
                     info: inferred.or_else(infer).unwrap_or_default(),
                     depth,
+                    exact: false,
                 }
             }
             Head::Dim(operator) => {
@@ -227,13 +229,15 @@ impl egg::Analysis<Term> for Analysis {
     fn merge(&mut self, ours: &mut Data, theirs: Data) -> DidMerge {
         match (ours, theirs) {
             (
-                Data::Tensor { info, depth },
+                Data::Tensor { info, depth, exact },
                 Data::Tensor {
                     info: other,
                     depth: other_depth,
+                    exact: other_exact,
                 },
             ) => {
                 *depth = other_depth.min(*depth);
+                *exact |= other_exact;
                 let known = |info: &Info| {
                     (
                         info.constant.is_some(),
@@ -252,6 +256,7 @@ impl egg::Analysis<Term> for Analysis {
                     info.fill = info.fill.take().or(other.fill);
                 }
                 info.foldable |= other.foldable;
+                info.recipe = info.recipe.take().or(other.recipe);
                 DidMerge(known(info) != before, known(info) != other_before)
             }
             (Data::Parameter(ours), Data::Parameter(theirs)) if *ours != theirs => {

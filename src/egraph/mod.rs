@@ -4,8 +4,10 @@
 //! `language` has the e-nodes and the analysis, `rewrite` applies one rule at one class on a
 //! `stage`, `saturate` does so until nothing changes, and `history` remembers what made each e-node.
 //! `dims` applies the rules on sizes, and `focus` narrows the e-graph for the rules that select.
+//! `exact` marks the classes that no rule may round.
 
 mod dims;
+mod exact;
 mod feeds;
 mod focus;
 mod history;
@@ -54,6 +56,7 @@ pub struct EGraph {
     /// The results of the calls that get their meaning only during a run.
     deferred: Vec<Id>,
     feeds: Feeds,
+    jumps: exact::Jumps,
     /// The only e-nodes that patterns see, once selection has begun.
     focus: Option<FxHashSet<language::Term>>,
 }
@@ -87,6 +90,7 @@ impl EGraph {
             loaded: Vec::new(),
             deferred: Vec::new(),
             feeds: Feeds::default(),
+            jumps: exact::Jumps::default(),
             focus: None,
         };
         let inputs = graph.inputs.iter().map(|input| input.node);
@@ -115,6 +119,7 @@ impl EGraph {
         egraph
             .history
             .credit_meanings(&egraph.egg, graph, &egraph.loaded);
+        egraph.find_jumps(graph);
         egraph.rebuild();
         egraph.feeds.model_size = egraph.size();
         egraph
@@ -126,6 +131,7 @@ impl EGraph {
         quanta::with_clock(&quanta::Clock::mock().0, || self.egg.rebuild());
         self.feeds.rebuild(&self.egg);
         self.refocus();
+        self.mark_exact();
     }
 
     /// Adds what `roots` need of `nodes`, which are numbered from `base`; lower numbers are classes.

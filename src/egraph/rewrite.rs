@@ -143,6 +143,17 @@ impl EGraph {
             }
             return None;
         }
+        let rounds_exact =
+            |(&root, &result)| self.would_round_exact(rule, root, result, &stage.nodes);
+        if roots.iter().zip(&results).any(rounds_exact) {
+            if let Some(refusals) = refusals {
+                refusals.push(error!(
+                    Rules,
+                    "it would round exact arithmetic that feeds a jump, such as a floor"
+                ));
+            }
+            return None;
+        }
         let matched = trail.iter().map(|&(id, at)| &self.egg[class(id)].nodes[at]);
         Some(Firing {
             roots,

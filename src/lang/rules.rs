@@ -64,6 +64,7 @@ const BUILTIN: &[(&str, &str)] = &embed![
     "onnx/images",
     "onnx/indexing",
     "onnx/microsoft",
+    "onnx/ml",
     "onnx/norms",
     "onnx/products",
     "onnx/quantized",

@@ -25,7 +25,7 @@ pub static OPS: &[Primitive] = &[
         ],
         suppress_type,
         suppress,
-    ),
+    ).jumps(),
     Primitive {
         flops: |_, result| 32.0 * result.iter().product::<f64>(),
         ..Primitive::new(
@@ -42,7 +42,7 @@ pub static OPS: &[Primitive] = &[
             ],
             pool_type,
             pool,
-        )
+        ).jumps()
     },
 ];
 

@@ -1,7 +1,6 @@
 //! Ops that work element by element, with NumPy's broadcasting. Operands share one dtype.
 
-use super::Sort;
-use super::{Complex, Eval, Infer, Kind, Primitive, Scalar, Type};
+use super::{Args, Complex, Context, Eval, Exactness, Infer, Kind, Primitive, Scalar, Sort, Type};
 use crate::dim::{Dim, Facts, Relation};
 use crate::error::{Result, ensure, error};
 use crate::tensor::{DType, Domain, Tensor, Wide, allocate, broadcast_offsets, in_domain};
@@ -42,22 +41,22 @@ pub const MINIMUM: Scalar = Scalar {
 
 #[rustfmt::skip]
 pub static OPS: &[Primitive] = &[
-    commutative(binary("add", "`a + b`. Integers wrap.", ADD)),
+    commutative(binary("add", "`a + b`. Integers wrap.", ADD).exact()),
     binary("sub", "`a - b`.", Scalar {
         integer: Some(|a, b| Some(a - b)),
         real: Some(|a, b| a - b),
         complex: Some(|a, b| a - b),
         dim: |_, a, b| Some(a - b),
         ..NONE
-    }),
-    commutative(binary("mul", "`a * b`.", MUL)),
+    }).exact(),
+    commutative(binary("mul", "`a * b`.", MUL).exact()),
     binary("div", "`a / b`. Integers truncate toward zero, and fail on a zero divisor.", Scalar {
         integer: Some(i128::checked_div),
         real: Some(|a, b| a / b),
         complex: Some(|a, b| if b.im == 0.0 { a / b.re } else { a / b }),
         dim: truncated_quotient,
         ..NONE
-    }),
+    }).exact(),
     binary("mod", "The remainder with the sign of `b`, as in Python.", Scalar {
         integer: Some(|a, b| Some((a.checked_rem(b)? + b) % b)),
         real: Some(|a, b| match a % b {
@@ -67,23 +66,26 @@ pub static OPS: &[Primitive] = &[
         }),
         dim: |_, a, b| (!b.is(0)).then(|| a.modulo(b)),
         ..NONE
-    }),
+    }).jumps(),
     binary("rem", "The remainder with the sign of `a`, as in C.", Scalar {
         integer: Some(i128::checked_rem),
         real: Some(|a, b| a % b),
         dim: |facts, a, b| Some(a - truncated_quotient(facts, a, b)? * b),
         ..NONE
-    }),
-    binary("pow", "`a` to the power `b`.", Scalar {
-        integer: Some(integer_power),
-        // A square is rounded once, which `powf` does not promise.
-        real: Some(|a, b| if b == 2.0 { a * a } else { a.powf(b) }),
-        complex: Some(Complex::powc),
-        ..NONE
-    }),
-    commutative(binary("maximum", "The larger operand, or NaN if either is.", MAXIMUM)),
-    commutative(binary("minimum", "The smaller operand, or NaN if either is.", MINIMUM)),
-    binary("atan2", "The angle of the point `(b, a)`.", real(f64::atan2)),
+    }).jumps(),
+    Primitive {
+        exactness: power_exactness,
+        ..binary("pow", "`a` to the power `b`.", Scalar {
+            integer: Some(integer_power),
+            // A square is rounded once, which `powf` does not promise.
+            real: Some(|a, b| if b == 2.0 { a * a } else { a.powf(b) }),
+            complex: Some(Complex::powc),
+            ..NONE
+        })
+    },
+    commutative(binary("maximum", "The larger operand, or NaN if either is.", MAXIMUM).exact()),
+    commutative(binary("minimum", "The smaller operand, or NaN if either is.", MINIMUM).exact()),
+    binary("atan2", "The angle of the point `(b, a)`.", real(f64::atan2)).jumps(),
 
     commutative(predicate(binary("equal", "`a == b`.", Scalar {
         integer: Some(|a, b| Some((a == b).into())),
@@ -91,32 +93,32 @@ pub static OPS: &[Primitive] = &[
         complex: Some(|a, b| f64::from(a == b).into()),
         boolean: true,
         dim: |facts, a, b| truth(facts, a.equals(b)),
-    }))),
+    }).jumps())),
     predicate(binary("less", "`a < b`.", Scalar {
         integer: Some(|a, b| Some((a < b).into())),
         real: Some(|a, b| (a < b).into()),
         dim: |facts, a, b| truth(facts, b.at_most(a).negated()),
         ..NONE
-    })),
+    }).jumps()),
     predicate(binary("less-equal", "`a <= b`.", Scalar {
         integer: Some(|a, b| Some((a <= b).into())),
         real: Some(|a, b| (a <= b).into()),
         dim: |facts, a, b| truth(facts, a.at_most(b)),
         ..NONE
-    })),
-    predicate(unary("is-nan", "Whether `x` is NaN.", real(|x, _| x.is_nan().into()))),
+    }).jumps()),
+    predicate(unary("is-nan", "Whether `x` is NaN.", real(|x, _| x.is_nan().into())).exact()),
 
-    commutative(binary("bit-and", "Bitwise and; for `bool`, the logical one.", bits(|a, b| Some(a & b)))),
-    commutative(binary("bit-or", "Bitwise or; for `bool`, the logical one.", bits(|a, b| Some(a | b)))),
-    commutative(binary("bit-xor", "Bitwise exclusive or; for `bool`, the logical one.", bits(|a, b| Some(a ^ b)))),
+    commutative(binary("bit-and", "Bitwise and; for `bool`, the logical one.", bits(|a, b| Some(a & b))).exact()),
+    commutative(binary("bit-or", "Bitwise or; for `bool`, the logical one.", bits(|a, b| Some(a | b))).exact()),
+    commutative(binary("bit-xor", "Bitwise exclusive or; for `bool`, the logical one.", bits(|a, b| Some(a ^ b))).exact()),
     binary("shift-left", "`a << b`. Shifting by less than 0 or past the width gives 0.", Scalar {
         integer: Some(|a, b| Some(if (0..64).contains(&b) { a << b } else { 0 })),
         ..NONE
-    }),
+    }).exact(),
     binary("shift-right", "`a >> b`. Shifting by less than 0 or past the width leaves the sign.", Scalar {
         integer: Some(|a, b| Some(a >> if (0..64).contains(&b) { b } else { 64 })),
         ..NONE
-    }),
+    }).exact(),
 
     unary("neg", "`-x`.", Scalar {
         integer: Some(|x, _| Some(-x)),
@@ -124,23 +126,23 @@ pub static OPS: &[Primitive] = &[
         complex: Some(|x, _| -x),
         dim: |_, x, _| Some(-x),
         ..NONE
-    }),
+    }).exact(),
     to_real(unary("abs", "The magnitude, which is real.", Scalar {
         integer: Some(|x, _| Some(x.abs())),
         real: Some(|x, _| x.abs()),
         complex: Some(|x, _| x.norm().into()),
         dim: |_, x, _| Some(x.maximum(&-x)),
         ..NONE
-    })),
+    }).exact()),
     unary("sign", "-1, 0 or 1, or NaN for NaN.", Scalar {
         integer: Some(|x, _| Some(x.signum())),
         real: Some(|x, _| if x == 0.0 { 0.0 } else { x.signum() }),
         ..NONE
-    }),
-    unary("floor", "Rounds down.", real(|x, _| x.floor())),
-    unary("ceil", "Rounds up.", real(|x, _| x.ceil())),
-    unary("round", "Rounds to the nearest integer, halves to the even one.", real(|x, _| x.round_ties_even())),
-    unary("sqrt", "The square root.", analytic(|x, _| x.sqrt(), |x, _| x.sqrt())),
+    }).jumps(),
+    unary("floor", "Rounds down.", real(|x, _| x.floor())).jumps(),
+    unary("ceil", "Rounds up.", real(|x, _| x.ceil())).jumps(),
+    unary("round", "Rounds to the nearest integer, halves to the even one.", real(|x, _| x.round_ties_even())).jumps(),
+    unary("sqrt", "The square root.", analytic(|x, _| x.sqrt(), |x, _| x.sqrt())).exact(),
     unary("exp", "`e` to the power `x`.", analytic(|x, _| x.exp(), |x, _| x.exp())),
     unary("log", "The natural logarithm.", analytic(|x, _| x.ln(), |x, _| x.ln())),
     unary("expm1", "`exp(x) - 1`, accurate near 0.", real(|x, _| x.exp_m1())),
@@ -159,9 +161,9 @@ pub static OPS: &[Primitive] = &[
     unary("acosh", "The inverse hyperbolic cosine.", real(|x, _| libm::acosh(x))),
     unary("atanh", "The inverse hyperbolic tangent.", real(|x, _| libm::atanh(x))),
 
-    to_real(unary("real", "The real part.", analytic(|x, _| x, |x, _| x.re.into()))),
-    to_real(unary("imag", "The imaginary part.", analytic(|_, _| 0.0, |x, _| x.im.into()))),
-    unary("conj", "The complex conjugate.", analytic(|x, _| x, |x, _| x.conj())),
+    to_real(unary("real", "The real part.", analytic(|x, _| x, |x, _| x.re.into())).exact()),
+    to_real(unary("imag", "The imaginary part.", analytic(|_, _| 0.0, |x, _| x.im.into())).exact()),
+    unary("conj", "The complex conjugate.", analytic(|x, _| x, |x, _| x.conj())).exact(),
     Primitive {
         infer: |call| {
             let ty = same_dtype(call)?;
@@ -169,11 +171,12 @@ pub static OPS: &[Primitive] = &[
             Ok(Type { dtype, ..ty })
         },
         eval: |call| combine(call, |a: Complex, b| Some(Complex::new(a.re, b.re))),
-        ..binary("complex", "The complex number `a + b i`.", real(|a, _| a))
+        ..binary("complex", "The complex number `a + b i`.", real(|a, _| a)).exact()
     },
 
     Primitive {
         kind: Kind::Elementwise,
+        exactness: |_, args| if args.dtype(1).range().is_some() { Exactness::Jumps } else { Exactness::Exact },
         contents: |call, _| {
             let convert = |dim: &Dim| match call.dtype(1) {
                 DType::Bool => truth(call.facts(), dim.equals(&0.into()).negated()),
@@ -208,7 +211,7 @@ pub static OPS: &[Primitive] = &[
                 Ok(Type::new(call.common_dtype([&a, &b])?, call.broadcast(&shape, &condition.shape)?))
             },
             choose,
-        )
+        ).exact()
     },
 ];
 
@@ -296,6 +299,18 @@ fn truncated_quotient(facts: &Facts, a: &Dim, b: &Dim) -> Option<Dim> {
     let positive_part = |dim: &Dim| facts.simplify(&dim.maximum(&0.into()));
     (!b.is(0) && facts.proves(b.at_least(0)))
         .then(|| positive_part(a).floor_div(b) - positive_part(&-a).floor_div(b))
+}
+
+/// A square is a product. Other powers are approximated.
+fn power_exactness(context: &dyn Context, args: Args) -> Exactness {
+    let exponent = context.info(args.tensor(1)).fill.as_ref();
+    match exponent
+        .and_then(|fill| fill.widen::<f64>().ok())
+        .as_deref()
+    {
+        Some([2.0]) => Exactness::Exact,
+        _ => Exactness::Inexact,
+    }
 }
 
 fn integer_power(base: i128, exponent: i128) -> Option<i128> {

@@ -23,7 +23,7 @@ pub static OPS: &[Primitive] = &[
         &[("x", Operand), ("indices", Operand), ("updates", Operand), ("axis", Axis), ("how", Text)],
         scatter_type,
         scatter,
-    ),
+    ).exact(),
     Primitive::new(
         "nonzero",
         "The row-major positions of the true elements, as an `i64` vector. `count` names its length.",

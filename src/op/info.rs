@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::recipe::Recipe;
 use super::{Args, Context, Infer, Kind, Primitive, Value};
 use crate::dim::{Dim, Facts, Sizes, show_shape};
 use crate::error::{Result, ensure};
@@ -97,27 +98,22 @@ pub struct Info {
     pub fill: Option<Arc<Tensor>>,
     /// Whether it depends on constants alone, and is worth computing once, ahead of the runs.
     pub foldable: bool,
+    /// How to compute it, if it is foldable and that is little work.
+    pub recipe: Option<Arc<Recipe>>,
+    /// Whether its elements are results of Fourier transforms, or parts of those, only moved since.
+    pub is_spectrum: bool,
 }
 
 impl Info {
     pub fn of(array: Arc<Tensor>) -> Self {
-        let tracked = array.len() <= MAX_CONTENTS && array.dtype().range().is_some();
-        let contents = tracked
-            .then(|| array.widen::<i128>().ok())
-            .flatten()
-            .and_then(|values| {
-                values
-                    .into_iter()
-                    .map(|value| i64::try_from(value).ok().map(Dim::from))
-                    .collect()
-            });
-        let (ty, fill) = (Some(Type::of(&array)), array.uniform().map(Arc::new));
         Self {
-            ty,
-            constant: Some(array),
-            contents,
-            fill,
+            ty: Some(Type::of(&array)),
+            contents: contents_of(&array),
+            fill: array.uniform().map(Arc::new),
             foldable: true,
+            recipe: Some(Recipe::stored(array.clone())),
+            constant: Some(array),
+            is_spectrum: false,
         }
     }
 
@@ -154,55 +150,55 @@ impl Primitive {
             Limit,
             "the result has more than {MAX_RANK} axes"
         );
-        ty.shape
-            .iter_mut()
-            .for_each(|dim| *dim = call.facts().simplify(dim));
-        let too_large = ty.shape.iter().any(Dim::overflowed);
+        for dim in &mut ty.shape {
+            *dim = call.facts().simplify(dim);
+        }
         ensure!(
-            !too_large,
+            !ty.shape.iter().any(Dim::overflowed),
             Limit,
             "a size of the result overflows, or its expression is too long"
         );
-        let fill = self.fill(&call);
-        let Some(shape) = ty
-            .static_shape()
-            .filter(|_| self.kind != Kind::Declared && !self.draws)
-        else {
-            return Ok(Info {
-                ty: Some(ty),
-                fill,
-                ..Info::default()
-            });
+        let mut info = Info {
+            fill: self.fill(&call),
+            is_spectrum: self.gives_spectrum(&call),
+            ..Info::default()
         };
-        let count = element_count(&shape)?;
-        if let Some(constant) = (count <= MAX_FOLDED).then(|| self.fold(&call)).flatten() {
-            return Ok(Info::of(constant.into()));
+
+        let can_be_known = self.kind != Kind::Declared && !self.draws;
+        if can_be_known && let Some(shape) = ty.static_shape() {
+            let count = element_count(&shape)?;
+            if count <= MAX_FOLDED
+                && let Some(constant) = self.fold(&call)
+            {
+                return Ok(Info::of(constant.into()));
+            }
+            if count <= MAX_CONTENTS {
+                info.contents = self.track(&call, &shape, ty.dtype);
+            }
+            if let Some(integers) = info.contents.as_deref().and_then(as_integers) {
+                let constant = Tensor::narrow(ty.dtype, &shape, &integers)?;
+                return Ok(Info::of(constant.into()));
+            }
+            info.foldable = constant_bytes(&call).is_some_and(|bytes| {
+                count * ty.dtype.size() <= FREE_BYTES.max(bytes.saturating_mul(MAX_GROWTH))
+            });
+            if info.foldable {
+                info.recipe = Recipe::computed(&call, &shape);
+            }
         }
-        let tracked = count <= MAX_CONTENTS && ty.dtype.range().is_some();
-        let contents = tracked
-            .then(|| self.track(&call, &shape, ty.dtype))
-            .flatten();
-        let integers = contents.as_ref().and_then(|contents| {
-            contents
-                .iter()
-                .map(|dim| dim.as_int().map(i128::from))
-                .collect::<Option<Vec<_>>>()
-        });
-        if let Some(integers) = integers {
-            return Ok(Info::of(
-                Tensor::narrow(ty.dtype, &shape, &integers)?.into(),
-            ));
+        info.ty = Some(ty);
+        Ok(info)
+    }
+
+    fn gives_spectrum(&self, call: &Infer) -> bool {
+        match (self.kind, self.name) {
+            (_, "fft-c2c" | "fft-r2c") => true,
+            (Kind::View | Kind::Move, _) | (_, "real" | "imag" | "cast") => {
+                let data = Args(&call.args.0[..1]).operands();
+                data.into_iter().all(|id| call.info(id).is_spectrum)
+            }
+            _ => false,
         }
-        let foldable = constant_bytes(&call).is_some_and(|bytes| {
-            count * ty.dtype.size() <= FREE_BYTES.max(bytes.saturating_mul(MAX_GROWTH))
-        });
-        Ok(Info {
-            ty: Some(ty),
-            constant: None,
-            contents,
-            fill,
-            foldable,
-        })
     }
 
     /// The result, if the operands are small constants. One that fails is left to fail in a run.
@@ -244,22 +240,30 @@ impl Primitive {
         }
     }
 
+    /// The elements of a small integer or `bool` result, if dims can say them.
     fn track(&'static self, call: &Infer, shape: &[usize], dtype: DType) -> Option<Arc<[Dim]>> {
-        let contents = match self.kind {
-            Kind::View | Kind::Move => self.track_moves(call)?,
+        let (least, most) = dtype.range()?;
+        let least = least as i64;
+        let most = i64::try_from(most).unwrap_or(i64::MAX);
+        let facts = call.facts();
+        let mut contents = match self.kind {
+            // What was in range still is.
+            Kind::View | Kind::Move => return self.track_moves(call).map(Arc::from),
             _ => (self.contents)(call, shape)?,
         };
-        // Dims do not wrap. A 64-bit one that would is an error when it is evaluated.
-        let (least, most) = dtype.range()?;
-        let fits = |dim: &Dim| match call.facts().bounds(dim) {
-            _ if dim.overflowed() || dtype == DType::I64 => !dim.overflowed(),
-            (Some(low), Some(high)) => least <= low.into() && i128::from(high) <= most,
-            _ => false,
-        };
-        contents
-            .iter()
-            .map(|dim| Some(call.facts().simplify(dim)).filter(fits))
-            .collect()
+        for dim in &mut contents {
+            *dim = facts.simplify(dim);
+            match dtype {
+                _ if dim.overflowed() => return None,
+                DType::I64 if facts.fits_i64(dim) => {}
+                DType::I64 => return None,
+                _ if facts.is_within(dim, least, most) => {}
+                // TensorFlow computes its shapes in `i32`, where nothing bounds a product of sizes.
+                DType::I32 if facts.fits_i64(&dim.unwrapped()) => *dim = dim.wrapped_to_i32(),
+                _ => return None,
+            }
+        }
+        Some(contents.into())
     }
 
     /// Runs the op on the positions of its data, to see where each dim ends up.
@@ -285,10 +289,25 @@ impl Primitive {
         Some(
             positions
                 .into_iter()
-                .map(|position| table[position as usize].clone())
+                .map(|position| call.facts().simplify(&table[position as usize]))
                 .collect(),
         )
     }
+}
+
+/// The elements of a small integer or `bool` array.
+fn contents_of(array: &Tensor) -> Option<Arc<[Dim]>> {
+    if array.len() > MAX_CONTENTS || array.dtype().range().is_none() {
+        return None;
+    }
+    let as_dim = |value: i128| i64::try_from(value).ok().map(Dim::from);
+    array.widen().ok()?.into_iter().map(as_dim).collect()
+}
+
+fn as_integers(dims: &[Dim]) -> Option<Vec<i128>> {
+    dims.iter()
+        .map(|dim| dim.as_int().map(i128::from))
+        .collect()
 }
 
 /// The total size of the operands, if they are all foldable and no argument has a symbol.

@@ -116,7 +116,7 @@ pub static OPS: &[Primitive] = &[
                 Ok(Type::new(call.common_dtype([&x, &value])?, sizes.collect()))
             },
             pad,
-        )
+        ).exact()
     },
 ];
 

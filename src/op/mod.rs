@@ -14,6 +14,7 @@ mod info;
 mod layout;
 mod matmul;
 mod order;
+mod recipe;
 mod recurrent;
 mod reduce;
 mod sampling;
@@ -55,6 +56,17 @@ pub enum Kind {
     Compute,
 }
 
+/// What the last bits of floats mean to an op. Exact arithmetic that feeds a jump keeps its bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exactness {
+    /// IEEE 754 defines every bit of the result, so all engines agree on it.
+    Exact,
+    /// Engines differ in the last bits: they add in other orders, or approximate a function.
+    Inexact,
+    /// The last bit of an operand can change the result by any amount, as in a floor or a comparison.
+    Jumps,
+}
+
 /// An op that is written in Rust.
 #[derive(Clone, Copy)]
 pub struct Primitive {
@@ -69,6 +81,8 @@ pub struct Primitive {
     pub one_to_one: bool,
     /// Whether its result is random, and so is never computed ahead of a run.
     pub draws: bool,
+    /// What rounding means to a call with these arguments.
+    pub exactness: fn(&dyn Context, Args) -> Exactness,
     /// The type of the result. It states the op's constraints with [`Infer::require`].
     pub infer: fn(&mut Infer) -> Result<Type>,
     /// The plainest loop that is right. The arguments have passed `infer` at their real sizes.
@@ -117,7 +131,7 @@ impl Scalar {
 }
 
 impl Primitive {
-    /// A [`Kind::Compute`] op that does one operation per element; override fields with `..`.
+    /// An inexact [`Kind::Compute`] op that does one operation per element; override fields with `..`.
     pub const fn new(
         name: &'static str,
         doc: &'static str,
@@ -133,6 +147,7 @@ impl Primitive {
             commutes: false,
             one_to_one: false,
             draws: false,
+            exactness: |_, _| Exactness::Inexact,
             infer,
             eval,
             flops: |_, result| result.iter().product(),
@@ -154,6 +169,22 @@ impl Primitive {
         Self {
             kind,
             flops: |_, _| 0.0,
+            ..self.exact()
+        }
+    }
+
+    /// The same op, as one that is [`Exactness::Exact`].
+    pub const fn exact(self) -> Self {
+        Self {
+            exactness: |_, _| Exactness::Exact,
+            ..self
+        }
+    }
+
+    /// The same op, as one that [`Exactness::Jumps`].
+    pub const fn jumps(self) -> Self {
+        Self {
+            exactness: |_, _| Exactness::Jumps,
             ..self
         }
     }

@@ -35,7 +35,7 @@ pub static OPS: &[Primitive] = &[
                 })
             },
             top_indices,
-        )
+        ).jumps()
     },
     Primitive::new(
         "rank-rows",
@@ -47,7 +47,7 @@ pub static OPS: &[Primitive] = &[
             Ok(Type::new(DType::I64, x.shape[..1].to_vec()))
         },
         rank_rows,
-    ),
+    ).jumps(),
     running(
         "cumulative-sum",
         "The sum of each element and those before it on an axis.",

@@ -21,13 +21,13 @@ pub static OPS: &[Primitive] = &[
         "The largest element over `axes`, or NaN if there is one; of no elements, the least value.",
         MAXIMUM,
         |call| reduce(call, f64::NEG_INFINITY),
-    ),
+    ).exact(),
     reduction(
         "reduce-min",
         "The smallest element over `axes`, or NaN if there is one; of no elements, the greatest value.",
         MINIMUM,
         |call| reduce(call, f64::INFINITY),
-    ),
+    ).exact(),
 ];
 
 const fn reduction(

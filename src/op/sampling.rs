@@ -4,7 +4,7 @@ use std::ops::{AddAssign, Mul};
 
 use super::Sort::{Axis, Tensor as Operand, Text};
 use super::layout::position;
-use super::{Eval, Infer, Primitive, Type};
+use super::{Eval, Exactness, Infer, Primitive, Type};
 use crate::error::{Result, bail, ensure};
 use crate::tensor::{DType, Element, Tensor, collect, strides};
 
@@ -31,6 +31,10 @@ pub static OPS: &[Primitive] = &[
         )
     },
     Primitive {
+        exactness: |_, args| match args.text(2) {
+            "nearest" => Exactness::Jumps,
+            _ => Exactness::Inexact,
+        },
         flops: |_, result| 8.0 * result.iter().product::<f64>(),
         ..Primitive::new(
             "sample",

@@ -41,7 +41,8 @@ pub static OPS: &[Primitive] = &[
             Ok(Type { dtype, ..x })
         },
         |call| Tensor::from_shared(call.dtype, &call.shape, call.array(0).shared_bytes()),
-    ),
+    )
+    .jumps(),
     Primitive {
         draws: true,
         ..Primitive::new(

@@ -40,7 +40,8 @@ pub static OPS: &[Primitive] = &[
                     .map_or(f64::NEG_INFINITY, |range| range.0 as f64),
             )
         },
-    ),
+    )
+    .exact(),
     pool("sum-pool", "The sum of each window.", ADD, |call| {
         reduce_windows(call, 0.0)
     }),
@@ -87,10 +88,19 @@ fn slide(call: &mut Infer, x: &Type, window: &[Dim]) -> Result<Type> {
         call.require(window[axis].at_least(1), || "the window is empty".into())?;
         let span = (&window[axis] - 1) * dilations[axis] + 1;
         let padded = &x.shape[axis + 2] + &pads[axis] + &pads[axis + axes];
-        call.require(span.at_most(&padded), || {
+        // A pool may also have no window at all, where the count below says so.
+        let stride = Dim::from(strides[axis]);
+        let is_pool = call.op.scalar.real.is_some();
+        let may_be_empty = is_pool && (stride.is(1) || &padded + &stride == span);
+        let room = if may_be_empty {
+            &padded + &stride
+        } else {
+            padded.clone()
+        };
+        call.require(span.at_most(&room), || {
             format!("a window of {span} does not fit axis {} of {x}", axis + 2)
         })?;
-        result.shape[axis + 2] = (padded - span).floor_div(&strides[axis].into()) + 1;
+        result.shape[axis + 2] = (padded - span).floor_div(&stride) + 1;
     }
     Ok(result)
 }

@@ -14,5 +14,6 @@ mod optimize;
 mod paddle;
 mod random;
 mod rules;
+mod semantics;
 mod support;
 mod wire;

@@ -5,6 +5,8 @@
 //! queries is padded. Keys come in blocks; when a block raises a query's largest score, what has
 //! been summed so far is scaled down to match.
 
+use std::ops::Range;
+
 use crate::kernel::copy::copy_matrix;
 use crate::kernel::simd::{Isa, Mask, Vector};
 use crate::kernel::{Level, Matrix, MatrixMut, math};
@@ -29,6 +31,8 @@ pub struct Band<'a> {
     pub key: Matrix<'a>,
     pub value: Matrix<'a>,
     pub mask: Matrix<'a>,
+    /// How many keys each query sees. It is empty if they all see every key.
+    pub seen: &'a [usize],
     pub scale: f32,
     pub guard: bool,
 }
@@ -75,13 +79,7 @@ impl Band<'_> {
                 scores,
             );
             let before = tops;
-            self.mask_scores(
-                isa,
-                self.mask.part(0..count, block.clone()),
-                terms,
-                scores,
-                &mut tops,
-            );
+            self.mask_scores(isa, block.clone(), terms, scores, &mut tops);
             let kept = weigh(isa, scores, before, tops, &mut totals);
             let values = self.value.part(block, 0..width).transposed();
             multiply(isa, values, scores, Some(kept), sums);
@@ -113,22 +111,27 @@ impl Band<'_> {
         copy_matrix(self.level, matrix.transposed(), to);
     }
 
-    /// Scales `scores`, adds `mask` to them, and raises `tops` to the largest. `terms` is scratch.
+    /// Scales `scores`, adds the mask of a `block` of keys to them, and raises `tops` to the largest. `terms` is scratch.
     #[inline(always)]
     fn mask_scores<I: Isa, const VECTORS: usize>(
         &self,
         isa: I,
-        mask: Matrix,
+        block: Range<usize>,
         terms: &mut [f32],
         scores: &mut [f32],
         tops: &mut [I::Vector; VECTORS],
     ) {
-        let (lanes, shared) = (
-            VECTORS * I::LANES,
-            mask.row_stride() == 0 || mask.rows() == 1,
-        );
+        let lanes = VECTORS * I::LANES;
+        let mask = self.mask.part(0..self.query.rows(), block.clone());
+        let is_all_seen = self.seen.iter().all(|&seen| seen >= block.end);
+        let shared = is_all_seen && (mask.row_stride() == 0 || mask.rows() == 1);
         if !shared {
             self.spread(mask, terms, lanes);
+        }
+        for (query, &seen) in self.seen.iter().enumerate() {
+            for key in seen.max(block.start)..block.end {
+                terms[(key - block.start) * lanes + query] = f32::NEG_INFINITY;
+            }
         }
         let scale = isa.splat(self.scale);
         for (key, (scores, terms)) in scores

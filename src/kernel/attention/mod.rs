@@ -6,6 +6,8 @@
 mod band;
 mod single;
 
+use std::ops::Range;
+
 use band::{Band, max_queries, scratch_len};
 
 use super::copy::copy_matrix;
@@ -22,6 +24,8 @@ pub struct Attention<'a> {
     pub value: View<'a, f32>,
     /// `[batch, heads, queries, keys]`.
     pub mask: View<'a, f32>,
+    /// `[batch, heads, queries, 1]`: the last key that each query sees, if it does not see them all.
+    pub last_keys: Option<View<'a, i64>>,
     pub scale: f32,
     /// Whether probabilities that are NaN become zero.
     pub guard: bool,
@@ -79,6 +83,19 @@ impl Attention<'_> {
         });
     }
 
+    /// How many keys each of some queries sees, or nothing if they see them all.
+    fn keys_seen(&self, batch: usize, head: usize, queries: Range<usize>) -> Vec<usize> {
+        let Some(View { values, layout }) = &self.last_keys else {
+            return Vec::new();
+        };
+        let keys = self.key.layout.shape[2] as i64;
+        let start = layout.offset + batch * layout.strides[0] + head * layout.strides[1];
+        let last = |query: usize| values[start + query * layout.strides[2]];
+        queries
+            .map(|query| (last(query).clamp(-1, keys - 1) + 1) as usize)
+            .collect()
+    }
+
     /// Fills `out` with the heads of one group, for the queries from `first` on.
     fn compute_group(
         &self,
@@ -113,14 +130,16 @@ impl Attention<'_> {
                     let [top, end] =
                         [index, index + 1].map(|at| queries.min(vectors * at / bands * lanes));
                     let rows = first + top..first + end;
-                    let (query, mask) =
-                        (query.part(rows.clone(), 0..depth), mask.part(rows, 0..keys));
+                    let seen = self.keys_seen(batch, group * group_size + member, rows.clone());
+                    // A band needs one key, even if all its queries are blind to that.
+                    let keys = seen.iter().max().map_or(keys, |&most| most.max(1));
                     let band = Band {
                         level,
-                        query,
-                        key,
-                        value,
-                        mask,
+                        query: query.part(rows.clone(), 0..depth),
+                        key: key.part(0..keys, 0..depth),
+                        value: value.part(0..keys, 0..width),
+                        mask: mask.part(rows, 0..keys),
+                        seen: &seen,
                         scale: self.scale,
                         guard: self.guard,
                     };
@@ -198,6 +217,64 @@ mod tests {
     }
 
     #[test]
+    fn last_keys_hide_what_a_mask_would() {
+        let values = noise(8000, 1);
+        let view = |shape: [usize; 4], offset| View {
+            values: &values,
+            layout: Layout {
+                offset,
+                ..Layout::dense(&shape)
+            },
+        };
+        // queries, keys, and the last key that the first query sees
+        for case @ (queries, keys, first) in [
+            (150, 160, 10),
+            (70, 70, -3),
+            (1, 80, 40),
+            (1, 9, -1),
+            (5, 3, 0),
+        ] {
+            let last: Vec<i64> = (first..).take(queries).collect();
+            let hidden = |at: usize| (at % keys) as i64 > last[at / keys];
+            let mask = (0..queries * keys).map(|at| {
+                if hidden(at) {
+                    f32::NEG_INFINITY
+                } else {
+                    values[at % keys]
+                }
+            });
+            let mask: Vec<f32> = mask.collect();
+            let scores = [1, 2, queries, keys];
+            let mut attention = Attention {
+                query: view([1, 2, queries, 16], 0),
+                key: view([1, 1, keys, 16], 1000),
+                value: view([1, 1, keys, 16], 2001),
+                mask: View {
+                    values: &mask,
+                    layout: Layout::dense(&[queries, keys]).broadcast(&scores),
+                },
+                last_keys: None,
+                scale: 0.7,
+                guard: true,
+            };
+            let expected = plain(&attention);
+            attention.mask = View {
+                values: &values,
+                layout: Layout::dense(&[keys]).broadcast(&scores),
+            };
+            attention.last_keys = Some(View {
+                values: &last,
+                layout: Layout::dense(&[queries, 1]).broadcast(&[1, 2, queries, 1]),
+            });
+            for cpu in cpus() {
+                let mut out = vec![1.0; expected.len()];
+                attention.compute(&cpu, &mut out);
+                assert_close(&cpu, &out, &expected, 1e-5, case);
+            }
+        }
+    }
+
+    #[test]
     fn attention_matches_its_definition() {
         // batch, heads, groups, queries, keys, depth, width
         let cases = [
@@ -245,6 +322,7 @@ mod tests {
                         layout: Layout::dense(&[queries, keys])
                             .broadcast(&[batch, heads, queries, keys]),
                     },
+                    last_keys: None,
                     scale: 0.7,
                     guard,
                 };

@@ -13,7 +13,7 @@ impl Band<'_> {
         let fits = [self.query, self.key, self.value]
             .iter()
             .all(|matrix| matrix.has_dense_rows() && matrix.columns().is_multiple_of(lanes));
-        self.query.rows() == 1 && fits
+        self.query.rows() == 1 && fits && self.seen != [0]
     }
 
     /// Fills `out`. `scores` is scratch, with a place for each key.

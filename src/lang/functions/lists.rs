@@ -54,6 +54,8 @@ pub static FUNCTIONS: &[Function] = &[
             let index = args.list(0).iter().position(|item| equal(host.facts(), item, &args.0[1]) == Verdict::Proved);
             Ok(index.ok_or_else(|| error!(Model, "{} is not in {}", args.0[1], args.0[0]))?.into())
         }),
+    function("lower-case", "text", &[Sort::Text], Sort::Text, "The text with small letters for capitals.",
+        |_, args| Ok(args.text(0).to_lowercase().as_str().into())),
     function("inverse", "order", &[Axes], Axes, "The order of axes that undoes this one.", |_, args| {
         let order = args.sizes(0);
         let inverse = (0..order.len()).map(|axis| order.iter().position(|&other| other == axis));

@@ -29,6 +29,8 @@ pub static FUNCTIONS: &[Function] = &[
         |host, args| arithmetic(host, args, Operator::Max, f64::max)),
     function("broadcast", "a b...", &[Sort::Dim, Sort::Dim], Sort::Dim, "The size that sizes broadcast to.",
         |host, args| arithmetic(host, args, Operator::Broadcast, f64::max)),
+    function("unwrapped", "size", &[Sort::Dim], Sort::Dim, "A size that was computed in `i32`, as if that had not wrapped.",
+        |_, args| Ok(args.dim(0).unwrapped().into())),
     function("int", "number", &[Float], Sort::Int, "The number, truncated toward zero.",
         |_, args| Ok((args.float(0) as i64).into())),
 

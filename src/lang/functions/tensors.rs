@@ -40,11 +40,16 @@ pub static FUNCTIONS: &[Function] = &[
     function("feeds", "x op position", &[Tensor, Sort::Text, Sort::Axis], Bool,
         "Whether the model computes from it that argument, counted from 0, of some op of that name.",
         |host, args| Ok(host.feeds(args.tensor(0), args.text(1), args.size(2)).into())),
+    function("is-spectrum", "x", &[Tensor], Bool, "Whether its elements are results of Fourier transforms, or their parts.",
+        |host, args| Ok(host.info(args.tensor(0)).is_spectrum.into())),
     function("values", "x", &[Any], List, "The elements of a small constant, or the sizes that a shape tensor holds.",
         |host, args| Ok(values(host, &args.0[0])?.into())),
     function("value", "x", &[Any], Any, "The one value that all its elements have.", |host, args| value(host, &args.0[0])),
-    function("largest", "x", &[Tensor], Float, "The greatest magnitude among those elements; NaN counts as infinite.",
+    function("largest", "x", &[Tensor], Float, "The greatest magnitude among the elements of a constant; NaN counts as infinite.",
         |host, args| {
+            if let Some(largest) = host.info(args.tensor(0)).recipe.as_ref().and_then(|recipe| recipe.largest()) {
+                return Ok(largest.into());
+            }
             let items = value(host, &args.0[0]).map(|one| vec![one]).or_else(|_| values(host, &args.0[0]))?;
             let magnitude = |item: &Value| item.as_float().filter(|x| !x.is_nan()).map_or(f64::INFINITY, f64::abs);
             Ok(items.iter().map(magnitude).fold(0.0, f64::max).into())

@@ -1,4 +1,4 @@
-//! The `attention` composite. Heads are read where the projections or the cache left them.
+//! The `attention` and `causal-attention` composites. Heads are read where the projections or the cache left them.
 
 use super::{Kernel, floats};
 use crate::error::Result;
@@ -12,8 +12,8 @@ use crate::runtime::step::Routine;
 const SOFTMAX_FLOPS: f64 = 16.0;
 
 pub fn kernels() -> Vec<Kernel> {
-    vec![Kernel {
-        op: "attention",
+    let kernel = |op| Kernel {
+        op,
         accepts: |site| site.is_f32(),
         cost,
         build: |planner, id| {
@@ -23,14 +23,20 @@ pub fn kernels() -> Vec<Kernel> {
             };
             planner.running(id, heads)
         },
-    }]
+    };
+    vec![kernel("attention"), kernel("causal-attention")]
 }
 
 fn cost(call: &Extents) -> Cost {
-    let [query, key, value, _] = &call.operands[..] else {
-        unreachable!("attention has four operands")
+    let [query, key, value, _, last @ ..] = &call.operands[..] else {
+        unreachable!("attention has at least four operands")
     };
-    let scores = query.shape[..3].iter().product::<f64>() * key.shape[2];
+    let mut scores = query.shape[..3].iter().product::<f64>() * key.shape[2];
+    if !last.is_empty() {
+        // The queries are taken to be the latest tokens, which hides a triangle of the scores.
+        let queries = query.shape[2].min(key.shape[2]);
+        scores *= 1.0 - 0.5 * queries / key.shape[2].max(1.0);
+    }
     let flops = 2.0 * scores * (query.width() + value.width());
     Cost::product(flops, call.traffic()) + Cost::arithmetic(scores * SOFTMAX_FLOPS)
 }
@@ -44,6 +50,14 @@ impl Routine for Heads {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         let keys = call.layout(1).shape[2];
         let scores = [call.shape[0], call.shape[1], call.shape[2], keys];
+        let mut last_keys = None;
+        if call.operands.len() > 4 {
+            let column = [scores[0], scores[1], scores[2], 1];
+            last_keys = Some(View {
+                layout: call.layout(4).broadcast(&column),
+                ..call.view(4)
+            });
+        }
         let attention = Attention {
             query: call.view(0),
             key: call.view(1),
@@ -52,6 +66,7 @@ impl Routine for Heads {
                 layout: call.layout(3).broadcast(&scores),
                 ..call.view(3)
             },
+            last_keys,
             scale: self.scale,
             guard: self.guard,
         };

@@ -1,0 +1,1 @@
+ByLOGISTIC2_scoresJÐxÍ>˜C?o7]?D">Šlµ>»I%?

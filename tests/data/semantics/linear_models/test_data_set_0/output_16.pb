@@ -1,0 +1,1 @@
+ByLINEARJš™Y?˜™Y?ff¶?
