@@ -45,13 +45,17 @@ impl Bench {
                 .map_err(self.options.blame())
         };
         let first_ms = run()?;
-        let (start, mut times) = (Instant::now(), Vec::new());
+        let start = Instant::now();
+        let mut times = Vec::new();
         while times.len() < MIN_RUNS || start.elapsed() < self.seconds {
             times.push(run()?);
         }
         times.sort_by(f64::total_cmp);
-        let (runs, load_ms) = (times.len(), read_ms + compile_ms);
-        let (min_ms, median_ms, p90_ms) = (times[0], times[runs / 2], times[runs * 9 / 10]);
+        let runs = times.len();
+        let load_ms = read_ms + compile_ms;
+        let min_ms = times[0];
+        let median_ms = times[runs / 2];
+        let p90_ms = times[runs * 9 / 10];
         if self.json {
             let report = json!({
                 "median_ms": median_ms, "min_ms": min_ms, "p90_ms": p90_ms, "runs": runs,

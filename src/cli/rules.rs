@@ -28,29 +28,24 @@ impl ListRules {
             return Ok(write!(out, "{}", rules.reference())?);
         }
         let mut forms = rules.list();
-        forms.retain(|form| {
-            self.filter
-                .iter()
-                .all(|text| form.name.contains(text) || form.file.contains(text))
-        });
-        let rows = forms.into_iter().map(|form| {
-            let marks = [
-                (form.rounds, "(rounds)"),
-                (form.skipped, "(skipped)"),
-                (self.filter.is_some(), &form.comment),
-            ];
-            let notes: Vec<&str> = marks
-                .iter()
-                .filter(|mark| mark.0)
-                .map(|mark| mark.1)
-                .collect();
-            [
-                form.form.into(),
-                form.name.clone(),
-                format!("{}:{}", form.file, form.line),
-                notes.join(" "),
-            ]
-        });
+        if let Some(text) = &self.filter {
+            forms.retain(|form| form.name.contains(text) || form.file.contains(text));
+        }
+        let mut rows = Vec::new();
+        for form in forms {
+            let mut notes = Vec::new();
+            if form.rounds {
+                notes.push("(rounds)");
+            }
+            if form.skipped {
+                notes.push("(skipped)");
+            }
+            if self.filter.is_some() {
+                notes.push(&form.comment);
+            }
+            let place = format!("{}:{}", form.file, form.line);
+            rows.push([form.form.into(), form.name.clone(), place, notes.join(" ")]);
+        }
         Ok(write_table(out, ["form", "name", "place", "notes"], rows)?)
     }
 }

@@ -24,28 +24,28 @@ pub fn write_table<const N: usize>(
             .unwrap_or(0)
     });
     for row in &rows {
-        let cells = row
-            .iter()
-            .zip(header)
-            .zip(widths)
-            .map(|((cell, title), width)| match title.starts_with('>') {
-                true => format!("{cell:>width$}"),
-                false => format!("{cell:width$}"),
-            });
-        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+        let mut line = String::new();
+        for ((cell, title), width) in row.iter().zip(header).zip(widths) {
+            line += &if title.starts_with('>') {
+                format!("{cell:>width$}  ")
+            } else {
+                format!("{cell:width$}  ")
+            };
+        }
+        writeln!(out, "{}", line.trim_end())?;
     }
     Ok(())
 }
 
 /// Text from a model, with the characters that would act on a terminal spelled out.
 fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if c.is_control() {
-                c.escape_default().to_string()
-            } else {
-                c.into()
-            }
-        })
-        .collect()
+    let mut shown = String::new();
+    for character in text.chars() {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
 }

@@ -109,6 +109,11 @@ impl<'g> Ancestry<'g> {
         step.matched.iter().map(|term| self.number(term))
     }
 
+    /// The e-node that was rewritten into the e-node `number`, if a step made that.
+    pub fn rewritten_from(&self, number: usize) -> Option<usize> {
+        self.matched(&self.steps()[self.maker(number)?]).next()
+    }
+
     /// The class that a step rewrote, and the e-node that it gave.
     pub fn result(&self, step: &Step) -> (NodeId, usize) {
         let class = tensor(self.egraph.egg.find(step.result));

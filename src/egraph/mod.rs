@@ -281,12 +281,6 @@ impl EGraph {
         enodes
     }
 
-    /// Whether the e-nodes of these numbers have become the same.
-    pub fn are_twins(&self, a: usize, b: usize) -> bool {
-        let terms = self.egg.nodes();
-        self.canonical(&terms[a]) == self.canonical(&terms[b])
-    }
-
     /// The e-node of this number, if it computes a tensor.
     pub fn enode(&self, number: usize) -> Option<ENode> {
         let term = &self.egg.nodes()[number];

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::proto;
 use crate::dim::show_shape;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, bail, ensure, error};
 use crate::tensor::{DType, MappedFile, Tensor, allocate, element_count, strides};
 
 /// ONNX's element types by their codes: the name, the bits of one element, and our dtype if we have it.
@@ -42,26 +42,31 @@ const ELEMENT_TYPES: [(&str, usize, Option<DType>); 29] = [
     ("float6e3m2", 6, None),
 ];
 
-fn element_type(code: i64) -> (&'static str, usize, Option<DType>) {
-    *usize::try_from(code)
-        .ok()
-        .and_then(|code| ELEMENT_TYPES.get(code))
-        .unwrap_or(&ELEMENT_TYPES[0])
+struct ElementType {
+    name: &'static str,
+    bits: usize,
+    dtype: Option<DType>,
+}
+
+fn element_type(code: i64) -> ElementType {
+    let index = usize::try_from(code).unwrap_or(0);
+    let &(name, bits, dtype) = ELEMENT_TYPES.get(index).unwrap_or(&ELEMENT_TYPES[0]);
+    ElementType { name, bits, dtype }
 }
 
 pub fn dtype(code: impl Into<i64>) -> Option<DType> {
-    element_type(code.into()).2
+    element_type(code.into()).dtype
 }
 
 pub fn type_name(code: impl Into<i64>) -> &'static str {
-    element_type(code.into()).0
+    element_type(code.into()).name
 }
 
 pub fn code(dtype: DType) -> i32 {
-    ELEMENT_TYPES
+    let code = ELEMENT_TYPES
         .iter()
-        .position(|row| row.2 == Some(dtype))
-        .expect("ONNX has all our dtypes") as i32
+        .position(|&(_, _, own)| own == Some(dtype));
+    code.expect("ONNX has all our dtypes") as i32
 }
 
 /// The version of the file format that brought in an element type.
@@ -125,14 +130,15 @@ fn shape(dims: &[i64]) -> Result<Vec<usize>> {
 /// How many bytes the raw data of a tensor has, by its type and shape.
 pub fn raw_size(tensor: &proto::Tensor) -> Result<usize> {
     let bits = element_count(&shape(&tensor.dims)?)? as u128
-        * element_type(tensor.data_type.into()).1 as u128;
+        * element_type(tensor.data_type.into()).bits as u128;
     Ok(bits.div_ceil(8) as usize)
 }
 
 /// The data of a tensor, or `None` if we have no such dtype. Raw data is not copied.
 pub fn read(tensor: &proto::Tensor, maps: &Maps) -> Result<Option<Tensor>> {
     ensure!(tensor.data_type != 0, Model, "it has no element type");
-    let (shape, needed) = (shape(&tensor.dims)?, raw_size(tensor)?);
+    let shape = shape(&tensor.dims)?;
+    let needed = raw_size(tensor)?;
     let Some(dtype) = dtype(tensor.data_type) else {
         return Ok(None);
     };
@@ -140,11 +146,12 @@ pub fn read(tensor: &proto::Tensor, maps: &Maps) -> Result<Option<Tensor>> {
         Some(raw) if !raw.is_empty() => raw.clone(),
         _ => typed_data(tensor, dtype).into(),
     };
-    let (found, shown) = (bytes.len(), show_shape(&shape));
     ensure!(
-        found == needed,
+        bytes.len() == needed,
         Model,
-        "{dtype}{shown} takes {needed} bytes, but its data has {found}"
+        "{dtype}{} takes {needed} bytes, but its data has {}",
+        show_shape(&shape),
+        bytes.len()
     );
     maps.tensor(dtype, &shape, bytes).map(Some)
 }
@@ -169,25 +176,11 @@ fn typed_data(tensor: &proto::Tensor, dtype: DType) -> Vec<u8> {
 
 /// A sparse tensor with its zeros filled in.
 pub fn densify(sparse: &proto::SparseTensor) -> Result<Tensor> {
-    let part = |part: &Option<proto::Tensor>| {
-        let tensor = part
-            .as_ref()
-            .map(|part| read(part, &Maps::default()))
-            .transpose()?
-            .flatten();
-        tensor.ok_or_else(|| {
-            error!(
-                Unsupported,
-                "a sparse tensor lacks values or indices of a known type"
-            )
-        })
-    };
-    let (values, indices, shape) = (
-        part(&sparse.values)?,
-        part(&sparse.indices)?,
-        shape(&sparse.dims)?,
-    );
-    let (count, width) = (element_count(&shape)?, values.dtype().size());
+    let values = sparse_part(sparse.values.as_ref())?;
+    let indices = sparse_part(sparse.indices.as_ref())?;
+    let shape = shape(&sparse.dims)?;
+    let count = element_count(&shape)?;
+    let width = values.dtype().size();
     // An index is one offset, or one position for each axis.
     let steps = if indices.shape().len() == 2 {
         strides(&shape)
@@ -202,23 +195,41 @@ pub fn densify(sparse: &proto::SparseTensor) -> Result<Tensor> {
     );
     let mut bytes = allocate(count * width)?;
     bytes.resize(count * width, 0);
+    let indices = indices.integers()?;
     for (index, value) in indices
-        .integers()?
         .chunks(steps.len())
         .zip(values.bytes().chunks(width))
     {
-        let offset = index
-            .iter()
-            .zip(&steps)
-            .try_fold(0usize, |offset, (&at, step)| {
-                offset.checked_add(usize::try_from(at).ok()?.checked_mul(*step)?)
-            });
-        let offset = offset.filter(|&offset| offset < count);
-        let offset = offset
-            .ok_or_else(|| error!(Model, "the index {} is out of range", show_shape(index)))?;
-        bytes[offset * width..][..width].copy_from_slice(value);
+        match offset_of(index, &steps) {
+            Some(offset) if offset < count => {
+                bytes[offset * width..][..width].copy_from_slice(value);
+            }
+            _ => bail!(Model, "the index {} is out of range", show_shape(index)),
+        }
     }
     Tensor::from_bytes(values.dtype(), &shape, bytes)
+}
+
+fn sparse_part(part: Option<&proto::Tensor>) -> Result<Tensor> {
+    if let Some(part) = part
+        && let Some(tensor) = read(part, &Maps::default())?
+    {
+        return Ok(tensor);
+    }
+    bail!(
+        Unsupported,
+        "a sparse tensor lacks values or indices of a known type"
+    )
+}
+
+/// `None` for a position that is negative, or an offset that overflows.
+fn offset_of(index: &[i64], steps: &[usize]) -> Option<usize> {
+    let mut offset = 0usize;
+    for (&position, &step) in index.iter().zip(steps) {
+        let position = usize::try_from(position).ok()?;
+        offset = offset.checked_add(position.checked_mul(step)?)?;
+    }
+    Some(offset)
 }
 
 /// The message for `tensor`, which shares its data.

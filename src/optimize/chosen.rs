@@ -1,10 +1,12 @@
 //! The graph that one extraction chose from the e-graph.
 
+use std::cell::LazyCell;
+
 use indexmap::IndexMap;
 
 use super::costs::{Costs, Item, Prices, Start, price_of};
 use super::extract::{Class, Extraction, ILLEGAL};
-use crate::egraph::{EGraph, ENode, Watch};
+use crate::egraph::{Ancestry, EGraph, ENode, Watch};
 use crate::graph::Graph;
 use crate::op::NodeId;
 
@@ -62,8 +64,9 @@ impl Chosen {
             fired.entry(egraph.find(root)).or_insert(result.index());
         }
         let mut losses = Vec::new();
+        let ancestry = LazyCell::new(|| Ancestry::new(egraph));
         for (class, number) in fired {
-            if let Some(loss) = loss(egraph, &costs, &mut extraction, class.index(), number) {
+            if let Some(loss) = loss(&ancestry, &costs, &mut extraction, class.index(), number) {
                 losses.push((class, loss));
             }
         }
@@ -113,7 +116,7 @@ impl Chosen {
 
 /// Why the e-node of this number was not chosen for its class, if it was not.
 fn loss(
-    egraph: &EGraph,
+    ancestry: &Ancestry,
     costs: &Costs,
     extraction: &mut Extraction,
     class: Class,
@@ -122,19 +125,40 @@ fn loss(
     if !extraction.is_live(class) {
         return Some(Loss::Unneeded);
     }
-    let is_result = |&item: &Item| {
-        let enode = costs.enode(item);
-        enode.is_some_and(|enode| egraph.are_twins(enode.number, number))
-    };
-    let choice = costs.target.items[class].iter().position(is_result)?;
-    if choice == extraction.choice(class) {
+    let choices = forms_of(ancestry, costs, class, number);
+    if choices.is_empty() || choices.contains(&extraction.choice(class)) {
         return None;
     }
-    let total = extraction.total_with(class, choice).unwrap_or(ILLEGAL);
+    let totals = choices.iter();
+    let totals = totals.filter_map(|&choice| extraction.total_with(class, choice));
+    let total = totals.min().unwrap_or(ILLEGAL);
     let extra = total.saturating_sub(extraction.total());
     if extra < ILLEGAL / 2 {
         Some(Loss::Dearer(price_of(extra)))
     } else {
         Some(Loss::Impossible)
     }
+}
+
+/// The choices of `class` that stand for the e-node `number`: itself and, where the target lacks
+/// that, what it was lowered to. An ONNX target lacks all of our own ops.
+fn forms_of(ancestry: &Ancestry, costs: &Costs, class: Class, number: usize) -> Vec<usize> {
+    let number = ancestry.oldest_twin(number);
+    let mut lacking = Vec::new();
+    let mut forms = Vec::new();
+    // The items are in the order of their making, so each comes after the one that it was made from.
+    for (choice, &item) in costs.target.items[class].iter().enumerate() {
+        let Some(enode) = costs.enode(item) else {
+            continue;
+        };
+        let own = ancestry.oldest_twin(enode.number);
+        let source = ancestry.rewritten_from(enode.number);
+        if own == number || source.is_some_and(|source| lacking.contains(&source)) {
+            forms.push(choice);
+            if costs.target.choices[class][choice].cost >= ILLEGAL {
+                lacking.push(own);
+            }
+        }
+    }
+    forms
 }

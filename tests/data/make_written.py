@@ -39,7 +39,8 @@ def attributes_of_opset_7():
 @case
 def defaults_of_opset_20():
     """Attributes at their defaults, negative axes, and inputs that earlier opsets take as attributes."""
-    text = """(float[N,2,4,4] x) => (float[N,2,?,?] y, int64[N,2,?,1] i) <float[4] s = {1,1,2,2}, int64[1] a = {-1}> {
+    text = """(float[N,2,4,4] x) => (float[N,2,?,?] y, int64[N,2,?,1] i)
+    <float[4] s = {1,1,2,2}, int64[1] a = {-1}> {
         r = Resize<mode="linear", antialias=0, keep_aspect_ratio_policy="stretch",
                    coordinate_transformation_mode="asymmetric">(x, , s)
         y = ReduceL1<noop_with_empty_axes=0>(r, a)

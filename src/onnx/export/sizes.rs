@@ -1,10 +1,10 @@
-//! Spells dims as ONNX nodes: from the shapes of tensors that are there, each piece once.
+//! Spells dims as ONNX nodes: from the shapes of tensors that are there, each part once.
 
 use rustc_hash::FxHashMap;
 
 use super::nodes::Output;
 use crate::dim::{Dim, Facts, Operator};
-use crate::error::{Result, error};
+use crate::error::{Result, bail};
 use crate::graph::Graph;
 use crate::onnx::data;
 use crate::op::Args;
@@ -16,10 +16,17 @@ const PARTIAL_SHAPES: i64 = 15;
 
 /// The ops that the arguments of a `sizes` node may come to, besides those that read shapes: `Shape` and `Gather`.
 pub fn ops_for_sizes(args: Args, facts: &Facts, opset: i64) -> Vec<&'static str> {
-    let (mut ops, mut open) = (Vec::new(), args.dims(2));
-    ops.extend((open.len() > 1).then_some("onnx.Concat"));
-    ops.extend((args.list(1).len() != 1).then_some("onnx.Reshape"));
-    ops.extend((args.dtype(0) != DType::I64).then_some("onnx.Cast"));
+    let mut open = args.dims(2);
+    let mut ops = Vec::new();
+    if open.len() > 1 {
+        ops.push("onnx.Concat");
+    }
+    if args.list(1).len() != 1 {
+        ops.push("onnx.Reshape");
+    }
+    if args.dtype(0) != DType::I64 {
+        ops.push("onnx.Cast");
+    }
     while let Some(dim) = open.pop() {
         let Some((operator, operands)) = dim.parts() else {
             continue;
@@ -60,36 +67,34 @@ pub struct Sizes<'g> {
 
 impl<'g> Sizes<'g> {
     pub fn new(graph: &'g Graph) -> Self {
-        let (shapes, axes, measured, vectors) = Default::default();
         let mut sizes = Self {
             facts: &graph.facts,
-            shapes,
-            axes,
-            measured,
-            vectors,
+            shapes: FxHashMap::default(),
+            axes: FxHashMap::default(),
+            measured: FxHashMap::default(),
+            vectors: FxHashMap::default(),
         };
         for input in &graph.inputs {
-            let shapes = input
-                .shape()
-                .into_iter()
-                .chain(graph.ty(input.node).map(|ty| &ty.shape[..]));
-            shapes.for_each(|shape| sizes.observe(&input.name, shape));
+            // An input has its sizes both as they were declared and as the constraints simplify them.
+            if let Some(declared) = input.shape() {
+                sizes.observe(&input.name, declared);
+            }
+            if let Some(ty) = graph.ty(input.node) {
+                sizes.observe(&input.name, &ty.shape);
+            }
         }
         sizes
     }
 
     /// Takes note of a tensor whose sizes later nodes can read.
     pub fn observe(&mut self, tensor: &str, shape: &[Dim]) {
-        if !self.shapes.contains_key(shape) {
-            self.shapes.insert(shape.to_vec(), tensor.into());
-            for (axis, dim) in shape
-                .iter()
-                .enumerate()
-                .filter(|(_, dim)| dim.as_int().is_none())
-            {
-                self.axes
-                    .entry(dim.clone())
-                    .or_insert_with(|| (tensor.into(), axis));
+        if self.shapes.contains_key(shape) {
+            return;
+        }
+        self.shapes.insert(shape.to_vec(), tensor.into());
+        for (axis, dim) in shape.iter().enumerate() {
+            if dim.as_int().is_none() && !self.axes.contains_key(dim) {
+                self.axes.insert(dim.clone(), (tensor.into(), axis));
             }
         }
     }
@@ -102,105 +107,107 @@ impl<'g> Sizes<'g> {
             name = out.node("Reshape", &[&name, &shape], &[]);
         }
         if args.dtype(0) != DType::I64 {
-            name = out.node(
-                "Cast",
-                &[&name],
-                &[("to", data::code(args.dtype(0)).into())],
-            );
+            name = cast(out, &name, args.dtype(0));
         }
         Ok(name)
     }
 
+    /// The name of an `i64` vector that holds `dims`.
     fn vector(&mut self, out: &mut Output, dims: &[Dim]) -> Result<String> {
         if let Some(name) = self.vectors.get(dims) {
             return Ok(name.clone());
         }
-        let integers: Option<Vec<i64>> = dims.iter().map(Dim::as_int).collect();
-        let name = match (integers, self.shapes.get(dims).cloned(), dims) {
-            (Some(integers), ..) => out.constant(&Tensor::vector(integers)),
-            (_, Some(tensor), _) => self.measure(out, &tensor),
-            (.., [dim]) => self.single(out, dim)?,
-            _ => {
-                let runs = dims.chunk_by(|a, b| a.as_int().is_some() && b.as_int().is_some());
-                let pieces = runs
-                    .map(|run| self.vector(out, run))
-                    .collect::<Result<Vec<_>>>()?;
-                out.node(
-                    "Concat",
-                    &Vec::from_iter(pieces.iter().map(String::as_str)),
-                    &[("axis", 0)],
-                )
+        let name = if let Some(integers) = dims.iter().map(Dim::as_int).collect() {
+            out.constant(&Tensor::vector::<i64>(integers))
+        } else if let Some(tensor) = self.shapes.get(dims).cloned() {
+            self.measure(out, &tensor)
+        } else if let [dim] = dims {
+            self.single(out, dim)?
+        } else {
+            // Integers that stand next to each other share a constant.
+            let mut parts = Vec::new();
+            for run in dims.chunk_by(|a, b| a.as_int().is_some() && b.as_int().is_some()) {
+                parts.push(self.vector(out, run)?);
             }
+            let parts: Vec<&str> = parts.iter().map(String::as_str).collect();
+            out.node("Concat", &parts, &[("axis", 0)])
         };
         self.vectors.insert(dims.to_vec(), name.clone());
         Ok(name)
     }
 
+    /// The name of the shape of `tensor`.
     fn measure(&mut self, out: &mut Output, tensor: &str) -> String {
-        self.measured
-            .entry(tensor.into())
+        let shape = self.measured.entry(tensor.into());
+        shape
             .or_insert_with(|| out.node("Shape", &[tensor], &[]))
             .clone()
     }
 
+    /// The name of a vector that holds `dim`: read from a tensor, or else computed from its parts.
     fn single(&mut self, out: &mut Output, dim: &Dim) -> Result<String> {
         if let Some((tensor, axis)) = self.axes.get(dim).cloned() {
-            if out.opset >= PARTIAL_SHAPES {
-                return Ok(out.node(
-                    "Shape",
-                    &[&tensor],
-                    &[("start", axis as i64), ("end", axis as i64 + 1)],
-                ));
-            }
-            let (shape, index) = (
-                self.measure(out, &tensor),
-                self.vector(out, &[axis.into()])?,
-            );
-            return Ok(out.node("Gather", &[&shape, &index], &[]));
+            return self.read_axis(out, &tensor, axis);
         }
-        let (operator, operands) = dim
-            .parts()
-            .ok_or_else(|| error!(Target, "no tensor has the size `{dim}`"))?;
+        let Some((operator, operands)) = dim.parts() else {
+            bail!(Target, "no tensor has the size `{dim}`")
+        };
+        let is_plain_quotient = operator == Operator::Div && truncates(&operands, self.facts);
         let mut total = self.vector(out, &operands[..1])?;
-        for operand in &operands[1..] {
-            let other = self.vector(out, std::slice::from_ref(operand))?;
-            let (a, b) = (total.as_str(), other.as_str());
-            total = match operator {
-                Operator::Add => out.node("Add", &[a, b], &[]),
-                Operator::Mul => out.node("Mul", &[a, b], &[]),
-                Operator::Mod => out.node("Mod", &[a, b], &[]),
-                Operator::Div if truncates(&operands, self.facts) => out.node("Div", &[a, b], &[]),
-                Operator::Div => {
-                    let rest = out.node("Mod", &[a, b], &[]);
-                    let even = out.node("Sub", &[a, &rest], &[]);
-                    out.node("Div", &[&even, b], &[])
-                }
-                Operator::Min if out.opset >= INTEGER_EXTREMES => out.node("Min", &[a, b], &[]),
-                Operator::Max if out.opset >= INTEGER_EXTREMES => out.node("Max", &[a, b], &[]),
-                Operator::Min | Operator::Max => {
-                    let less = out.node(
-                        "Less",
-                        &if operator == Operator::Min {
-                            [a, b]
-                        } else {
-                            [b, a]
-                        },
-                        &[],
-                    );
-                    out.node("Where", &[&less, a, b], &[])
-                }
-                Operator::Broadcast => {
-                    let one = self.vector(out, &[1.into()])?;
-                    let excess = out.node("Sub", &[a, &one], &[]);
-                    let decides = out.node(
-                        "Cast",
-                        &[&excess],
-                        &[("to", data::code(DType::Bool).into())],
-                    );
-                    out.node("Where", &[&decides, a, b], &[])
-                }
+        for operand in operands[1..].chunks(1) {
+            let other = self.vector(out, operand)?;
+            total = if is_plain_quotient {
+                out.node("Div", &[&total, &other], &[])
+            } else {
+                self.apply(out, operator, &total, &other)?
             };
         }
         Ok(total)
     }
+
+    fn read_axis(&mut self, out: &mut Output, tensor: &str, axis: usize) -> Result<String> {
+        if out.opset >= PARTIAL_SHAPES {
+            let start = axis as i64;
+            return Ok(out.node("Shape", &[tensor], &[("start", start), ("end", start + 1)]));
+        }
+        let shape = self.measure(out, tensor);
+        let index = self.vector(out, &[axis.into()])?;
+        Ok(out.node("Gather", &[&shape, &index], &[]))
+    }
+
+    /// Writes `operator` on the vectors `a` and `b`, whatever their signs.
+    fn apply(&mut self, out: &mut Output, operator: Operator, a: &str, b: &str) -> Result<String> {
+        Ok(match operator {
+            Operator::Add => out.node("Add", &[a, b], &[]),
+            Operator::Mul => out.node("Mul", &[a, b], &[]),
+            Operator::Mod => out.node("Mod", &[a, b], &[]),
+            // `Div` rounds toward zero, so it gets a multiple of the divisor.
+            Operator::Div => {
+                let rest = out.node("Mod", &[a, b], &[]);
+                let multiple = out.node("Sub", &[a, &rest], &[]);
+                out.node("Div", &[&multiple, b], &[])
+            }
+            Operator::Min if out.opset >= INTEGER_EXTREMES => out.node("Min", &[a, b], &[]),
+            Operator::Max if out.opset >= INTEGER_EXTREMES => out.node("Max", &[a, b], &[]),
+            Operator::Min => {
+                let takes_a = out.node("Less", &[a, b], &[]);
+                out.node("Where", &[&takes_a, a, b], &[])
+            }
+            Operator::Max => {
+                let takes_a = out.node("Less", &[b, a], &[]);
+                out.node("Where", &[&takes_a, a, b], &[])
+            }
+            // `a` decides unless it is 1.
+            Operator::Broadcast => {
+                let one = self.vector(out, &[1.into()])?;
+                let excess = out.node("Sub", &[a, &one], &[]);
+                let takes_a = cast(out, &excess, DType::Bool);
+                out.node("Where", &[&takes_a, a, b], &[])
+            }
+        })
+    }
+}
+
+fn cast(out: &mut Output, tensor: &str, dtype: DType) -> String {
+    out.node("Cast", &[tensor], &[("to", data::code(dtype).into())])
 }
