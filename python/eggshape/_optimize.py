@@ -19,7 +19,7 @@ from eggshape._loading import (
     load,
     source_of,
 )
-from eggshape.errors import CheckError
+from eggshape.errors import CheckError, FileError
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -48,16 +48,10 @@ class Report:
     """At how many sizes both models were run, if `check` was asked for."""
     notes: list[str]
     """What the command would say on standard error."""
-    summary: str = field(repr=False)
+    text: str = field(repr=False)
 
     def __str__(self) -> str:
-        text = self.summary
-        if self.checked is not None:
-            text += f"checked: both models agree at {self.checked} sizes\n"
-        for answer in (self.explanation, self.why_not):
-            if answer is not None:
-                text += f"\n{answer}\n"
-        return text.removesuffix("\n")
+        return self.text
 
 
 def optimize(
@@ -78,26 +72,31 @@ def optimize(
     only: Names | None = None,
     no_scalars: bool = False,
     save_as_external_data: bool = False,
-    check: bool = False,
+    check: bool | Mapping[str, Any] = False,
     explain: bool = False,
     why_not: str | None = None,
 ) -> tuple[ModelProto | Any, Report]:
     """The cheapest equivalent of `model`, and a report. Each keyword is an option of the command.
 
     The result is an `onnx.ModelProto`, or its bytes if `onnx` is not installed. With an `output`, an
-    `.onnx`, `.graph` or `.dot` file is written instead, and the result is None.
+    `.onnx`, `.graph` or `.dot` file is written instead, and the result is None. `check` may be a
+    dict of inputs, which are then tried besides those that are made up.
     """
     if save_as_external_data and output is None:
         raise ValueError("`save_as_external_data` needs an `output`")
+    source = source_of(model)
+    rule_sources = RuleSources.of(rules, skip)
     graph = load(
-        source_of(model),
-        RuleSources.of(rules, skip).load(),
+        source,
+        rule_sources.load(),
         assume=assume,
         dim=dim,
         input_shapes=input_shapes,
         outputs=outputs,
         freeze_initializers=freeze_initializers,
     )
+    if output is not None:
+        _protect(source, rule_sources, Path(output))
     writes_onnx = output is None or Path(output).suffix.lower() == ".onnx"
     options: _native.OptimizeOptions = {
         "opset": graph.opset() if opset is None and writes_onnx else opset,
@@ -109,21 +108,31 @@ def optimize(
         "explain": bool(explain),
         "why_not": why_not,
     }
-    optimized = graph.optimize(options, writes_onnx)
-    report = _report(graph, optimized, options["opset"])
-    if check:
-        comparison = graph.compare(optimized["written"])
+    optimized = graph.optimize(options)
+    comparison = None
+    if isinstance(check, Mapping) or check:
+        comparison = graph.compare(optimized["written"], dict(check) if isinstance(check, Mapping) else None)
         if comparison["difference"] is not None:
             raise CheckError(f"the models differ: {comparison['difference']}")
-        report.checked = comparison["runs"]
-        report.notes += [f"`{name}` is random; only its type was checked" for name in comparison["random"]]
+    report = _report(graph, optimized, comparison, options["opset"])
     if output is None:
-        return as_proto(optimized["result"].to_onnx()), report
-    report.notes += optimized["result"].save(Path(output), bool(save_as_external_data))
+        return _as_proto(optimized["result"].to_onnx()), report
+    result = optimized["result"] if writes_onnx else optimized["written"]
+    report.notes += result.save(Path(output), bool(save_as_external_data))
     return None, report
 
 
-def as_proto(contents: bytes) -> ModelProto | Any:
+def _protect(source: Path | bytes, rules: RuleSources, output: Path) -> None:
+    """A model may be optimized onto itself, but not onto another file that was read."""
+    if not output.is_file() or (isinstance(source, Path) and output.samefile(source)):
+        return
+    model_files = _native.model_files(source) if isinstance(source, Path) else []
+    for file in [*model_files, *rules.files]:
+        if output.samefile(file):
+            raise FileError(f"{output}: the output would replace `{file}`, which it is made from")
+
+
+def _as_proto(contents: bytes) -> ModelProto | Any:
     try:
         import onnx
     except ModuleNotFoundError:
@@ -135,8 +144,21 @@ def _op_counts(graph: _native.Graph) -> dict[str, int]:
     return {op.removeprefix("onnx."): count for op, count in graph.op_counts()}
 
 
-def _report(graph: _native.Graph, optimized: _native.Optimized, asked_opset: int | None) -> Report:
+def _report(
+    graph: _native.Graph,
+    optimized: _native.Optimized,
+    comparison: _native.Comparison | None,
+    asked_opset: int | None,
+) -> Report:
+    text = optimized["summary"]
     notes = []
+    if comparison is not None:
+        text += f"checked: {comparison['verdict']}\n"
+        notes += comparison["notes"]
+    for answer in (optimized["explanation"], optimized["why_not"]):
+        if answer is not None:
+            text += f"\n{answer}\n"
+
     if not optimized["saturated"]:
         notes.append(f"the search {optimized['stop']}; the result is right, but may not be the cheapest")
     opset = None if asked_opset is None else optimized["result"].opset()
@@ -159,7 +181,7 @@ def _report(graph: _native.Graph, optimized: _native.Optimized, asked_opset: int
         cost_after=optimized["cost_after"],
         explanation=optimized["explanation"],
         why_not=optimized["why_not"],
-        checked=None,
+        checked=None if comparison is None else comparison["runs"],
         notes=notes,
-        summary=optimized["summary"],
+        text=text.removesuffix("\n"),
     )

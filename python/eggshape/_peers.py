@@ -98,7 +98,8 @@ def simplify(
     if isinstance(shapes, Mapping) and isinstance(tested, Mapping):
         tested = {**shapes, **tested}
     original = load(source, rules, input_shapes=tested, outputs=kept, freeze_initializers=True)
-    difference = _difference(original, load(source_of(result), rules), input_data)
+    feed = None if input_data is None else dict(input_data)
+    difference = original.compare(load(source_of(result), rules), feed)["difference"]
     if difference is not None:
         warnings.warn(f"the simplified model differs: {difference}", stacklevel=2)
     return result, difference is None
@@ -120,21 +121,6 @@ def _outputs_without(graph: _native.Graph, unused: Sequence[str]) -> list[str]:
     if not kept:
         raise ModelError("unused_output: no output would be left")
     return kept
-
-
-def _difference(original: _native.Graph, result: _native.Graph, feed: Mapping[str, Any] | None) -> str | None:
-    """How the graphs differ on `feed`, at onnxsim's tolerance, or else on inputs that are made up."""
-    if feed is None:
-        return original.compare(result)["difference"]
-    import numpy as np
-
-    def run(graph: _native.Graph) -> list[Any]:
-        return graph.compile(threads=0, exact=True, optimize=False).run(None, dict(feed), None)
-
-    for info, wanted, found in zip(original.outputs(), run(original), run(result), strict=True):
-        if found.shape != wanted.shape or not np.allclose(found, wanted, 1e-4, 1e-5, equal_nan=True):
-            return f"output `{info['name']}`, on `input_data`"
-    return None
 
 
 def slim(

@@ -4,10 +4,12 @@
 use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
 
-use eggshape::{DType, OwnedBytes, Tensor};
+use eggshape::{DType, Input, OwnedBytes, Tensor};
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::PyDict;
 
 use crate::work::{exception, to_exception};
 
@@ -64,8 +66,45 @@ impl AsRef<[u8]> for Borrowed {
     }
 }
 
+/// A tensor for each entry of `feed`. Only what is not yet a dense array is copied.
+pub fn borrow_all(
+    feed: &Bound<PyDict>,
+    declared: &[Input],
+) -> PyResult<Vec<(PyBackedStr, Tensor)>> {
+    // Converting a value may run any Python code, which must not change what is being iterated.
+    let items: Vec<_> = feed.iter().collect();
+    let mut tensors = Vec::with_capacity(items.len());
+    for (name, value) in items {
+        // onnxruntime takes `None` for an input that is left out, even one that it does not have.
+        if value.is_none() {
+            continue;
+        }
+        let name: PyBackedStr = name.extract()?;
+        let array = match as_dense(&value) {
+            Some(array) => array,
+            None => to_dense(&name, &value, declared)?,
+        };
+        let tensor = borrow(&name, &array)?;
+        tensors.push((name, tensor));
+    }
+    Ok(tensors)
+}
+
+fn to_dense<'py>(
+    name: &str,
+    value: &Bound<'py, PyAny>,
+    declared: &[Input],
+) -> PyResult<Bound<'py, PyUntypedArray>> {
+    let input = declared.iter().find(|input| input.name() == name);
+    let dtype = input.and_then(Input::dtype).map(DType::name);
+    let module = value.py().import("eggshape._arrays")?;
+    Ok(module
+        .call_method1("to_dense", (name, value, dtype))?
+        .cast_into()?)
+}
+
 /// `value` itself, if it is an array whose elements lie as a tensor's do.
-pub fn as_dense<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyUntypedArray>> {
+fn as_dense<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyUntypedArray>> {
     let array = value.cast::<PyUntypedArray>().ok()?;
     if !array.is_c_contiguous() || array.dtype().is_native_byteorder() == Some(false) {
         return None;
@@ -74,7 +113,7 @@ pub fn as_dense<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyUntypedAr
 }
 
 /// A tensor over the memory of the input called `name`.
-pub fn borrow(name: &str, array: &Bound<PyUntypedArray>) -> PyResult<Tensor> {
+fn borrow(name: &str, array: &Bound<PyUntypedArray>) -> PyResult<Tensor> {
     let py = array.py();
     let refuse = |reason: String| exception(py, "InputError", format!("input `{name}` {reason}"));
     let Some(dtype) = dtype_of(&array.dtype()) else {

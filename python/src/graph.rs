@@ -2,10 +2,14 @@
 
 use std::path::PathBuf;
 
-use eggshape::{Compiler, DType, DeclaredDim, Dim, Loader, Optimizer, Saver, Stop, Target, Type};
+use eggshape::{
+    Checker, Compiler, DType, DeclaredDim, Dim, Loader, Optimizer, Saver, Stop, Target, Type,
+};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyDict;
 
+use crate::arrays;
 use crate::model::Model;
 use crate::rules::Rules;
 use crate::work::{exception, perform};
@@ -115,7 +119,8 @@ struct Optimized {
 struct Comparison {
     runs: usize,
     difference: Option<String>,
-    random: Vec<String>,
+    verdict: String,
+    notes: Vec<String>,
 }
 
 #[derive(IntoPyObject)]
@@ -251,14 +256,10 @@ impl Graph {
         }
     }
 
-    fn optimize(
-        &self,
-        py: Python,
-        options: OptimizeOptions,
-        writes_onnx: bool,
-    ) -> PyResult<Optimized> {
+    fn optimize(&self, py: Python, options: OptimizeOptions) -> PyResult<Optimized> {
+        let is_onnx = options.opset.is_some();
         let (result, report) = perform(py, || options.optimizer().optimize(&self.0))?;
-        let written = if writes_onnx {
+        let written = if is_onnx {
             perform(py, || result.through_onnx())?
         } else {
             result.clone()
@@ -282,12 +283,28 @@ impl Graph {
         })
     }
 
-    fn compare(&self, py: Python, other: &Self) -> PyResult<Comparison> {
-        let comparison = perform(py, || self.0.compare(&other.0))?;
+    /// Compares on made-up inputs, and on `feed` if there is one.
+    fn compare(
+        &self,
+        py: Python,
+        other: &Self,
+        feed: Option<&Bound<PyDict>>,
+    ) -> PyResult<Comparison> {
+        let mut checker = Checker::new();
+        if let Some(feed) = feed {
+            let inputs = arrays::borrow_all(feed, self.0.inputs())?;
+            checker = checker.inputs(
+                inputs
+                    .into_iter()
+                    .map(|(name, tensor)| (name.to_string(), tensor)),
+            );
+        }
+        let comparison = perform(py, || checker.compare(&self.0, &other.0))?;
         Ok(Comparison {
+            verdict: crate::cli::optimize::verdict(&comparison, &self.0),
             runs: comparison.runs,
             difference: comparison.difference,
-            random: comparison.random,
+            notes: comparison.notes,
         })
     }
 

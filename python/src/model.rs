@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 
-use eggshape::Tensor;
-use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyList};
@@ -38,19 +36,6 @@ impl Model {
         };
         names.iter().map(position).collect()
     }
-
-    fn tensor(&self, name: &str, value: &Bound<PyAny>) -> PyResult<Tensor> {
-        if let Some(array) = arrays::as_dense(value) {
-            return arrays::borrow(name, &array);
-        }
-        let input = self.model.inputs().iter().find(|own| own.name() == name);
-        let dtype = input
-            .and_then(eggshape::Input::dtype)
-            .map(eggshape::DType::name);
-        let converter = value.py().import("eggshape._arrays")?;
-        let array = converter.call_method1("to_dense", (name, value, dtype))?;
-        arrays::borrow(name, array.cast::<PyUntypedArray>()?)
-    }
 }
 
 #[pymethods]
@@ -63,17 +48,7 @@ impl Model {
     ) -> PyResult<Bound<'py, PyList>> {
         let py = feed.py();
         let positions = self.positions(py, &names.unwrap_or_default())?;
-        // Converting a value may run any Python code, which must not change what is being iterated.
-        let items: Vec<_> = feed.iter().collect();
-        let mut inputs = Vec::with_capacity(items.len());
-        for (name, value) in items {
-            // onnxruntime takes `None` for an input that is left out, even one that it does not have.
-            if !value.is_none() {
-                let name: PyBackedStr = name.extract()?;
-                let tensor = self.tensor(&name, &value)?;
-                inputs.push((name, tensor));
-            }
-        }
+        let inputs = arrays::borrow_all(feed, self.model.inputs())?;
         // The run gets clones, so that the arrays are let go of here, where the GIL is held.
         let outputs = perform_with(py, run_options, || {
             let all = self

@@ -130,6 +130,23 @@ def test_a_wrong_rule_is_caught_by_both_checks(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_check_also_tries_the_inputs_that_it_is_given():
+    text = "m (float[N] x) => (float[N] y) { small = Mul (x, scale) s = Sin (small) y = Asin (s) }"
+    model = parse(text, scale=np.array(1e-9, np.float32))
+    rule = "(rule undo (asin (sin ?x)) => ?x)"  # True only up to a quarter turn.
+    assert eggshape.optimize(model, rules=rule, check={"x": [1.0]})[1].checked
+    with pytest.raises(eggshape.CheckError, match="given inputs"):
+        eggshape.optimize(model, rules=rule, check={"x": [3e9]})
+
+
+def test_an_output_does_not_replace_the_weights_that_it_is_made_from(tmp_path):
+    onnx.save(dense()[0], tmp_path / "m.onnx", save_as_external_data=True, location="weights.onnx")
+    with pytest.raises(eggshape.FileError, match="would replace"):
+        eggshape.optimize(tmp_path / "m.onnx", tmp_path / "weights.onnx")
+    eggshape.optimize(tmp_path / "m.onnx", tmp_path / "m.onnx")
+    assert ops(onnx.load(tmp_path / "m.onnx")) == ["MatMul", "Relu"]
+
+
 def test_a_target_that_cannot_be_met_names_what_is_left(path):
     with pytest.raises(eggshape.UnsupportedError, match="MatMul"):
         eggshape.optimize(path, only=["Relu"])

@@ -196,7 +196,8 @@ impl Optimize {
     }
 }
 
-fn verdict(comparison: &Comparison, model: &Graph) -> String {
+/// What a comparison without a difference has shown.
+pub fn verdict(comparison: &Comparison, model: &Graph) -> String {
     let runs = comparison.runs;
     match (comparison.compared.len(), model.outputs().len()) {
         (compared, all) if compared == all => format!("both models agree at {runs} sizes"),
