@@ -67,6 +67,11 @@ class InferenceSession:
             warnings.warn("`enable_profiling` has no effect; see `eggshape bench --profile`", stacklevel=2)
         settings = Settings(options, listed(assume), bool(exact))
         model = source_of(path_or_bytes)
+        # These are private to onnxruntime, but programs read them.
+        self._model_path = str(model) if isinstance(model, Path) else None
+        self._providers = self.get_providers()
+        self._provider_options = self.get_provider_options()
+
         rule_sources = RuleSources.of(rules, skip)
         try:
             self._compiled = Compiled(model, rule_sources, settings)

@@ -39,9 +39,9 @@ class MappedFile:
 
     def read(self) -> bytes:
         self.check()
+        if os.fstat(self._file.fileno()).st_size == 0:
+            return b""  # An empty file cannot be mapped.
         # Threads and forked processes share the file's position, which a map leaves alone.
-        if self._version[0] == 0:
-            return b""
         with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
             return contents[:]
 
