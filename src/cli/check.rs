@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use eggshape::Rules;
+use eggshape::{Finding, Rules};
 
 use super::Outcome;
 
@@ -20,6 +20,9 @@ pub struct Check {
     /// Checks only those whose name or file has this in it
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
+    /// Also proves each rule for every size, with `z3` from the PATH
+    #[arg(long)]
+    prove: bool,
     /// Lists each built-in rule that passes too
     #[arg(short, long)]
     verbose: bool,
@@ -30,31 +33,88 @@ impl Check {
         let files = [self.files, self.rules].concat();
         let rules = Rules::builtin().with_files(&files)?;
         let only = self.only.unwrap_or_default();
-        let is_empty = !files.is_empty() && rules.list().len() == Rules::builtin().list().len();
-        let (mut passed, mut wrong, mut unchecked, mut instances) = (0, 0, 0, 0);
-        for finding in rules
-            .check_only(&only)
-            .take(if is_empty { 0 } else { usize::MAX })
-        {
-            instances += finding.instances;
-            match (finding.passed(), finding.failed()) {
-                (true, _) => passed += 1,
-                (_, true) => wrong += 1,
-                _ => unchecked += 1,
+        // Files that add nothing must not be answered for by the built-in rules.
+        let adds_nothing = !files.is_empty() && rules.list().len() == Rules::builtin().list().len();
+        let findings: Box<dyn Iterator<Item = eggshape::Result<Finding>>> = match self.prove {
+            _ if adds_nothing => Box::new(std::iter::empty()),
+            true => Box::new(rules.prove_only(&only)?),
+            false => Box::new(rules.check_only(&only).map(Ok)),
+        };
+
+        let mut tally = Tally::default();
+        for finding in findings {
+            let mut finding = finding?;
+            // Most built-in rules share abbreviations, of which each uses only some arms.
+            if files.is_empty() && !self.verbose {
+                finding.unreached.clear();
             }
-            if !finding.passed() || self.verbose || !files.is_empty() {
+            tally.add(&finding);
+            let has_verdict = finding.proved() || finding.tested_only().is_some();
+            if !finding.passed() || has_verdict || self.verbose || !files.is_empty() {
                 writeln!(out, "{finding}{}", if finding.failed() { "\n" } else { "" })?;
                 out.flush()?;
             }
         }
-        writeln!(
-            out,
-            "{passed} passed, {wrong} wrong, {unchecked} unchecked; {instances} instances tried"
-        )?;
-        match (wrong, unchecked) {
+        writeln!(out, "{}", tally.summary(self.prove))?;
+        match (tally.wrong, tally.unchecked) {
             (0, 0) => Ok(()),
             (0, _) => Err("not every rule could be checked".into()),
             _ => Err("not every rule holds".into()),
         }
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    /// Those over the reals included.
+    proved: usize,
+    over_reals: usize,
+    tested_only: usize,
+    /// The forms that passed, and of which no proof was tried.
+    passed: usize,
+    wrong: usize,
+    unchecked: usize,
+    instances: usize,
+}
+
+impl Tally {
+    fn add(&mut self, finding: &Finding) {
+        self.instances += finding.instances;
+        self.over_reals += usize::from(finding.proved_over_reals());
+        if finding.failed() {
+            self.wrong += 1;
+        } else if !finding.passed() {
+            self.unchecked += 1;
+        } else if finding.proved() {
+            self.proved += 1;
+        } else if finding.tested_only().is_some() {
+            self.tested_only += 1;
+        } else {
+            self.passed += 1;
+        }
+    }
+
+    fn summary(&self, with_proofs: bool) -> String {
+        let Self {
+            proved,
+            over_reals,
+            tested_only,
+            passed,
+            wrong,
+            unchecked,
+            instances,
+        } = self;
+        let rest = format!("{wrong} wrong, {unchecked} unchecked; {instances} instances tried");
+        if !with_proofs {
+            return format!("{passed} passed, {rest}");
+        }
+        let ops = match passed {
+            0 => String::new(),
+            1 => "1 op passed, ".into(),
+            _ => format!("{passed} ops passed, "),
+        };
+        format!(
+            "{proved} proved ({over_reals} over the reals), {tested_only} tested only, {ops}{rest}"
+        )
     }
 }

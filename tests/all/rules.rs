@@ -258,3 +258,16 @@ fn an_op_may_have_no_parameters() {
         .unwrap();
     assert_eq!(outputs[0].to_vec::<i64>().unwrap(), [0, 1]);
 }
+
+#[test]
+fn without_a_solver_a_proof_says_how_to_install_one() {
+    let no_programs = Scratch::new();
+    let finished = std::process::Command::new(env!("CARGO_BIN_EXE_eggshape"))
+        .args(["check", "--prove", "--only", "cancel-negations"])
+        .env("PATH", no_programs.path(""))
+        .output()
+        .unwrap();
+    let message = String::from_utf8_lossy(&finished.stderr);
+    assert_eq!(finished.status.code(), Some(1), "{message}");
+    assert!(message.contains("`pip install z3-solver`"), "{message}");
+}

@@ -1,83 +1,39 @@
-//! Tests the forms of rule files: their examples, their near misses, and instances that it makes up.
+//! Checks the forms of rule files: by their examples, on instances that it makes up, and by proof.
 //!
-//! `probe` applies one rule to a small graph, `instances` makes such graphs, `trial` runs both sides
-//! on numbers, and `sizes` does all that for rules on dims and for facts. It is testing, not proof.
+//! `tensors`, `sizes` and `ops` test those kinds of form. `invent` and `vary` make instances near
+//! the `landmarks` of a rule's text, until all its `arms` are reached, and a `probe` applies the rule
+//! to each. A `trial` runs both sides on `data`, within a `budget`, and `judge` compares them.
+//! `prove` has the solver. `docs/checking.md` says what each of them shows.
 
-mod instances;
+mod arms;
+mod budget;
+mod data;
+mod draw;
+mod finding;
+mod invent;
+mod judge;
+mod landmarks;
+mod ops;
 mod probe;
+mod prove;
 mod sizes;
+mod tensors;
+#[cfg(test)]
+mod tests;
 mod trial;
+mod vary;
 
-use std::fmt;
+pub use finding::Finding;
 
-use crate::error::{Result, error};
-use crate::lang::{Entry, Example, Form, Rule, Rules};
-use crate::op::{NodeId, Value};
-use crate::random::Random;
-use instances::Maker;
-use probe::Probe;
-use trial::Evidence;
+use crate::error::Result;
+use crate::lang::{Entry, Form, Rules};
+use landmarks::Landmarks;
+use tensors::Search;
+use trial::Trial;
 
-/// The search stops after this many instances that pass the guards, or this many attempts at one.
+/// A search stops after this many instances that pass the guards, or this many attempts at one.
 const INSTANCES: usize = 150;
 const ATTEMPTS: usize = 3000;
-
-/// What [`Rules::check`] found out about one rule, fact or op.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Finding {
-    /// The name of the form.
-    pub name: String,
-    /// Its file and line, as `file:line`.
-    pub place: String,
-    /// On how many instances both sides were evaluated, its examples included.
-    pub instances: usize,
-    /// Each example that does not hold, and each near miss that fires.
-    pub failures: Vec<String>,
-    /// The smallest instance found whose sides differ, in the text form of graphs.
-    pub counterexample: Option<String>,
-}
-
-impl Finding {
-    /// Whether something is wrong with the form.
-    pub fn failed(&self) -> bool {
-        !self.failures.is_empty() || self.counterexample.is_some()
-    }
-
-    /// Whether it was evaluated and nothing is wrong. A form that is neither this nor failed is unchecked.
-    pub fn passed(&self) -> bool {
-        self.instances > 0 && !self.failed()
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            name,
-            place,
-            instances,
-            ..
-        } = self;
-        let plural = if *instances == 1 { "" } else { "s" };
-        match (self.failed(), self.passed()) {
-            (true, _) => write!(
-                f,
-                "{place}: `{name}` is wrong ({instances} instance{plural} tried)"
-            )?,
-            (_, true) => write!(f, "{place}: `{name}` holds on {instances} instance{plural}")?,
-            _ => write!(
-                f,
-                "{place}: `{name}` is unchecked: no instance could be made and run; give it an example"
-            )?,
-        }
-        self.failures
-            .iter()
-            .try_for_each(|failure| write!(f, "\n{failure}"))?;
-        self.counterexample
-            .iter()
-            .try_for_each(|graph| write!(f, "\ncounterexample\n{}", graph.trim_end()))
-    }
-}
 
 impl Rules {
     /// Tests each form that was added to the built-in ones or, if none was, each built-in one.
@@ -96,142 +52,78 @@ impl Rules {
 
     /// As [`Rules::check`], for the forms whose name or file has `text` in it.
     pub fn check_only(&self, text: &str) -> impl Iterator<Item = Finding> {
-        let builtin = self.entries().all(|(entry, _)| entry.builtin);
-        let chosen = self.active().filter(move |entry| entry.builtin == builtin);
-        let chosen = chosen
-            .filter(move |entry| entry.name.contains(text) || entry.at.source.name.contains(text));
-        let testable = |entry: &Entry| {
-            matches!(entry.form, Form::Rule(_) | Form::Fact(_)) || !entry.examples.is_empty()
-        };
-        chosen
-            .filter(move |entry| testable(entry))
-            .map(|entry| check(self, entry))
+        self.checkable(text).map(|entry| {
+            let (finding, trial) = test(self, entry);
+            finding.concluded(trial)
+        })
     }
-}
 
-fn check(rules: &Rules, entry: &Entry) -> Finding {
-    let (mut evidence, random) = (Evidence::default(), &mut Random::new(0));
-    let mut failures = Vec::new();
-    let mut seeds = Vec::new();
-    for example in entry.examples.iter() {
-        let outcome = match &entry.form {
-            Form::Rule(rule) if !rule.is_on_dims() => {
-                rule_example(rules, rule, example, &mut evidence, random)
-                    .map(|seed| seeds.push(seed))
-            }
-            Form::Rule(_) | Form::Fact(_) => {
-                sizes::example(rules, &entry.form, example, &mut evidence)
-            }
-            Form::Op(_) | Form::Definition(_) => op_example(rules, example, &mut evidence, random),
-        };
-        let kind = if example.fires {
-            "example"
-        } else {
-            "near miss"
-        };
-        failures.extend(
-            outcome
-                .err()
-                .map(|error| format!("{}: in this {kind}, {error}", example.at)),
-        );
+    /// As [`Rules::check`], and then tries to prove each rule and fact that passes, for every size.
+    ///
+    /// It runs the program `z3`. If that is not on the `PATH`, the error says how to install it.
+    ///
+    /// ```no_run
+    /// let rules = eggshape::Rules::builtin().with_text("mine.rules", "(rule twice (neg (neg ?x)) => ?x)")?;
+    /// for finding in rules.prove()? {
+    ///     assert!(finding?.proved());
+    /// }
+    /// # Ok::<(), eggshape::Error>(())
+    /// ```
+    pub fn prove(&self) -> Result<impl Iterator<Item = Result<Finding>>> {
+        self.prove_only("")
     }
-    for attempt in 0..ATTEMPTS {
-        match &entry.form {
-            _ if evidence.instances >= INSTANCES => break,
-            Form::Rule(rule) if !rule.is_on_dims() => {
-                let maker = Maker::new(rules, rule, random);
-                let varies = !seeds.is_empty() && attempt % 3 > 0;
-                let instance = if varies {
-                    maker.vary(&seeds[attempt / 3 % seeds.len()])
-                } else {
-                    maker.invent()
-                };
-                if let Some((mut probe, start)) = instance {
-                    let results = probe.rewrite(rule, start);
-                    evidence.compare(&probe, start, &results, rule.rounds, random);
+
+    /// As [`Rules::prove`], for the forms whose name or file has `text` in it.
+    pub fn prove_only(&self, text: &str) -> Result<impl Iterator<Item = Result<Finding>>> {
+        prove::Solver::find()?;
+        Ok(self.checkable(text).map(|entry| {
+            let (mut finding, mut trial) = test(self, entry);
+            if is_claim(entry) && finding.failures.is_empty() && !trial.is_refuted() {
+                let was_tested = trial.instances > 0;
+                let proof = prove::prove(self, &entry.form, &mut trial)?;
+                // A proof leaves rounding and the matcher to the test, so it counts only beside one.
+                if was_tested && !trial.is_refuted() {
+                    finding.proof = Some(proof);
                 }
             }
-            Form::Rule(_) | Form::Fact(_) => {
-                sizes::invent(rules, &entry.form, &mut evidence, random)
-            }
-            Form::Op(_) | Form::Definition(_) => break,
+            Ok(finding.concluded(trial))
+        }))
+    }
+
+    fn checkable(&self, text: &str) -> impl Iterator<Item = &Entry> {
+        let builtin = self.entries().all(|(entry, _)| entry.builtin);
+        self.active().map(|entry| &**entry).filter(move |entry| {
+            entry.builtin == builtin
+                && (entry.name.contains(text) || entry.at.source.name.contains(text))
+                && (is_claim(entry) || !entry.examples.is_empty())
+        })
+    }
+}
+
+/// Whether the form says something that may be false, as a definition does not.
+fn is_claim(entry: &Entry) -> bool {
+    matches!(entry.form, Form::Rule(_) | Form::Fact(_))
+}
+
+fn test(rules: &Rules, entry: &Entry) -> (Finding, Trial) {
+    let form = &entry.form;
+    let mut finding = Finding::new(entry);
+    let mut trial = Trial::new(Landmarks::of(form));
+    match form {
+        Form::Rule(rule) if !rule.is_on_dims() => {
+            let mut search = Search::new(rules, rule, &mut trial);
+            finding.check_examples(entry, |example| search.example(example));
+            finding.unreached = search.explore();
         }
-    }
-    let (name, place) = (entry.name.to_string(), entry.at.to_string());
-    let counterexample = evidence.smallest.map(|smallest| smallest.1);
-    Finding {
-        name,
-        place,
-        instances: evidence.instances,
-        failures,
-        counterexample,
-    }
-}
-
-fn tensor(value: Value) -> Result<NodeId> {
-    value
-        .as_tensor()
-        .ok_or_else(|| error!(Rules, "{value} is not a tensor"))
-}
-
-/// Checks an example or a near miss, and hands it back as a graph to vary.
-fn rule_example(
-    rules: &Rules,
-    rule: &Rule,
-    example: &Example,
-    evidence: &mut Evidence,
-    random: &mut Random,
-) -> Result<(Probe, NodeId)> {
-    let (mut probe, bindings) = Probe::for_example(rules, example, random)?;
-    let start = tensor(probe.evaluate(&example.start, &bindings)?)?;
-    let results = probe.rewrite(rule, start);
-    evidence.compare(&probe, start, &results, rule.rounds, random);
-    let Some(&first) = results.first() else {
-        return if example.fires {
-            Err(probe.why_not(rule, start))
-        } else {
-            Ok((probe, start))
-        };
-    };
-    if !example.fires {
-        return Err(error!(
-            Rules,
-            "the rule fires, and gives {}",
-            probe.show(first)
-        ));
-    }
-    if let Some(goal) = &example.goal {
-        let goal = tensor(probe.evaluate(goal, &bindings)?)?;
-        if !results.iter().any(|&result| probe.same(result, goal)) {
-            return Err(error!(
-                Rules,
-                "the rule gives {}, not {}",
-                probe.show(first),
-                probe.show(goal)
-            ));
+        Form::Rule(_) | Form::Fact(_) => {
+            finding.check_examples(entry, |example| {
+                sizes::example(rules, form, example, &mut trial)
+            });
+            sizes::explore(rules, form, &mut trial);
         }
+        _ => finding.check_examples(entry, |example| {
+            ops::example(rules, entry, example, &mut trial)
+        }),
     }
-    Ok((probe, start))
-}
-
-/// An op's example must run, with the type that was inferred, and agree with its goal.
-fn op_example(
-    rules: &Rules,
-    example: &Example,
-    evidence: &mut Evidence,
-    random: &mut Random,
-) -> Result<()> {
-    let (mut probe, bindings) = Probe::for_example(rules, example, random)?;
-    let start = match probe.evaluate(&example.start, &bindings).and_then(tensor) {
-        Ok(_) if !example.fires => return Err(error!(Rules, "the op takes these arguments")),
-        Err(_) if !example.fires => return Ok(()),
-        start => start?,
-    };
-    let goal = example
-        .goal
-        .as_ref()
-        .map(|goal| tensor(probe.evaluate(goal, &bindings)?))
-        .transpose()?;
-    let failure = evidence.compare(&probe, start, &[goal.unwrap_or(start)], true, random);
-    failure.map_or(Ok(()), |error| Err(error.at("no run succeeds")))
+    (finding, trial)
 }

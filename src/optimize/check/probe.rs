@@ -4,14 +4,19 @@ use std::slice::from_ref;
 
 use smallvec::SmallVec;
 
-use super::trial::numbers;
-use crate::dim::{Condition, Facts};
+use super::data::Data;
+use super::landmarks::{walk_body, walk_guards};
+use crate::dim::{Condition, Dim, Facts};
 use crate::error::{Error, Result, ensure, error, join};
-use crate::graph::Builder;
-use crate::lang::{Bindings, Example, Expr, Frame, Host, Matcher, Node, Op, Producer, Rule, Rules};
-use crate::op::{Context, INPUT, Info, NodeId, RESULT, Type, Value};
+use crate::graph::{Builder, Graph};
+use crate::lang::{
+    Arm, Bindings, Effect, Example, Expr, Frame, Host, Match, Matcher, Node, Op, Producer, Rule,
+    Rules,
+};
+use crate::op::{Args, Context, INPUT, Info, NodeId, RESULT, Type, Value};
 use crate::optimize::Target;
 use crate::random::Random;
+use crate::tensor::DType;
 
 /// What the constraints that an example assumes are blamed on.
 pub const ASSUMED: &str = "the example";
@@ -19,17 +24,43 @@ pub const ASSUMED: &str = "the example";
 /// The opsets at which ONNX's most used ops changed.
 const OPSETS: [i64; 5] = [23, 18, 13, 11, 7];
 
+/// How deep a term is shown in a message.
+const SHOWN_DEPTH: usize = 6;
+
 pub struct Probe {
     pub builder: Builder,
-    /// Whether constraints must be proved, as those of a rewrite must.
-    strict: bool,
+    /// During a rewrite, how many nodes there were before it. Constraints must then be proved.
+    rewriting: Option<usize>,
+    taken: Vec<Arm>,
+}
+
+/// A left side of a rule: one tensor, or one for each of its roots.
+pub struct Instance {
+    pub probe: Probe,
+    pub roots: Vec<NodeId>,
+}
+
+/// One way in which a rule fired.
+pub struct Firing {
+    /// Each root, with the tensor that the rule gives for it. That may have another type.
+    pub pairs: Vec<[NodeId; 2]>,
+    pub bindings: Bindings,
+    pub arms: Vec<Arm>,
+}
+
+/// Whether a rule's `steer` clauses count. Its examples obey them, but it must be true without them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Steering {
+    Obeyed,
+    Ignored,
 }
 
 impl Probe {
     pub fn new(rules: &Rules) -> Self {
         Self {
             builder: Builder::with_rules(rules),
-            strict: false,
+            rewriting: None,
+            taken: Vec::new(),
         }
     }
 
@@ -39,16 +70,15 @@ impl Probe {
         example: &Example,
         random: &mut Random,
     ) -> Result<(Self, Bindings)> {
-        let (mut probe, mut bindings) = (Self::new(rules), vec![None; example.variables]);
+        let mut probe = Self::new(rules);
+        let mut bindings = vec![None; example.variables];
         for (binding, declared) in bindings.iter_mut().zip(&example.tensors) {
-            let shape = Type::new(declared.dtype, declared.shape.clone()).static_shape();
-            let tensor = match shape.filter(|_| declared.constant) {
-                Some(shape) => {
-                    probe
-                        .builder
-                        .constant(numbers(declared.dtype, &shape, &[], random)?)?
+            let tensor = match Type::new(declared.dtype, declared.shape.clone()).static_shape() {
+                Some(shape) if declared.constant => {
+                    let data = Data::Ordinary.tensor(declared.dtype, &shape, random)?;
+                    probe.builder.constant(data)?
                 }
-                None => probe
+                _ => probe
                     .builder
                     .input(&declared.name, declared.dtype, &declared.shape)?,
             };
@@ -56,84 +86,147 @@ impl Probe {
         }
         probe.builder.blame(ASSUMED);
         for assumption in &example.assumptions {
-            probe
-                .conditions(assumption, &bindings)?
-                .into_iter()
-                .try_for_each(|one| probe.require(one))?;
+            for condition in probe.conditions(assumption, &bindings)? {
+                probe.require(condition)?;
+            }
         }
         probe.builder.blame("an op");
         Ok((probe, bindings))
+    }
+
+    pub fn graph(&self) -> &Graph {
+        self.builder.graph()
+    }
+
+    pub fn input(&mut self, dtype: DType, shape: &[Dim]) -> Result<NodeId> {
+        let name = format!("x{}", self.graph().inputs.len());
+        self.builder.input(&name, dtype, shape)
     }
 
     pub fn evaluate(&mut self, expr: &Expr, bindings: &Bindings) -> Result<Value> {
         Ok(Frame::with(self, bindings.clone()).eval(expr)?)
     }
 
+    /// The tensor, or the list of tensors, that `expr` gives.
+    pub fn tensors(&mut self, expr: &Expr, bindings: &Bindings) -> Result<Vec<NodeId>> {
+        tensors(&self.evaluate(expr, bindings)?)
+    }
+
     pub fn conditions(&mut self, expr: &Expr, bindings: &Bindings) -> Result<Vec<Condition>> {
         Ok(Frame::with(self, bindings.clone()).conditions(expr)?)
     }
 
-    /// All that `rule` turns `root` into, for any target. A result of another type is among them.
-    pub fn rewrite(&mut self, rule: &Rule, root: NodeId) -> Vec<NodeId> {
-        let outcomes = self.outcomes(rule, root).into_iter().flatten();
-        outcomes
-            .collect::<indexmap::IndexSet<_>>()
-            .into_iter()
-            .collect()
-    }
-
-    /// Why `rule` gives nothing for `root`.
-    pub fn why_not(&mut self, rule: &Rule, root: NodeId) -> Error {
-        match self.outcomes(rule, root).into_iter().find_map(Result::err) {
-            Some(refusal) => error!(Rules, "the rule is refused: {refusal}"),
-            None => error!(Rules, "the pattern does not match {}", self.show(root)),
+    /// The graph, with an input for each size that no input has yet.
+    pub fn closed(&self, output: NodeId) -> Graph {
+        let graph = self.graph();
+        let mut symbols = indexmap::IndexSet::new();
+        for node in &graph.nodes {
+            node.args().for_each_leaf(|leaf| {
+                symbols.extend(leaf.as_dim().map(Dim::symbols).unwrap_or_default())
+            });
         }
+        for constraint in graph.constraints() {
+            symbols.extend(constraint.condition.symbols());
+        }
+        symbols.retain(|symbol| {
+            !symbol.starts_with('_') && !graph.inputs.iter().any(|input| input.binds(symbol))
+        });
+        let mut closed = graph.clone();
+        closed.outputs = vec![("left".into(), output)];
+        if symbols.is_empty() {
+            return closed;
+        }
+        let mut builder = Builder::resume(closed);
+        for symbol in symbols {
+            // A name that cannot be an input's is left without a value, and the run says so.
+            builder
+                .input(
+                    &format!("size {symbol}"),
+                    DType::Bool,
+                    &[Dim::symbol(&symbol)],
+                )
+                .ok();
+        }
+        builder.graph().clone()
     }
 
-    fn outcomes(&mut self, rule: &Rule, root: NodeId) -> Vec<Result<NodeId>> {
-        let (mut outcomes, mut refusals) = (Vec::new(), Vec::new());
-        self.strict = true;
-        for target in targets(rule) {
-            self.builder.settings = target.settings(self.rules());
-            let mut matcher = Matcher::new(self, &rule.body);
-            matcher.refusals = Some(&mut refusals);
-            for found in matcher.search(from_ref(&rule.pattern), &[root.into()]) {
-                let expected = self.info(root).ty.clone();
-                let mut frame = Frame::with(self, found.bindings);
-                frame.expected = vec![expected];
-                outcomes.push(
-                    frame
-                        .run(&rule.body)
-                        .map_err(|refusal| refusal.explain(&frame, &rule.body)),
-                );
+    fn fire(&mut self, rule: &Rule, found: Match, steering: Steering) -> Result<Firing> {
+        let Match {
+            bindings, roots, ..
+        } = found;
+        let expected = roots
+            .iter()
+            .map(|&root| self.info(root).ty.clone())
+            .collect();
+        let mut frame = Frame::with(self, bindings.clone());
+        frame.expected = expected;
+        let body = &rule.body;
+        let value = match frame.run(body) {
+            Ok(value) => value,
+            Err(refusal)
+                if steering == Steering::Ignored
+                    && refusal
+                        .clause
+                        .is_some_and(|clause| clause.effect == Effect::Steer) =>
+            {
+                for clause in body
+                    .clauses
+                    .iter()
+                    .filter(|clause| clause.effect != Effect::Steer)
+                {
+                    frame.clause(clause)?;
+                }
+                frame.eval(&body.result)?
             }
-        }
-        self.strict = false;
-        let outcomes = outcomes.into_iter().map(|outcome| super::tensor(outcome?));
-        outcomes.chain(refusals.into_iter().map(Err)).collect()
+            // To word a refusal takes longer than to find it, and only an example's is ever read.
+            Err(_) if steering == Steering::Ignored => return Err(error!(Rules, "it is refused")),
+            Err(refusal) => return Err(refusal.explain(&frame, body)),
+        };
+        let results = tensors(&value)?;
+        ensure!(
+            results.len() == roots.len(),
+            Rules,
+            "it gives {} tensors for {} roots",
+            results.len(),
+            roots.len()
+        );
+        Ok(Firing {
+            pairs: roots
+                .into_iter()
+                .zip(results)
+                .map(<[NodeId; 2]>::from)
+                .collect(),
+            bindings,
+            arms: std::mem::take(&mut self.taken),
+        })
     }
 
     /// A node, and the nodes that it means.
     fn forms(&self, id: NodeId) -> impl Iterator<Item = &Node> {
-        let graph = self.builder.graph();
+        let graph = self.graph();
         std::iter::successors(Some(graph.node(id)), |node| Some(graph.node(node.meaning?)))
     }
 
     /// Whether two tensors are the same term, but for folded constants, operand order and composites.
     pub fn same(&self, a: NodeId, b: NodeId) -> bool {
-        let alike = |a: &Node, b: &Node| {
-            let swapped = || self.same_values(&a.args, &[b.args[1].clone(), b.args[0].clone()]);
-            let call = |node: &Node| {
-                node.op
-                    .as_foreign()
-                    .map(|op| (op.name.clone(), op.attributes.clone()))
-            };
-            (a.op == b.op || (call(a).is_some() && call(a) == call(b)))
-                && (self.same_values(&a.args, &b.args) || (a.op.commutes() && swapped()))
+        let constant = &self.info(a).constant;
+        if a == b || (constant.is_some() && *constant == self.info(b).constant) {
+            return true;
+        }
+        self.forms(a)
+            .any(|a| self.forms(b).any(|b| self.same_call(a, b)))
+    }
+
+    fn same_call(&self, a: &Node, b: &Node) -> bool {
+        // An example states no opset, so the versions of foreign ops are not compared.
+        let same_op = match (a.op.as_foreign(), b.op.as_foreign()) {
+            (Some(a), Some(b)) => a.name == b.name && a.attributes == b.attributes,
+            _ => a.op == b.op,
         };
-        a == b
-            || (self.info(a).constant.is_some() && self.info(a).constant == self.info(b).constant)
-            || self.forms(a).any(|a| self.forms(b).any(|b| alike(a, b)))
+        let swapped = || [b.args[1].clone(), b.args[0].clone()];
+        same_op
+            && (self.same_values(&a.args, &b.args)
+                || (a.op.commutes() && self.same_values(&a.args, &swapped())))
     }
 
     fn same_values(&self, a: &[Value], b: &[Value]) -> bool {
@@ -145,63 +238,148 @@ impl Probe {
         a.len() == b.len() && a.iter().zip(b).all(same)
     }
 
-    /// A tensor as a term, down to a depth that a message can hold.
-    pub fn show(&self, id: NodeId) -> String {
-        self.term(&id.into(), 6)
+    /// One tensor or several, as a term.
+    pub fn show(&self, tensors: &[NodeId]) -> String {
+        match tensors {
+            &[only] => self.term(&only.into(), SHOWN_DEPTH),
+            _ => self.term(&tensors.into(), SHOWN_DEPTH),
+        }
     }
 
     fn term(&self, value: &Value, depth: usize) -> String {
         let all =
             |values: &[Value]| join(values.iter().map(|value| self.term(value, depth - 1)), " ");
-        match (
-            value,
-            value.as_tensor().map(|id| self.builder.graph().node(id)),
-        ) {
-            (Value::List(_) | Value::Tensor(_), _) if depth == 0 => "...".into(),
-            (Value::List(items), _) => format!("(list {})", all(items)),
-            (
-                _,
-                Some(Node {
-                    info:
-                        Info {
-                            constant: Some(array),
-                            ..
-                        },
-                    ..
-                }),
-            ) => format!("{array:?}"),
-            (_, Some(node)) if node.op.is(INPUT) => node.args().text(0).into(),
-            (_, Some(node)) if node.op.is(RESULT) => self.term(&node.args[0], depth),
-            (_, Some(node)) => format!("({} {})", node.op.name(), all(&node.args)),
-            _ => value.to_string(),
+        let node = match value {
+            Value::List(_) | Value::Tensor(_) if depth == 0 => return "...".into(),
+            Value::List(items) => return format!("(list {})", all(items)),
+            Value::Tensor(id) => self.graph().node(*id),
+            _ => return value.to_string(),
+        };
+        match &node.info.constant {
+            Some(array) => format!("{array:?}"),
+            None if node.op.is(INPUT) => node.args().text(0).into(),
+            None if node.op.is(RESULT) => self.term(&node.args[0], depth),
+            None => format!("({} {})", node.op.name(), all(&node.args)),
         }
     }
 }
 
-/// The targets that the rule could tell apart.
-fn targets(rule: &Rule) -> Vec<Target> {
-    let mut asks = rule.exports;
-    for expr in rule
-        .body
-        .clauses
+fn tensors(value: &Value) -> Result<Vec<NodeId>> {
+    let tensor = |item: &Value| {
+        item.as_tensor()
+            .ok_or_else(|| error!(Rules, "{item} is not a tensor"))
+    };
+    value
+        .as_list()
+        .unwrap_or(from_ref(value))
         .iter()
-        .map(|clause| &clause.expr)
-        .chain([&rule.body.result])
-    {
-        expr.walk(&mut |expr| {
-            asks |= matches!(expr, Expr::Function(function, _) if function.name == "setting")
-        });
+        .map(tensor)
+        .collect()
+}
+
+fn search(matcher: &mut Matcher, rule: &Rule, root: NodeId) -> Vec<Match> {
+    match rule.several_roots() {
+        Some(patterns) => matcher.search_roots(patterns, root),
+        None => matcher.search(from_ref(&rule.pattern), &[root.into()]),
     }
-    let cpu = [
-        Target::cpu(),
-        Target::cpu().no_scalars(),
-        Target::cpu().only(None::<String>),
-    ];
-    let all = cpu
-        .into_iter()
-        .filter(|_| !rule.exports)
-        .chain(OPSETS.map(Target::onnx));
-    all.take(if asks { usize::MAX } else { 1 }).collect()
+}
+
+/// What rules read of one target.
+pub type Settings = Vec<(&'static str, Value)>;
+
+impl Instance {
+    /// The left side as a term, with the types of its inputs.
+    pub fn describe(&self) -> String {
+        let graph = self.probe.graph();
+        let types = graph
+            .inputs
+            .iter()
+            .filter_map(|input| Some(format!(", {} {}", input.name(), graph.ty(input.node)?)));
+        format!("`{}`{}", self.probe.show(&self.roots), join(types, ""))
+    }
+
+    /// The variables of some match of the rule's pattern, whatever its clauses would say.
+    pub fn bindings(&mut self, rule: &Rule) -> Option<Bindings> {
+        let found = search(
+            &mut Matcher::new(&mut self.probe, &rule.body),
+            rule,
+            *self.roots.first()?,
+        );
+        Some(found.into_iter().next()?.bindings)
+    }
+
+    /// Each way in which `rule` fires, for any of `targets`, and why each other match does not.
+    pub fn rewrite(
+        &mut self,
+        rule: &Rule,
+        targets: &[Settings],
+        steering: Steering,
+    ) -> (Vec<Firing>, Vec<Error>) {
+        let probe = &mut self.probe;
+        let mut firings = Vec::new();
+        let mut refusals = Vec::new();
+        let mut unmatched = Vec::new();
+        probe.rewriting = Some(probe.graph().nodes.len());
+        for settings in targets {
+            probe.builder.settings.clone_from(settings);
+            for &root in &self.roots {
+                probe.taken.clear();
+                let mut matcher = Matcher::new(probe, &rule.body);
+                if steering == Steering::Obeyed {
+                    matcher.refusals = Some(&mut unmatched);
+                }
+                let matches = search(&mut matcher, rule, root);
+                let matched_arms = std::mem::take(&mut probe.taken);
+                for mut found in matches {
+                    if found.roots.is_empty() {
+                        found.roots.push(root);
+                    }
+                    probe.taken.clone_from(&matched_arms);
+                    match probe.fire(rule, found, steering) {
+                        Ok(firing) => firings.push(firing),
+                        Err(refusal) => refusals.push(refusal),
+                    }
+                }
+            }
+        }
+        probe.rewriting = None;
+        refusals.append(&mut unmatched);
+        (firings, refusals)
+    }
+}
+
+/// The settings of the targets that the rule could tell apart. `integers` are those in its text.
+pub fn targets(rules: &Rules, rule: &Rule, integers: &[i64]) -> Vec<Settings> {
+    let mut reads_settings = false;
+    let mut look = |expr: &Expr| {
+        reads_settings |= matches!(expr, Expr::Function(function, _) if function.name == "setting")
+    };
+    walk_guards(&rule.pattern, &mut look);
+    walk_body(&rule.body, &mut look);
+    if !reads_settings && !rule.exports {
+        return vec![Target::cpu().settings(rules)];
+    }
+    let mut targets = Vec::new();
+    if !rule.exports {
+        targets.extend([
+            Target::cpu(),
+            Target::cpu().no_scalars(),
+            Target::cpu().only(None::<String>),
+        ]);
+    }
+    let mut opsets = indexmap::IndexSet::from(OPSETS);
+    if reads_settings {
+        opsets.extend(
+            integers
+                .iter()
+                .filter(|opset| crate::onnx::schema::OPSETS.contains(opset)),
+        );
+    }
+    targets.extend(opsets.into_iter().map(Target::onnx));
+    targets
+        .iter()
+        .map(|target| target.settings(rules))
+        .collect()
 }
 
 impl Context for Probe {
@@ -214,11 +392,8 @@ impl Context for Probe {
     }
 
     fn require(&mut self, condition: Condition) -> Result<()> {
-        ensure!(
-            !self.strict || self.facts().proves(condition.clone()),
-            Model,
-            "`{condition}` is not proved"
-        );
+        let is_allowed = self.rewriting.is_none() || self.facts().proves(condition.clone());
+        ensure!(is_allowed, Model, "`{condition}` is not proved");
         self.builder.require(condition)
     }
 }
@@ -241,24 +416,33 @@ impl Host for Probe {
             .forms(tensor)
             .enumerate()
             .filter(|(_, node)| wanted(&node.op));
-        forms
-            .map(|(index, node)| Producer {
-                op: node.op.clone(),
-                args: node.args[..].into(),
-                index,
-            })
-            .collect()
+        let producer = |(index, node): (usize, &Node)| Producer {
+            op: node.op.clone(),
+            args: node.args[..].into(),
+            index,
+        };
+        forms.map(producer).collect()
+    }
+
+    fn users(&self, tensor: NodeId) -> Vec<NodeId> {
+        let graph = self.graph();
+        let left_side = graph.ids().take(self.rewriting.unwrap_or(usize::MAX));
+        let uses = |id: &NodeId| Args(&graph.node(*id).args).operands().contains(&tensor);
+        left_side.filter(uses).collect()
     }
 
     fn setting(&self, name: &str) -> Option<Value> {
         self.builder.setting(name)
     }
 
+    fn takes(&mut self, arm: Arm) {
+        self.taken.push(arm);
+    }
+
     fn fresh_name(&mut self) -> Option<Value> {
-        if self.strict {
-            None
-        } else {
-            self.builder.fresh_name()
+        match self.rewriting {
+            Some(_) => None,
+            None => self.builder.fresh_name(),
         }
     }
 }

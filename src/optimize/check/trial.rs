@@ -1,293 +1,345 @@
-//! Evaluates both sides of a rewrite on numbers, and keeps the smallest case in which they differ.
+//! Runs both sides of a rewrite on numbers, and keeps the smallest case in which they differ.
 
-use num_complex::Complex64;
+use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
 
-use super::probe::Probe;
+use super::budget::{Budget, ensure_countable};
+use super::data::Data;
+use super::draw::draw_sizes;
+use super::judge::{Claim, Run};
+use super::landmarks::Landmarks;
+use super::probe::{self, Instance, Probe, Steering};
 use crate::dim::{Dim, Sizes};
-use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::error::{ErrorKind, Result, error};
 use crate::graph::{Builder, Graph};
-use crate::lang::{Node, Op};
-use crate::op::{INPUT, NodeId, Type};
+use crate::lang::{Host, Rule};
+use crate::op::{Kind, NodeId};
 use crate::random::Random;
-use crate::tensor::{DType, Tensor, element_count};
+use crate::tensor::Tensor;
 
-/// Numbers that plausible identities forget: 0, negative ones, and ones that do not divide evenly.
-pub const AWKWARD: &[f64] = &[
-    0.0, 0.0, 1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 7.0, 0.5, -0.5, 1.5,
-];
-
-/// Numbers past the ends of arithmetic, and of the narrow dtypes.
-const EXTREME: &[f64] = &[
-    f64::NAN,
-    f64::INFINITY,
-    f64::NEG_INFINITY,
-    -0.0,
-    1.0,
-    -2.0,
-    300.0,
-    -129.0,
-    70001.5,
-];
-
-/// Each instance runs on each kind of data, at new sizes. No kind at all gives valid indices.
-const KINDS: [Option<&[f64]>; 6] = [
+/// Runs take these in turn, plainest first. `None` stands for numbers around those of the rule.
+const KINDS: [Option<Data>; 13] = [
+    Some(Data::Positive),
+    Some(Data::AWKWARD),
+    Some(Data::AWKWARD),
+    Some(Data::Ordinary),
     None,
-    Some(&[]),
-    Some(AWKWARD),
-    Some(AWKWARD),
-    Some(EXTREME),
-    Some(EXTREME),
+    Some(Data::Large),
+    Some(Data::Clustered),
+    Some(Data::Tiny),
+    Some(Data::Greatest),
+    Some(Data::Edges),
+    Some(Data::Huge),
+    Some(Data::NOT_FINITE),
+    Some(Data::NOT_FINITE),
 ];
 
-const SIZES: [i64; 8] = [0, 1, 1, 2, 2, 3, 3, 5];
+/// A step through the kinds that visits all, and gives the few runs of an instance different ones.
+const STRIDE: usize = 3;
 
-/// A run is left out if a tensor of it has more elements than this.
-const MAX_ELEMENTS: i64 = 1 << 16;
+/// How many runs an example gets, and how many an instance that is made up.
+pub const EXAMPLE_RUNS: usize = KINDS.len();
+pub const INSTANCE_RUNS: usize = 4;
 
-/// And so it is if an op of it does more arithmetic than this.
-const MAX_WORK: f64 = 1e6;
+/// A case with no elements shows least, so it counts as this much larger.
+const EMPTY_PENALTY: usize = 1000;
 
-/// The most elements of a tensor that is made up.
-const MAX_NUMBERS: usize = 1 << 24;
-
-/// A tensor of numbers from `choices` or, if there are none, of any small ones.
-pub fn numbers(
-    dtype: DType,
-    shape: &[usize],
-    choices: &[f64],
-    random: &mut Random,
-) -> Result<Tensor> {
-    let reach = if dtype.is_integer() { 6.0 } else { 2.0 };
-    let mut part = || match choices {
-        _ if dtype == DType::Bool => random.below(2) as f64,
-        [] => reach * (2.0 * random.unit() - 1.0),
-        _ => *random.pick(choices),
-    };
-    let number = |_| Complex64::new(part(), if dtype.is_complex() { part() } else { 0.0 });
-    let count = element_count(shape)?;
-    ensure!(
-        count <= MAX_NUMBERS,
-        Limit,
-        "a constant of {count} elements is too large to try"
-    );
-    let values: Vec<Complex64> = (0..count).map(number).collect();
-    match dtype.range() {
-        Some(_) => Tensor::new(shape, values.iter().map(|z| z.re as i64).collect())?.cast(dtype),
-        None => Tensor::narrow(dtype, shape, &values),
-    }
-}
-
-#[derive(Default)]
-pub struct Evidence {
+/// What the test of one form has found so far.
+pub struct Trial {
+    pub landmarks: Landmarks,
+    pub random: Random,
     pub instances: usize,
     /// A counterexample, with its size.
-    pub smallest: Option<(usize, String)>,
+    smallest: Option<(usize, String)>,
+    budget: Budget,
+    /// How many runs there have been, which decides the kind of data of the next.
+    turn: usize,
+    /// For each input, values that the solver has suggested.
+    suggested: Vec<Vec<Tensor>>,
 }
 
-impl Evidence {
+impl Trial {
+    pub fn new(landmarks: Landmarks) -> Self {
+        Self {
+            landmarks,
+            random: Random::new(0),
+            instances: 0,
+            smallest: None,
+            budget: Budget::new(),
+            turn: 0,
+            suggested: Vec::new(),
+        }
+    }
+
+    pub fn is_refuted(&self) -> bool {
+        self.smallest.is_some()
+    }
+
+    pub fn counterexample(self) -> Option<String> {
+        self.smallest.map(|(_, text)| text)
+    }
+
+    fn would_keep(&self, size: usize) -> bool {
+        self.smallest
+            .as_ref()
+            .is_none_or(|(smallest, _)| size < *smallest)
+    }
+
     /// Keeps a counterexample of this size if it is the smallest so far.
     pub fn offer(&mut self, size: usize, text: impl FnOnce() -> String) {
-        if self
-            .smallest
-            .as_ref()
-            .is_none_or(|smallest| size < smallest.0)
-        {
+        if self.would_keep(size) {
             self.smallest = Some((size, text()));
         }
     }
 
-    /// Compares `start` with each result. If no run was possible, gives a reason.
+    /// Tries an instance that the solver suggests, on its values and then on the usual ones.
+    pub fn replay(&mut self, rule: &Rule, mut instance: Instance, values: Vec<Vec<Tensor>>) {
+        let targets = probe::targets(instance.probe.rules(), rule, &self.landmarks.integers);
+        let (firings, _) = instance.rewrite(rule, &targets, Steering::Ignored);
+        let pairs: Vec<_> = firings
+            .into_iter()
+            .flat_map(|firing| firing.pairs)
+            .collect();
+        self.budget = Budget::new();
+        for suggested in [values, Vec::new()] {
+            self.suggested = suggested;
+            if !self.is_refuted() {
+                // If it cannot be run, the model was spurious.
+                self.compare(&instance.probe, &pairs, Claim::of(rule), EXAMPLE_RUNS)
+                    .ok();
+            }
+        }
+    }
+
+    /// Compares each pair of sides in so many runs. An error, if there are pairs, says why none ran.
     pub fn compare(
         &mut self,
         probe: &Probe,
-        start: NodeId,
-        results: &[NodeId],
-        rounds: bool,
-        random: &mut Random,
-    ) -> Option<Error> {
-        let graph = (!results.is_empty()).then(|| closed(probe.builder.graph(), start))?;
-        let (mut ran, mut failure) = (false, None);
-        for (&result, kind) in results
-            .iter()
-            .flat_map(|result| KINDS.map(|kind| (result, kind)))
-        {
-            match self.run(&graph, [start, result], kind, rounds, random) {
-                Ok(()) => ran = true,
-                Err(error) => failure = failure.or(Some(error)),
+        pairs: &[[NodeId; 2]],
+        claim: Claim,
+        runs: usize,
+    ) -> Result<()> {
+        let Some(&[first, _]) = pairs.first() else {
+            return Ok(());
+        };
+        let graph = probe.closed(first);
+        let plain = |sides: [NodeId; 2]| sides.map(|side| graph.resolve(side, &|_| false));
+        let mut seen = IndexSet::new();
+        let mut has_run = false;
+        let mut failure = None;
+        for &sides in pairs.iter().filter(|&&sides| seen.insert(plain(sides))) {
+            // Sides that are the same primitives cannot differ, so they need only be seen to run.
+            let is_trivial = plain(sides)[0] == plain(sides)[1] && runs < EXAMPLE_RUNS;
+            for _ in 0..runs {
+                match self.run(&graph, sides, claim) {
+                    Ok(()) => has_run = true,
+                    Err(error) => failure = failure.or(Some(error)),
+                }
+                if has_run && is_trivial {
+                    break;
+                }
             }
         }
-        self.instances += usize::from(ran);
-        failure.filter(|_| !ran)
+        self.instances += usize::from(has_run);
+        match failure {
+            Some(error) if !has_run => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// An error if the left side cannot run on this data, which says nothing about the rule.
-    fn run(
-        &mut self,
-        graph: &Graph,
-        sides: [NodeId; 2],
-        kind: Option<&[f64]>,
-        rounds: bool,
-        random: &mut Random,
-    ) -> Result<()> {
-        let sizes = graph.sizes_near(Sizes::default(), &mut |_| *random.pick(&SIZES))?;
-        let counts = graph
-            .nodes
-            .iter()
-            .filter_map(|node| node.info.ty.as_ref()?.count().at(&sizes));
-        if counts.max() > Some(MAX_ELEMENTS) {
-            return Err(error!(Limit, "a tensor has over {MAX_ELEMENTS} elements"));
-        }
-        let is_light = |node| work(graph, node, &sizes).is_none_or(|work| work <= MAX_WORK);
-        ensure!(
-            graph.nodes.iter().all(is_light),
-            Limit,
-            "an op takes over {MAX_WORK} operations"
-        );
-        let sample = |(_, tensor): (String, Tensor)| match kind {
-            Some(choices) => numbers(tensor.dtype(), tensor.shape(), choices, random),
-            None => Ok(tensor),
+    fn run(&mut self, graph: &Graph, sides: [NodeId; 2], claim: Claim) -> Result<()> {
+        let kind = self.turn * STRIDE % KINDS.len();
+        self.turn += 1;
+        let sizes = match draw_sizes(graph, &self.landmarks, &mut self.random) {
+            Some(sizes) => sizes,
+            // The first run of a form is that of an example, which is worth a thorough search.
+            None if self.turn == 1 => graph.sizes_near(Sizes::default(), &mut |_| 1)?,
+            None => return Err(error!(Input, "found no sizes that meet the constraints")),
         };
-        let samples =
-            graph.inputs_at(&sizes, &mut Random::new(sizes.values().sum::<i64>() as u64))?;
-        let inputs = samples
-            .into_iter()
-            .map(sample)
-            .collect::<Result<Vec<_>>>()?;
+        // Of two cases of one size, the one with plainer numbers is shown.
+        let size = case_size(graph, sides[0], &sizes)
+            .saturating_mul(KINDS.len())
+            .saturating_add(kind);
+        if !self.would_keep(size) {
+            return Ok(());
+        }
+        let inputs = graph.inputs.iter().map(|input| input.node);
+        let nodes = graph.needed_by(inputs.chain(sides), &|_| false);
+        self.budget.spend(graph, &nodes, &sizes)?;
+        let inputs = self.inputs(graph, &nodes, &sizes, KINDS[kind], claim)?;
+
+        ensure_countable(graph, &nodes, &inputs)?;
+
         let resolver = crate::onnx::resolver(graph);
-        let value = |side: NodeId| {
+        let evaluate = |side: NodeId| -> Result<Tensor> {
             Ok(graph
                 .evaluate_nodes(&inputs, &[side], &*resolver)?
                 .remove(0))
         };
-        let left: Tensor = value(sides[0])?;
-        let right: Result<Tensor> = value(sides[1]);
-        let verdict = match &right {
-            Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error.clone()),
+        let left = evaluate(sides[0])?;
+        let run = Run {
+            graph,
+            sides,
+            inputs: &inputs,
+            sizes: &sizes,
+        };
+        if sides[0] == sides[1] {
+            return Ok(());
+        }
+        let verdict = match evaluate(sides[1]) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
             Err(error) => Some(format!("the right side fails: {error}")),
-            Ok(right) => {
-                let extreme =
-                    kind.is_some_and(|choices| choices.iter().any(|number| !number.is_finite()));
-                disagreement(&left, right, rounds, extreme)?
-                    .map(|how| format!("left is {left}, right is {right}{how}"))
-            }
+            Ok(right) => run.disagreement(&left, &right, claim)?,
         };
         if let Some(verdict) = verdict {
-            let nodes = graph.needed_by([sides[0]], &|_| true);
-            let weight = |&id: &NodeId| {
-                graph.ty(id).map_or(0, |ty| {
-                    ty.rank() + ty.count().at(&sizes).unwrap_or(0) as usize
-                })
-            };
-            // A case with no elements shows least, so it comes last.
-            let size =
-                nodes.iter().map(weight).sum::<usize>() + if left.is_empty() { 1000 } else { 0 };
-            let text = || {
-                runnable(graph, sides, &inputs, &sizes).unwrap_or_else(|error| format!("; {error}"))
-            };
             self.offer(size, || {
-                format!("; {}\n{}", verdict.replace('\n', " "), text())
+                let graph = runnable(&run).unwrap_or_else(|error| format!("; {error}"));
+                format!("; {}\n{graph}", verdict.replace('\n', " "))
             });
         }
         Ok(())
     }
-}
 
-/// The arithmetic of a primitive at these sizes.
-fn work(graph: &Graph, node: &Node, sizes: &Sizes) -> Option<f64> {
-    let Op::Primitive(op) = &node.op else {
-        return None;
-    };
-    let shape = |ty: &Type| {
-        ty.shape
-            .iter()
-            .map(|dim| Some(dim.at(sizes)? as f64))
-            .collect::<Option<Vec<_>>>()
-    };
-    let operands: Option<Vec<_>> = node
-        .args()
-        .operands()
-        .into_iter()
-        .map(|id| shape(graph.ty(id)?))
-        .collect();
-    Some((op.flops)(&operands?, &shape(node.info.ty.as_ref()?)?))
-}
-
-/// The graph, with an input for each size that no input has yet.
-fn closed(graph: &Graph, output: NodeId) -> Graph {
-    let mut symbols = indexmap::IndexSet::new();
-    for node in &graph.nodes {
-        node.args().for_each_leaf(|leaf| {
-            symbols.extend(leaf.as_dim().map(Dim::symbols).unwrap_or_default())
-        });
+    fn inputs(
+        &mut self,
+        graph: &Graph,
+        nodes: &[NodeId],
+        sizes: &Sizes,
+        kind: Option<Data>,
+        claim: Claim,
+    ) -> Result<Vec<Tensor>> {
+        let random = &mut self.random;
+        let kind = match kind {
+            Some(kind) => kind,
+            None if self.landmarks.numbers.is_empty() => Data::Ordinary,
+            None => Data::Among(&self.landmarks.numbers),
+        };
+        // In half of the runs one input has that kind of data, and the others have mild data.
+        let singled_out = random.below(graph.inputs.len().max(1));
+        let is_for_all = random.below(2) == 0;
+        let indexed = indexed_sizes(graph, nodes, sizes);
+        let mut tensors = Vec::new();
+        for (position, input) in graph.inputs.iter().enumerate() {
+            let ty = graph.ty(input.node);
+            let Some((dtype, shape)) = ty.and_then(|ty| Some((ty.dtype, ty.shape_at(sizes)?)))
+            else {
+                return Err(error!(
+                    Input,
+                    "input `{}` has no shape at these sizes",
+                    input.name()
+                ));
+            };
+            if let Some(values) = self
+                .suggested
+                .get(position)
+                .filter(|values| !values.is_empty())
+            {
+                let bytes =
+                    (0..shape.iter().product()).flat_map(|_: usize| random.pick(values).bytes());
+                tensors.push(Tensor::from_bytes(
+                    dtype,
+                    &shape,
+                    bytes.copied().collect::<Vec<u8>>(),
+                )?);
+                continue;
+            }
+            let mut data = kind;
+            if claim != Claim::Exact {
+                data = data.with_room_to_round(dtype);
+            }
+            // The product of two huge numbers overflows, in whatever order it is taken.
+            let is_vast = matches!(data, Data::Huge | Data::Greatest) && dtype.range().is_none();
+            let is_alone = !is_for_all || (is_vast && claim != Claim::Exact);
+            if is_alone && position != singled_out && kind != Data::Positive {
+                data = *random.pick(&[Data::Ordinary, Data::Positive, Data::AWKWARD]);
+            }
+            let positions;
+            if let Some(&size) = indexed.get(&input.node)
+                && (kind == Data::Positive || random.below(8) > 0)
+            {
+                let negative = if dtype.range().is_some_and(|range| range.0 < 0) {
+                    [-1, -size]
+                } else {
+                    [0, 0]
+                };
+                let within = random.below(size.max(1) as usize) as i64;
+                positions = [0, size - 1, within, size / 2, negative[0], negative[1]]
+                    .map(|position| position as f64);
+                data = Data::Among(&positions);
+            }
+            tensors.push(data.tensor(dtype, &shape, random)?);
+        }
+        Ok(tensors)
     }
-    symbols.extend(
+}
+
+/// For each tensor whose elements end up as indices, the shortest axis that they index.
+fn indexed_sizes(graph: &Graph, nodes: &[NodeId], sizes: &Sizes) -> FxHashMap<NodeId, i64> {
+    let mut indexed = FxHashMap::<NodeId, i64>::default();
+    for &id in nodes.iter().rev() {
+        let node = graph.node(id);
+        let params = node.op.params();
+        let argument = |names: &[&str]| {
+            Some(&node.args[params.iter().position(|param| names.contains(&param.0))?])
+        };
+        let own = indexed.get(&id).copied();
+        let mut demand = |operand: NodeId, size: i64| {
+            let shortest = indexed
+                .entry(graph.resolve(operand, &|_| false))
+                .or_insert(size);
+            *shortest = size.min(*shortest);
+        };
+        if let Some(indices) =
+            argument(&["indices", "taps"]).and_then(|indices| indices.as_tensor())
+            && let Some(axis) = argument(&["axis"]).and_then(|axis| axis.as_int())
+            && let Some(ty) = node.args[0].as_tensor().and_then(|x| graph.ty(x))
+            && let Some(size) = ty.shape.get(axis as usize).and_then(|dim| dim.at(sizes))
+        {
+            demand(indices, size);
+        }
+        if let Some(size) = own
+            && (matches!(node.op.kind(), Some(Kind::View | Kind::Move)) || node.op.is("cast"))
+        {
+            for data in crate::op::Args(&node.args[..1]).operands() {
+                demand(data, size);
+            }
+        }
+    }
+    indexed
+}
+
+/// How much a reader has to take in: the axes and the elements of the left side.
+fn case_size(graph: &Graph, left: NodeId, sizes: &Sizes) -> usize {
+    let count = |id: NodeId| {
         graph
-            .constraints()
-            .iter()
-            .flat_map(|constraint| constraint.condition.symbols()),
-    );
-    symbols.retain(|symbol| {
-        !symbol.starts_with('_') && !graph.inputs.iter().any(|input| input.binds(symbol))
-    });
-    let mut builder = Builder::resume(Graph {
-        outputs: vec![("left".into(), output)],
-        ..graph.clone()
-    });
-    for symbol in symbols {
-        builder
-            .input(
-                &format!("size {symbol}"),
-                DType::Bool,
-                &[Dim::symbol(&symbol)],
-            )
-            .ok();
-    }
-    builder.graph().clone()
-}
-
-/// How the sides differ by more than the rule allows itself, if they do.
-fn disagreement(
-    left: &Tensor,
-    right: &Tensor,
-    rounds: bool,
-    extreme: bool,
-) -> Result<Option<&'static str>> {
-    if (left.dtype(), left.shape()) != (right.dtype(), right.shape()) {
-        return Ok(Some(": their types differ"));
-    }
-    if left.dtype().tolerance().is_none() {
-        return Ok((left != right).then_some(""));
-    }
-    let (a, b) = (left.widen::<Complex64>()?, right.widen::<Complex64>()?);
-    let near = right.differing(left)?.is_empty();
-    Ok(match (rounds, extreme) {
-        (true, true) => (a.iter().any(|z| z.is_nan()) && b.iter().all(|z| z.is_finite()))
-            .then_some(": a NaN is hidden"),
-        _ if !near => Some(""),
-        (true, false) => None,
-        (false, _) => (!a.iter().zip(&b).all(|(a, b)| a == b || a.is_nan()))
-            .then_some(": they round differently, so the rule needs `(rounds)`"),
+            .ty(id)
+            .and_then(|ty| ty.count().at(sizes))
+            .unwrap_or(0) as usize
+    };
+    let rank = |id: NodeId| graph.ty(id).map_or(0, |ty| ty.rank());
+    let start = if count(left) == 0 { EMPTY_PENALTY } else { 0 };
+    let nodes = graph.needed_by([left], &|_| true);
+    nodes.into_iter().fold(start, |total, id| {
+        total.saturating_add(rank(id) + count(id))
     })
 }
 
 /// Both sides as the outputs of a graph in which the inputs are constants.
-fn runnable(graph: &Graph, sides: [NodeId; 2], inputs: &[Tensor], sizes: &Sizes) -> Result<String> {
+fn runnable(run: &Run) -> Result<String> {
+    let graph = run.graph;
     let mut builder = Builder::with_rules(&graph.rules);
-    let mut copies = rustc_hash::FxHashMap::default();
-    for id in graph.needed_by(sides, &|_| true) {
+    let mut copies = FxHashMap::default();
+    for id in graph.needed_by(run.sides, &|_| true) {
         let node = graph.node(id);
-        let copy = match graph
-            .inputs
-            .iter()
-            .position(|input| node.op.is(INPUT) && input.node == id)
-        {
-            Some(at) => {
-                let constant = builder.constant(inputs[at].clone())?;
-                builder.name(constant, graph.inputs[at].name());
+        let copy = match graph.inputs.iter().position(|input| input.node == id) {
+            Some(input) => {
+                let constant = builder.constant(run.inputs[input].clone())?;
+                builder.name(constant, graph.inputs[input].name());
                 constant
             }
             None => {
-                let fixed = |dim: &Dim| dim.at(sizes).map_or_else(|| dim.clone(), Dim::from);
+                let fixed = |dim: &Dim| dim.at(run.sizes).map_or_else(|| dim.clone(), Dim::from);
                 let args = node
                     .args
                     .iter()
@@ -297,7 +349,7 @@ fn runnable(graph: &Graph, sides: [NodeId; 2], inputs: &[Tensor], sizes: &Sizes)
         };
         copies.insert(id, copy);
     }
-    builder.output("left", copies[&sides[0]])?;
-    builder.output("right", copies[&sides[1]])?;
+    builder.output("left", copies[&run.sides[0]])?;
+    builder.output("right", copies[&run.sides[1]])?;
     Ok(builder.finish()?.to_string())
 }

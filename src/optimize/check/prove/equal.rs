@@ -1,0 +1,390 @@
+//! Proves that two elements are equal.
+//!
+//! Most rules move data and compute nothing new. Their sides apply the same functions, so they are
+//! equal if they read the same places, which is a question about integers, whatever the dtypes and
+//! the functions are. Only where that fails is the arithmetic looked into: what is read or reduced
+//! is then sorted into classes of equal values, and each class becomes one variable.
+
+use rustc_hash::FxHashMap;
+
+use super::arithmetic::Question;
+use super::path::{Outcome, Path};
+use super::solver::Answer;
+use super::terms::{Head, Scalar, Term};
+use crate::op::PRIMITIVES;
+use crate::tensor::{DType, Tensor};
+
+/// Where a proof failed. It suggests a counterexample, but may be none.
+pub struct Doubt {
+    pub reason: &'static str,
+    /// What holds of the sizes and indices there.
+    pub context: Term,
+    /// Values of elements that are read, and of unknown floats.
+    pub values: Vec<(Term, Tensor)>,
+    /// Whether the solver ran out of steps.
+    pub undecided: bool,
+}
+
+impl Doubt {
+    pub fn new(reason: &'static str, context: Term) -> Self {
+        Self {
+            reason,
+            context,
+            values: Vec::new(),
+            undecided: false,
+        }
+    }
+}
+
+/// Whether 0 and -0 count as equal.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Zeros {
+    Differ,
+    Same,
+}
+
+fn is_arithmetic(head: Head) -> bool {
+    matches!(head, Head::Apply(..) | Head::Holds | Head::Not | Head::And)
+}
+
+impl Path<'_> {
+    /// Whether two heads are the same, now that more may be known of their dtypes.
+    fn same_head(&self, a: Term, b: Term) -> bool {
+        let same_kind = match (self.terms.head(a), self.terms.head(b)) {
+            (Head::Read(a, _), Head::Read(b, _)) => a == b,
+            (Head::Unknown(a, _), Head::Unknown(b, _)) => a == b,
+            (Head::Literal(a, _), Head::Literal(b, _)) => a == b,
+            (Head::FromInt(_), Head::FromInt(_)) => true,
+            (Head::Apply(a, _), Head::Apply(b, _)) => a == b,
+            (Head::Reduce(a, first, _), Head::Reduce(b, second, _)) => (a, first) == (b, second),
+            _ => false,
+        };
+        same_kind
+            && self.terms.operands(a).len() == self.terms.operands(b).len()
+            && self
+                .dtypes
+                .same(self.terms.element_dtype(a), self.terms.element_dtype(b))
+    }
+
+    /// A formula about integers under which `a` and `b` apply the same functions to the same data.
+    ///
+    /// The indices of reductions are free in it. That is sound because it has no `or` above them.
+    pub fn congruent(&mut self, a: Term, b: Term) -> Outcome<Term> {
+        self.step()?;
+        if a == b {
+            return Ok(Term::TRUE);
+        }
+        let [left, right] = [a, b].map(|term| self.terms.operands(term));
+        let branches = match (self.terms.head(a), self.terms.head(b)) {
+            (Head::Select, Head::Select) if left[0] == right[0] => {
+                (left[0], [left[1], right[1]], [left[2], right[2]])
+            }
+            (Head::Select, _) => (left[0], [left[1], b], [left[2], b]),
+            (_, Head::Select) => (right[0], [a, right[1]], [a, right[2]]),
+            _ if !self.same_head(a, b) => return Ok(Term::FALSE),
+            (head, _) => return self.congruent_operands(head, &left, &right),
+        };
+        let (condition, then, otherwise) = branches;
+        let then = self.congruent(then[0], then[1])?;
+        let otherwise = self.congruent(otherwise[0], otherwise[1])?;
+        let cases = [
+            self.terms.implies(condition, then),
+            self.terms.or(&[condition, otherwise]),
+        ];
+        Ok(self.terms.and(&cases))
+    }
+
+    fn congruent_operands(&mut self, head: Head, left: &[Term], right: &[Term]) -> Outcome<Term> {
+        Ok(match head {
+            Head::Read(..) if left[0] == right[0] => Term::TRUE,
+            Head::Read(..) if !left.iter().chain(right).any(|&term| self.has_digits(term)) => {
+                self.terms.all_equal(&left[1..], &right[1..])
+            }
+            // After a reshape the offsets may be the easier to compare.
+            Head::Read(..) => {
+                let cases = [
+                    self.terms.equal(left[0], right[0]),
+                    self.terms.all_equal(&left[1..], &right[1..]),
+                ];
+                self.terms.or(&cases)
+            }
+            Head::Reduce(_, depth, _) => {
+                let index = self.bound_index(&left[1..], depth);
+                let bodies = self.congruent(left[0], right[0])?;
+                let parts = [
+                    self.terms.all_equal(&left[1..], &right[1..]),
+                    self.terms.implies(index, bodies),
+                ];
+                self.terms.and(&parts)
+            }
+            Head::Apply(scalar, _) => {
+                let straight = self.all_congruent(left, right)?;
+                let commutes = match scalar {
+                    Scalar::Op(op) => PRIMITIVES[op].commutes,
+                    other => other == Scalar::UnroundedProduct,
+                };
+                if straight != Term::FALSE || !commutes {
+                    return Ok(straight);
+                }
+                self.all_congruent(left, &[right[1], right[0]])?
+            }
+            _ => self.terms.all_equal(left, right),
+        })
+    }
+
+    fn has_digits(&self, term: Term) -> bool {
+        self.terms
+            .mentions(term, |head| matches!(head, Head::Digit(_)))
+    }
+
+    fn all_congruent(&mut self, left: &[Term], right: &[Term]) -> Outcome<Term> {
+        let mut all = Term::TRUE;
+        for (&a, &b) in left.iter().zip(right) {
+            let one = self.congruent(a, b)?;
+            all = self.terms.and(&[all, one]);
+            if all == Term::FALSE {
+                break;
+            }
+        }
+        Ok(all)
+    }
+
+    /// That the indices of a reduction at `depth` are within its `sizes`.
+    fn bound_index(&mut self, sizes: &[Term], depth: usize) -> Term {
+        let index = self.fresh_index(sizes, depth);
+        self.terms.in_range(&index, sizes)
+    }
+
+    /// Proves `a` and `b` equal wherever `context` holds, or says where that failed.
+    pub fn prove_equal(
+        &mut self,
+        context: Term,
+        a: Term,
+        b: Term,
+        zeros: Zeros,
+    ) -> Outcome<Option<Doubt>> {
+        let congruent = self.congruent(a, b)?;
+        if congruent != Term::FALSE && self.follows(context, congruent)? {
+            return Ok(None);
+        }
+        let outermost = self.terms.within(&[a, b], is_arithmetic);
+        if let Some(&select) = outermost
+            .iter()
+            .rfind(|&&part| self.terms.head(part) == Head::Select)
+        {
+            return self.prove_by_cases(context, self.terms.operands(select)[0], [a, b], zeros);
+        }
+        let Some(mut doubt) = self.prove_by_arithmetic(context, a, b, zeros)? else {
+            return Ok(None);
+        };
+        if !doubt.undecided {
+            let moved = [self.move_into_reductions(a), self.move_into_reductions(b)];
+            if moved != [a, b] {
+                return self.prove_equal(context, moved[0], moved[1], zeros);
+            }
+        }
+        if self.follows(context, Term::FALSE)? {
+            return Ok(None);
+        }
+        let differs = self.terms.not(congruent);
+        doubt.context = self.terms.and(&[context, differs]);
+        Ok(Some(doubt))
+    }
+
+    fn prove_by_cases(
+        &mut self,
+        context: Term,
+        condition: Term,
+        sides: [Term; 2],
+        zeros: Zeros,
+    ) -> Outcome<Option<Doubt>> {
+        for (case, truth) in [
+            (condition, Term::TRUE),
+            (self.terms.not(condition), Term::FALSE),
+        ] {
+            let context = self.terms.and(&[context, case]);
+            let known = [
+                &self.hypotheses[..],
+                &self.facts,
+                &self.terms.conjuncts(context),
+            ]
+            .concat();
+            let related = self.terms.with_related(case, &known);
+            if self.solver.refutes_linearly(self.terms, related)? {
+                continue;
+            }
+            let [a, b] = sides.map(|side| self.terms.substitute(side, condition, truth));
+            if let Some(doubt) = self.prove_equal(context, a, b, zeros)? {
+                return Ok(Some(doubt));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn prove_by_arithmetic(
+        &mut self,
+        context: Term,
+        a: Term,
+        b: Term,
+        zeros: Zeros,
+    ) -> Outcome<Option<Doubt>> {
+        let mut hypotheses = self.hypotheses.clone();
+        hypotheses.retain(|&formula| self.terms.mentions(formula, |head| head == Head::Holds));
+        let parts = self
+            .terms
+            .within(&[&[a, b], &hypotheses[..]].concat(), is_arithmetic);
+        let mut leaders: Vec<Term> = Vec::new();
+        let mut classes = FxHashMap::default();
+        for part in parts {
+            if !matches!(
+                self.terms.head(part),
+                Head::Read(..) | Head::Reduce(..) | Head::FromInt(_)
+            ) {
+                continue;
+            }
+            for &leader in &leaders {
+                if self.same_value(context, leader, part)? {
+                    classes.insert(part, leader);
+                    break;
+                }
+            }
+            if !classes.contains_key(&part) {
+                leaders.push(part);
+            }
+        }
+        if self.holds_whatever_is_shared(&classes, &hypotheses, [a, b], zeros)? {
+            return Ok(None);
+        }
+        let mut doubt = Doubt::new(
+            "the solver finds no proof that the elements are equal",
+            context,
+        );
+        let Some(question) = Question::new(self, &classes, &hypotheses, [a, b], zeros)? else {
+            doubt.reason = "it has a constant that is no real number";
+            return Ok(Some(doubt));
+        };
+        match question.ask(self.solver)? {
+            Answer::Unsatisfiable => return Ok(None),
+            Answer::Satisfiable(values) => doubt.values = question.values(&values),
+            Answer::Unknown => {
+                doubt.reason = "the solver runs out of steps";
+                doubt.undecided = true;
+            }
+        }
+        Ok(Some(doubt))
+    }
+
+    /// Whether the sides are equal even if what both compute alike is any value. That spares the
+    /// solver the bits of its divisions and roots.
+    fn holds_whatever_is_shared(
+        &mut self,
+        classes: &FxHashMap<Term, Term>,
+        hypotheses: &[Term],
+        sides: [Term; 2],
+        zeros: Zeros,
+    ) -> Outcome<bool> {
+        let [left, right] = sides.map(|side| self.terms.within(&[side], is_arithmetic));
+        let is_shared =
+            |part: &Term| matches!(self.terms.head(*part), Head::Apply(..)) && right.contains(part);
+        let shared: Vec<Term> = left.into_iter().filter(is_shared).collect();
+        if shared.is_empty() || self.over_reals {
+            return Ok(false);
+        }
+        let mut classes = classes.clone();
+        classes.extend(shared.into_iter().map(|part| (part, part)));
+        match Question::new(self, &classes, hypotheses, sides, zeros)? {
+            Some(question) => Ok(question.ask(self.solver)? == Answer::Unsatisfiable),
+            None => Ok(false),
+        }
+    }
+
+    /// Whether two elements that are read, reduced or made from integers are surely equal.
+    fn same_value(&mut self, context: Term, a: Term, b: Term) -> Outcome<bool> {
+        let [left, right] = [a, b].map(|term| self.terms.operands(term));
+        let is_wide = |dtype: DType| matches!(dtype, DType::F32 | DType::F64);
+        let same = match (self.terms.head(a), self.terms.head(b)) {
+            // Over the reals a size is one number, whichever of these holds it.
+            (Head::FromInt(first), Head::FromInt(second))
+                if self.over_reals
+                    && self.dtypes.surely(first, is_wide)
+                    && self.dtypes.surely(second, is_wide) =>
+            {
+                self.terms.equal(left[0], right[0])
+            }
+            _ if !self.same_head(a, b) => return Ok(false),
+            (Head::Reduce(_, depth, _), _) => {
+                let same_sizes = self.terms.all_equal(&left[1..], &right[1..]);
+                if !self.follows(context, same_sizes)? {
+                    return Ok(false);
+                }
+                let index = self.bound_index(&left[1..], depth);
+                let context = self.terms.and(&[context, index]);
+                return Ok(self
+                    .prove_equal(context, left[0], right[0], Zeros::Differ)?
+                    .is_none());
+            }
+            _ => self.congruent(a, b)?,
+        };
+        Ok(same != Term::FALSE && self.follows(context, same)?)
+    }
+
+    /// `-max f` as `min -f`. Over the reals, also `c * Σ f` as `Σ c * f`, and `Σ f + Σ g` as `Σ f + g`.
+    fn move_into_reductions(&mut self, term: Term) -> Term {
+        let head @ Head::Apply(scalar, dtype) = self.terms.head(term) else {
+            return term;
+        };
+        let mut operands = self.terms.operands(term);
+        for operand in &mut operands {
+            *operand = self.move_into_reductions(*operand);
+        }
+        if scalar == Scalar::Op("neg")
+            && self.dtypes.surely(dtype, DType::is_float)
+            && let Head::Reduce(how @ ("reduce-max" | "reduce-min"), depth, _) =
+                self.terms.head(operands[0])
+        {
+            let opposite = if how == "reduce-max" {
+                "reduce-min"
+            } else {
+                "reduce-max"
+            };
+            let mut parts = self.terms.operands(operands[0]);
+            parts[0] = self.terms.make(head, &parts[..1]);
+            return self
+                .terms
+                .make(Head::Reduce(opposite, depth, dtype), &parts);
+        }
+        let is_sum = |term: Term| {
+            self.over_reals && matches!(self.terms.head(term), Head::Reduce("sum", ..))
+        };
+        // A reduction in a factor would have the same indices as the sum that it is moved into.
+        let is_factor = |term: Term| {
+            !self
+                .terms
+                .mentions(term, |head| matches!(head, Head::Reduce(..)))
+        };
+        let is_float = self.dtypes.surely(dtype, DType::is_float);
+        let (sum, other) = match (scalar, &operands[..]) {
+            (Scalar::Op("mul"), &[sum, factor] | &[factor, sum])
+                if is_sum(sum) && is_factor(factor) =>
+            {
+                (sum, factor)
+            }
+            (Scalar::Op("div"), &[sum, divisor])
+                if is_float && is_sum(sum) && is_factor(divisor) =>
+            {
+                (sum, divisor)
+            }
+            (Scalar::Op("add" | "sub"), &[a, b])
+                if is_sum(a)
+                    && self.same_head(a, b)
+                    && self.terms.operands(a)[1..] == self.terms.operands(b)[1..] =>
+            {
+                (a, self.terms.operands(b)[0])
+            }
+            _ => return self.terms.make(head, &operands),
+        };
+        let mut parts = self.terms.operands(sum);
+        parts[0] = self.terms.make(head, &[parts[0], other]);
+        self.terms.make(self.terms.head(sum), &parts)
+    }
+}
