@@ -1,7 +1,11 @@
 //! Turns a graph into a model that runs.
 
+mod fallback;
+
 use std::num::NonZero;
 use std::sync::Arc;
+
+use fallback::Fallback;
 
 use crate::error::Result;
 use crate::graph::{Graph, Input, Resolver};
@@ -63,7 +67,10 @@ impl Compiler {
             .exact(self.exact)
             .lower_only(!self.optimize)
             .rewrite(graph)?;
-        self.plan(&optimized)
+        Ok(Model {
+            fallback: Fallback::of(graph, self),
+            ..self.plan(&optimized)?
+        })
     }
 
     /// Plans the runs of `graph` with no rewrite at all.
@@ -74,11 +81,12 @@ impl Compiler {
             exact: self.exact,
         };
         onnx::unsupported(graph)?;
-        let compile = move |piece: &Graph, resolver| plan_piece(piece, settings, resolver);
+        let compile = move |call: &Graph, resolver| plan_call(call, settings, resolver);
         let resolver = onnx::resolver_with(graph, Arc::new(compile));
         Ok(Model {
             plan: Plan::new(graph, settings, resolver)?,
             outputs,
+            fallback: None,
         })
     }
 }
@@ -87,6 +95,7 @@ impl Compiler {
 pub struct Model {
     plan: Plan,
     outputs: Vec<String>,
+    fallback: Option<Fallback>,
 }
 
 impl Model {
@@ -102,12 +111,14 @@ impl Model {
 
     /// Computes the outputs from a tensor for each input, by name. Inputs with a default are optional.
     ///
-    /// Dtypes, shapes and constraints are checked before anything runs.
+    /// Dtypes, shapes and constraints are checked before anything runs. If the inputs of an ONNX
+    /// model give one name different sizes, and its ops allow that, the first such run compiles the
+    /// model once more, with those sizes apart.
     pub fn run<N: AsRef<str>>(
         &self,
         inputs: impl IntoIterator<Item = (N, Tensor)>,
     ) -> Result<Vec<Tensor>> {
-        self.plan.run(&self.plan.signature().arrange(inputs)?)
+        self.with_plan(&self.plan.signature().arrange(inputs)?, Plan::run)
     }
 
     /// Runs the model several times on `inputs`, and reports what each of its steps took.
@@ -115,7 +126,22 @@ impl Model {
         &self,
         inputs: impl IntoIterator<Item = (N, Tensor)>,
     ) -> Result<Profile> {
-        self.plan.profile(&self.plan.signature().arrange(inputs)?)
+        self.with_plan(&self.plan.signature().arrange(inputs)?, Plan::profile)
+    }
+
+    /// Applies `work` to the model's plan or, if that refuses the inputs, to the fallback's.
+    fn with_plan<T>(
+        &self,
+        inputs: &[Tensor],
+        work: fn(&Plan, &[Tensor]) -> Result<T>,
+    ) -> Result<T> {
+        work(&self.plan, inputs).or_else(|refusal| {
+            let fallback = self.fallback.as_ref();
+            match fallback.and_then(|fallback| fallback.model_for(self.plan.signature(), inputs)) {
+                Some(model) => work(&model.plan, inputs),
+                None => crate::cancel::check().and(Err(refusal)),
+            }
+        })
     }
 }
 
@@ -141,19 +167,18 @@ impl Graph {
         inputs: impl IntoIterator<Item = (N, Tensor)>,
     ) -> Result<Vec<Tensor>> {
         onnx::unsupported(self)?;
-        self.evaluate_plainly(&self.signature().arrange(inputs)?, &*onnx::resolver(self))
+        let inputs = self.signature().arrange(inputs)?;
+        let fallback = self.fallback_for(&inputs);
+        let graph = fallback.as_ref().unwrap_or(self);
+        graph.evaluate_plainly(&inputs, &*onnx::resolver(graph))
     }
 }
 
-/// Plans a piece of a model that was imported during a run, such as the body of a loop.
-fn plan_piece(
-    piece: &Graph,
-    settings: Settings,
-    resolver: Arc<Resolver>,
-) -> Result<onnx::Compiled> {
-    // Pieces are many, and most are small, so they get no threads of their own.
+/// Plans the meaning of a call that gets one only during a run.
+fn plan_call(call: &Graph, settings: Settings, resolver: Arc<Resolver>) -> Result<onnx::Compiled> {
+    // Such calls are many, and most are small, so they get no threads of their own.
     let plan = Plan::new(
-        piece,
+        call,
         Settings {
             threads: 1,
             ..settings

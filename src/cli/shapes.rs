@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use clap::Args;
-use eggshape::{Constraint, DType, Dim, Graph};
+use eggshape::{DType, Dim, Graph};
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
@@ -27,8 +27,10 @@ type Tensors<'a> = IndexMap<&'a str, (Option<DType>, Option<&'a [Dim]>)>;
 impl Shapes {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
         let graph = self.options.load()?;
-        let write = if self.json { write_json } else { write_text };
-        write(out, &tensors(&graph), graph.constraints())
+        if self.json {
+            return Ok(writeln!(out, "{}", to_json(&graph))?);
+        }
+        write_text(out, &graph, "")
     }
 }
 
@@ -47,7 +49,9 @@ fn tensors(graph: &Graph) -> Tensors<'_> {
     tensors
 }
 
-fn write_json(out: &mut dyn Write, tensors: &Tensors, constraints: &[Constraint]) -> Outcome {
+fn to_json(graph: &Graph) -> Value {
+    let tensors = tensors(graph);
+    let constraints = graph.constraints();
     let size = |dim: &Dim| {
         dim.as_int()
             .map_or_else(|| dim.to_string().into(), Value::from)
@@ -62,12 +66,24 @@ fn write_json(out: &mut dyn Write, tensors: &Tensors, constraints: &[Constraint]
     let constraints = constraints
         .iter()
         .map(|c| json!({"check": c.check(), "source": c.source()}));
-    let report =
+    let mut report =
         json!({"tensors": Map::from_iter(tensors), "constraints": Value::from_iter(constraints)});
-    Ok(writeln!(out, "{report}")?)
+    let mut bodies = Vec::new();
+    for (place, body) in graph.bodies() {
+        let mut inner = to_json(body);
+        inner["place"] = place.into();
+        bodies.push(inner);
+    }
+    if !bodies.is_empty() {
+        report["bodies"] = bodies.into();
+    }
+    report
 }
 
-fn write_text(out: &mut dyn Write, tensors: &Tensors, constraints: &[Constraint]) -> Outcome {
+/// `within` names the bodies that `graph` lies in.
+fn write_text(out: &mut dyn Write, graph: &Graph, within: &str) -> Outcome {
+    let tensors = tensors(graph);
+    let constraints = graph.constraints();
     let rows = tensors.iter().map(|(&name, (dtype, shape))| {
         let shape = shape.map_or("?".into(), |shape| format!("{shape:?}"));
         [name.into(), dtype.map_or("?", DType::name).into(), shape]
@@ -80,6 +96,11 @@ fn write_text(out: &mut dyn Write, tensors: &Tensors, constraints: &[Constraint]
             ["constraint", "from"],
             constraints.iter().map(|c| [c.check(), c.source().into()]),
         )?;
+    }
+    for (place, body) in graph.bodies() {
+        let within = format!("{within}in {place}: ");
+        writeln!(out, "\n{}", within.trim_end())?;
+        write_text(out, body, &within)?;
     }
     Ok(())
 }

@@ -111,6 +111,7 @@ impl Builder {
             rules: rules.clone(),
             envelope: None,
             failure: None,
+            reread: None,
         };
         Self {
             graph,

@@ -1,5 +1,7 @@
 //! What a user asks of a model as it is read, whatever its format.
 
+use std::panic::RefUnwindSafe;
+
 use indexmap::{IndexMap, IndexSet};
 
 use super::{Builder, Graph};
@@ -9,14 +11,19 @@ use crate::lang::Rules;
 use crate::op::NodeId;
 use crate::tensor::{DType, Tensor};
 
+/// Shapes that replace the declared ones, by the name of the input.
+pub type Shapes = IndexMap<String, Vec<Dim>>;
+
+/// Reads a model again, as it was read before but for some shapes.
+pub type Reread = dyn Fn(&Shapes) -> Result<Graph> + Send + Sync + RefUnwindSafe;
+
 /// An importer takes its builder from here, adds each input with [`Self::input`], and calls
 /// [`Self::assume`] before the first op, so that every op is typed under the user's assumptions.
 #[derive(Clone, Debug, Default)]
 pub struct Import {
     pub rules: Rules,
     pub assumptions: Vec<String>,
-    /// Shapes that replace the declared ones, by the name of the input.
-    pub shapes: IndexMap<String, Vec<Dim>>,
+    pub shapes: Shapes,
     /// Whether an input with a default value becomes that constant.
     pub freeze: bool,
 }

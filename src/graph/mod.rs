@@ -28,7 +28,7 @@ use smallvec::SmallVec;
 
 pub use builder::{Arguments, Builder};
 pub use evaluate::{Resolver, Slot, evaluate_node};
-pub use import::Import;
+pub use import::{Import, Reread, Shapes};
 pub use partial::PartialType;
 pub use replay::Replay;
 pub use signature::{Input, Signature};
@@ -61,6 +61,8 @@ pub struct Graph {
     pub(crate) envelope: Option<Bytes>,
     /// For a body that cannot be run to its end, the error that it meets.
     pub(crate) failure: Option<Error>,
+    /// Reads the model again, if its format does not hold it to the names of its sizes.
+    pub(crate) reread: Option<Arc<Reread>>,
 }
 
 impl Graph {

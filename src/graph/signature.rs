@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Graph;
+use indexmap::{IndexMap, IndexSet};
+
 use super::control::INHERITED;
+use super::{Graph, Shapes};
 use crate::dim::{Constraint, Dim, MAX_SIZE, Sizes, Symbol, show_shape};
 use crate::error::{Result, bail, did_you_mean, ensure, error, join};
 use crate::op::{NodeId, Type};
@@ -143,6 +145,35 @@ impl Signature {
             }
         }
         self.check(&self.early, &sizes).map(|()| sizes)
+    }
+
+    /// New shapes for the inputs in which `tensors` give a symbol another size than an earlier axis
+    /// does, if there are any. Each further size of a symbol gets a symbol of its own.
+    pub fn shapes_apart(&self, tensors: &[Tensor]) -> Option<Shapes> {
+        let taken: Vec<Symbol> = self.inputs.iter().flat_map(Input::symbols).collect();
+        let mut sizes: IndexMap<&Symbol, IndexSet<usize>> = IndexMap::new();
+        let mut shapes = Shapes::new();
+        for (input, tensor) in self.inputs.iter().zip(tensors) {
+            let declared = input.shape().unwrap_or_default();
+            let mut shape = declared.to_vec();
+            for (axis, (dim, &size)) in declared.iter().zip(tensor.shape()).enumerate() {
+                let Some(symbol) = dim.as_symbol() else {
+                    continue;
+                };
+                let (number, _) = sizes.entry(symbol).or_default().insert_full(size);
+                if number > 0 {
+                    let mut name = format!("{symbol}_{number}");
+                    while taken.iter().any(|other| **other == name) {
+                        name.push('_');
+                    }
+                    shape[axis] = Dim::symbol(&name);
+                }
+            }
+            if shape != declared {
+                shapes.insert(input.name().into(), shape);
+            }
+        }
+        (!shapes.is_empty()).then_some(shapes)
     }
 
     /// Binds the data-dependent sizes of a result that has just been computed, and checks the rest.

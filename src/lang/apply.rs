@@ -9,7 +9,7 @@ use super::matcher::Producer;
 use super::ops::{Composite, Foreign, Op};
 use super::rules::Rules;
 use super::tree::{Arm, Presence};
-use crate::error::{ErrorKind, Result, bail, ensure, error, join};
+use crate::error::{Error, ErrorKind, Result, bail, ensure, error, join};
 use crate::op::{Args, CONSTANT, Context, Info, NodeId, RESULT, SIZES, Sort, Type, Value};
 use crate::tensor::{DType, Tensor};
 
@@ -323,6 +323,9 @@ pub fn define(
             Err(refusal) if matches!(refusal.cause, Stuck::Failed(_)) => {
                 return Err(refusal.explain(&frame, &definition.body));
             }
+            Err(refusal) if matches!(refusal.cause, Stuck::Refuted) => {
+                refusals.push(not_covered(&frame, foreign, inputs));
+            }
             Err(refusal) => refusals.push(error!(
                 Unsupported,
                 "{}",
@@ -331,4 +334,16 @@ pub fn define(
         }
     }
     refusals.pop().map_or(Ok(None), Err)
+}
+
+/// The error for a call that a form's guard turns away. The guard would tell a model's user little.
+fn not_covered(frame: &Frame, foreign: &Foreign, inputs: &[Value]) -> Error {
+    let operands = join(inputs.iter().map(|input| frame.describe(input)), ", ");
+    let mut message = format!("it is not supported on the operands ({operands})");
+    if !foreign.attributes.is_empty() {
+        let attributes = foreign.attributes.iter();
+        let attributes = attributes.map(|(name, value)| format!("{name} = {value}"));
+        message += &format!(" with {}", join(attributes, ", "));
+    }
+    error!(Unsupported, "{message}")
 }

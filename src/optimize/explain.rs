@@ -79,6 +79,9 @@ impl<'a> Explainer<'a> {
                 names.entry(number).or_insert_with(|| name.clone());
                 class_names.entry(class).or_insert_with(|| name.clone());
             }
+            if let Some(call) = egraph.class_of(labelled) {
+                class_names.entry(call).or_insert_with(|| name.clone());
+            }
         }
         Self {
             model,

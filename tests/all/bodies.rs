@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use eggshape::{ErrorKind, Graph, Loader, Optimizer, Target, Tensor};
 
-use crate::support::{Scratch, data, file_faults, folders};
+use crate::support::{Scratch, data, eggshape, file_faults, folders};
 
 fn model(case: &str) -> PathBuf {
     data("control").join(case).join("model.onnx")
@@ -231,4 +231,41 @@ fn a_malformed_body_is_refused_where_it_stands() {
         let error = Graph::parse(&SUMS.replace(from, to)).unwrap_err();
         assert!(error.to_string().contains(message), "{from}: {error}");
     }
+}
+
+#[test]
+fn inputs_may_give_one_name_two_sizes_where_the_ops_allow_it() {
+    let graph = load("if_shares_weights");
+    let model = graph.compile().unwrap();
+    let inputs = |past: usize, cached: bool| {
+        let ones = |rows: usize| Tensor::new(&[rows, 20], vec![1f32; rows * 20]).unwrap();
+        let cached = Tensor::new(&[], vec![cached]).unwrap();
+        [("x", ones(2)), ("past", ones(past)), ("cached", cached)]
+    };
+    let wanted = model.run(inputs(2, false)).unwrap().remove(0);
+    for first_step in [
+        model.run(inputs(0, false)),
+        graph.evaluate(inputs(0, false)),
+    ] {
+        assert_eq!(first_step.unwrap()[0].difference(&wanted), Ok(None));
+    }
+    let error = model.run(inputs(3, true)).unwrap_err();
+    assert!(error.to_string().contains("in `then`"), "{error}");
+}
+
+#[test]
+fn shapes_and_profiles_show_what_is_inside() {
+    let path = model("loop_stops_on_data");
+    let listing = eggshape(&["shapes", path.to_str().unwrap()]).success();
+    let place = "in `body` of node `total` (loop): in `else` of node `t2` (if):";
+    assert!(
+        listing.contains(place) && listing.contains("\nmore "),
+        "{listing}"
+    );
+
+    let model = load("loop_grows_a_cache").compile().unwrap();
+    let x = Tensor::new(&[1, 4], vec![1f32; 4]).unwrap();
+    let inputs = [("x", x), ("n", Tensor::new(&[], vec![3i64]).unwrap())];
+    let profile = model.profile(inputs).unwrap().to_string();
+    assert_eq!(profile.matches("body: s2").count(), 1, "{profile}");
 }

@@ -184,6 +184,20 @@ impl Control {
 }
 
 impl Graph {
+    /// The bodies of its `if`, `loop` and `scan` ops, each with a phrase that says where it is, such as
+    /// `` `then` of node `If_3` (if) ``. A body has sizes and constraints of its own, and may have bodies.
+    pub fn bodies(&self) -> Vec<(String, &Graph)> {
+        let names = self.tensor_names();
+        let mut bodies = Vec::new();
+        for (id, control) in self.controls() {
+            let call = self.call_name(id, &names);
+            for (number, body) in control.bodies.iter().enumerate() {
+                bodies.push((format!("`{}` of {call}", control.body_name(number)), body));
+            }
+        }
+        bodies
+    }
+
     /// The ops with bodies that the outputs need, in order. Those within the bodies are not listed.
     pub(crate) fn controls(&self) -> Vec<(NodeId, &Arc<Control>)> {
         if !self.nodes.iter().any(|node| node.op.as_control().is_some()) {

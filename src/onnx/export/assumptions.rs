@@ -6,6 +6,7 @@ use crate::dim::{Comparison, Constraint, Facts};
 use crate::error::{Result, join};
 use crate::graph::Graph;
 use crate::onnx::proto;
+use crate::onnx::run::is_unknown;
 
 /// The key of the metadata that lists them.
 const KEY: &str = "eggshape.assumptions";
@@ -44,16 +45,23 @@ impl Assumptions {
         let mut assumptions = Self::default();
         let stated = graph.constraints().iter().filter(|own| is_users(own));
         assumptions.conditions.extend(stated.map(Constraint::check));
+        let graphs = graph.with_bodies();
+        let in_all =
+            |find: fn(&Graph) -> IndexSet<String>| graphs.iter().copied().flat_map(find).collect();
         if came_from_onnx {
+            assumptions.add(
+                "unknown ops give the types that the model records",
+                in_all(recorded_types),
+            );
             assumptions.shared_names(written);
             assumptions.add(
                 "no size that a Reshape computes is a 0 that copies, or a -1",
-                plain_reshapes(graph),
+                in_all(plain_reshapes),
             );
         }
         assumptions.add(
             "Attention gets no empty tensor, on which onnxruntime fails",
-            filled_attention(graph),
+            in_all(filled_attention),
         );
         assumptions
     }
@@ -138,4 +146,21 @@ fn filled_attention(graph: &Graph) -> IndexSet<String> {
         }
     }
     checks
+}
+
+/// The dtype and the rank of each result of an unknown op, which only the model's word can have given.
+fn recorded_types(graph: &Graph) -> IndexSet<String> {
+    let names = graph.tensor_names();
+    let mut types = IndexSet::new();
+    for id in graph.live(&|_| true) {
+        if let Some((call, _)) = graph.as_result(id)
+            && let Some(call) = graph.node(call).op.as_foreign()
+            && call.instance != 0
+            && is_unknown(&graph.rules, &call.name)
+            && let Some((name, ty)) = names[id.index()].as_ref().zip(graph.ty(id))
+        {
+            types.insert(format!("{name} is {} of rank {}", ty.dtype, ty.rank()));
+        }
+    }
+    types
 }

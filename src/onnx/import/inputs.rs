@@ -99,6 +99,18 @@ impl Symbols {
     }
 }
 
+/// Whether two axes of the inputs have one name.
+pub fn shares_names(graph: &proto::Graph) -> bool {
+    let dims = graph
+        .input
+        .iter()
+        .filter_map(|input| input.dims())
+        .flatten();
+    let mut seen = FxHashSet::default();
+    dims.filter_map(|dim| dim.name())
+        .any(|name| !seen.insert(name))
+}
+
 /// Makes `names` the outputs, and drops the nodes, weights and inputs that they do not need.
 pub fn cut(graph: &mut proto::Graph, names: &[String]) -> Result<()> {
     let declared = |name: &String| {

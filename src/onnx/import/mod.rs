@@ -4,6 +4,7 @@ mod bodies;
 mod inputs;
 mod sequences;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use indexmap::IndexMap;
@@ -18,7 +19,7 @@ use super::schema::Schema;
 use super::{STANDARD, annotations, attributes, functions, proto, scopes};
 use crate::error::{Result, ensure, error};
 use crate::graph::control::Named;
-use crate::graph::{Builder, Graph, Import, PartialType};
+use crate::graph::{Builder, Graph, Import, PartialType, Shapes};
 use crate::lang::{self, Foreign, Rules};
 use crate::op::{NodeId, Value};
 use crate::tensor::{MAX_RANK, Tensor};
@@ -79,12 +80,27 @@ pub fn envelope(graph: &Graph) -> proto::Model {
         .unwrap_or_default()
 }
 
-pub fn model(
-    mut model: proto::Model,
-    maps: Maps,
-    options: &Import,
-    cut: &[String],
-) -> Result<Graph> {
+/// The graph of a model, which is cut to the outputs `cut` if there are any.
+pub fn model(model: proto::Model, maps: Maps, options: &Import, cut: &[String]) -> Result<Graph> {
+    if !model.graph.as_ref().is_some_and(inputs::shares_names) {
+        return convert(model, maps, options, cut);
+    }
+    let mut graph = convert(model.clone(), maps.clone(), options, cut)?;
+    let options = options.clone();
+    let cut = cut.to_vec();
+    graph.reread = Some(Arc::new(move |shapes: &Shapes| {
+        let mut options = options.clone();
+        for (input, shape) in shapes {
+            // What the user has stated stays.
+            let entry = options.shapes.entry(input.clone());
+            entry.or_insert_with(|| shape.clone());
+        }
+        convert(model.clone(), maps.clone(), &options, &cut)
+    }));
+    Ok(graph)
+}
+
+fn convert(mut model: proto::Model, maps: Maps, options: &Import, cut: &[String]) -> Result<Graph> {
     functions::inline(&mut model)?;
     let context = Context::new(&options.rules, &model.opset_import, maps);
     ensure!(
@@ -240,7 +256,7 @@ impl<'a> Importer<'a> {
 
         let first = inputs.first().and_then(|&id| self.builder.type_of(id?));
         let drawn = random::result_type(&foreign, first);
-        let is_unknown = is_unknown(&self.context.rules, &foreign.name);
+        let is_unknown = !is_standard && is_unknown(&self.context.rules, &foreign.name);
         self.builder.foreign_results(call, &|index| {
             if is_unknown {
                 recorded_type(recorded.get(&*node.output[index])?)

@@ -8,8 +8,12 @@ use crate::graph::Graph;
 use crate::graph::control::Flow;
 use crate::lang::Foreign;
 use crate::onnx::import::envelope;
+use crate::onnx::schema::standard_name;
 use crate::onnx::{attributes, data, proto};
 use crate::op::NodeId;
+
+/// The attributes of standard ops that hold the code of an element type.
+const TYPE_ATTRIBUTES: [&str; 3] = ["to", "dtype", "output_dtype"];
 
 /// An error that names every op and element type of `graph` that cannot run, if there is any.
 pub fn unsupported(graph: &Graph) -> Result<()> {
@@ -127,11 +131,17 @@ impl Missing {
         if name == "onnx.Scan" && foreign.version == 8 {
             self.add("`Scan` with `sequence_lens`".into(), place);
         } else if is_unknown(&graph.rules, name) {
-            let short = name.strip_prefix("onnx.").unwrap_or(name);
+            let short = standard_name(name).unwrap_or(name);
             self.add(format!("`{short}`"), place);
             self.has_ops = true;
         }
-        for (_, value) in &foreign.attributes {
+        for (key, value) in &foreign.attributes {
+            if standard_name(name).is_some()
+                && TYPE_ATTRIBUTES.contains(&&**key)
+                && let Some(Ok(code)) = value.as_int().map(i32::try_from)
+            {
+                self.element_type(code, place);
+            }
             if let Some(tensor) = attributes::opaque(value).and_then(|attribute| attribute.t) {
                 self.element_type(tensor.data_type, place);
             }
