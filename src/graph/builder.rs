@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{Graph, Input, MAX_NODES};
 use crate::dim::{Condition, Dim, Facts, identifier, parse_conditions};
-use crate::error::{Error, Result, did_you_mean, ensure, error};
+use crate::error::{Error, Result, did_you_mean, ensure, error, join};
 use crate::lang::{self, Foreign, Host, Node, Op, Rules};
 use crate::op::{Args, Context, INPUT, Info, NodeId, RESULT, Type, Value};
 use crate::tensor::{DType, Tensor};
@@ -137,7 +137,8 @@ impl Builder {
 
     /// Applies the op called `name`. If that fails, the builder stays as it was.
     pub fn op(&mut self, name: &str, arguments: impl Into<Arguments>) -> Result<NodeId> {
-        let (op, args) = (self.graph.rules.op(name)?, arguments.into().0);
+        let op = self.graph.rules.op(name)?;
+        let args = arguments.into().0;
         ensure!(
             op.kind() != Some(crate::op::Kind::Declared),
             Model,
@@ -152,31 +153,24 @@ impl Builder {
     /// Assumes a condition on the sizes of the inputs so far, such as `h % 32 == 0`. Runs check it.
     pub fn assume(&mut self, condition: &str) -> Result<()> {
         let source: Arc<str> = format!("the assumption `{}`", condition.trim()).into();
-        let known: Vec<_> = self.graph.inputs.iter().flat_map(Input::symbols).collect();
+        let known = self.graph.input_symbols();
+        let conditions = parse_conditions(condition)?;
+        for name in conditions.iter().flat_map(Condition::symbols) {
+            ensure!(
+                known.contains(&name),
+                Rules,
+                "{source}: no input has a size `{name}` (there are: {}){}",
+                join(&known, ", "),
+                did_you_mean(&name, &known)
+            );
+        }
         self.attempt(|builder| {
-            for condition in parse_conditions(condition)? {
-                if let Some(name) = condition
-                    .symbols()
-                    .iter()
-                    .find(|name| !known.contains(name))
-                {
-                    let hint = did_you_mean(name, &known);
-                    let listed =
-                        crate::error::join(known.iter().collect::<indexmap::IndexSet<_>>(), ", ");
-                    return Err(error!(
-                        Rules,
-                        "no input has a size `{name}` (there are: {listed}){hint}"
-                    )
-                    .at(&source));
-                }
-                builder
-                    .graph
-                    .facts
-                    .assume(condition, &source)
-                    .map_err(|error| error.at(&source))?;
+            for condition in conditions {
+                builder.graph.facts.assume(condition, &source)?;
             }
             Ok(())
         })
+        .map_err(|error| error.at(&source))
     }
 
     /// The type of a tensor, unless its rank is unknown.
@@ -187,16 +181,15 @@ impl Builder {
     /// Makes a tensor the next output.
     pub fn output(&mut self, name: &str, tensor: NodeId) -> Result<()> {
         self.check_known(&[tensor.into()])?;
-        let clash = self
+        let inputs = self
             .graph
             .inputs
             .iter()
-            .any(|input| *input.name == *name && input.node != tensor)
-            || self
-                .graph
-                .outputs
-                .iter()
-                .any(|output| *output.0 == *name && output.1 != tensor);
+            .map(|input| (&input.name, &input.node));
+        let outputs = self.graph.outputs.iter().map(|(name, id)| (name, id));
+        let clash = inputs
+            .chain(outputs)
+            .any(|(own, &id)| **own == *name && id != tensor);
         ensure!(
             !clash,
             Model,
@@ -237,14 +230,11 @@ impl Builder {
     fn reason_about_dims(&mut self) -> Result<()> {
         for _ in 0..lang::DIM_ROUNDS {
             let mut dims = indexmap::IndexSet::new();
-            let shapes = self
-                .graph
-                .nodes
-                .iter()
-                .filter_map(|node| node.info.ty.as_ref());
-            shapes
-                .flat_map(|ty| &ty.shape)
-                .for_each(|dim| lang::collect_parts(dim, &mut dims));
+            for node in &self.graph.nodes {
+                for dim in node.info.ty.iter().flat_map(|ty| &ty.shape) {
+                    lang::collect_parts(dim, &mut dims);
+                }
+            }
             let news = lang::news(self, &dims);
             if lang::conclude(&mut self.graph.facts, news)?.is_empty() {
                 break;
@@ -290,7 +280,8 @@ impl Builder {
     /// Applies an op of another graph to arguments of this one. A foreign result gets its meaning again.
     pub(crate) fn repeat(&mut self, op: &Op, args: Vec<Value>) -> Result<NodeId> {
         if op.is(RESULT) {
-            let (call, index) = (Args(&args).tensor(0), Args(&args).size(1));
+            let call = Args(&args).tensor(0);
+            let index = Args(&args).size(1);
             let Node {
                 op, args: inputs, ..
             } = self.graph.node(call).clone();
@@ -454,24 +445,23 @@ impl Builder {
 
     /// Runs `build`, and takes back the nodes and constraints that it added if it fails.
     pub(crate) fn attempt<T>(&mut self, build: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let (nodes, constraints) = (self.graph.nodes.len(), self.graph.facts.constraints().len());
-        build(self).inspect_err(|_| {
-            for node in self.graph.nodes.drain(nodes..) {
-                self.memo
-                    .entry(key(&node.op, &node.args))
-                    .or_default()
-                    .retain(|id| id.index() < nodes);
-            }
-            while self
-                .graph
-                .binders
-                .last()
-                .is_some_and(|(_, id)| id.index() >= nodes)
-            {
-                self.graph.binders.pop();
-            }
-            self.graph.facts.truncate(constraints);
-        })
+        let nodes = self.graph.nodes.len();
+        let constraints = self.graph.facts.constraints().len();
+        let outcome = build(self);
+        if outcome.is_ok() {
+            return outcome;
+        }
+        for node in self.graph.nodes.drain(nodes..) {
+            let alike = self.memo.entry(key(&node.op, &node.args)).or_default();
+            alike.retain(|id| id.index() < nodes);
+        }
+        while let Some((_, binder)) = self.graph.binders.last()
+            && binder.index() >= nodes
+        {
+            self.graph.binders.pop();
+        }
+        self.graph.facts.truncate(constraints);
+        outcome
     }
 }
 
@@ -556,9 +546,9 @@ impl Graph {
         let facts = &self.facts;
         for node in &mut self.nodes {
             node.info.simplify(facts);
-            node.args
-                .iter_mut()
-                .for_each(|arg| *arg = arg.map(&|id| id, &|dim| facts.simplify(dim)));
+            for arg in &mut node.args {
+                *arg = arg.map(&|id| id, &|dim| facts.simplify(dim));
+            }
         }
     }
 }

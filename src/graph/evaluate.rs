@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Graph;
 use crate::dim::Sizes;
-use crate::error::{Result, error};
+use crate::error::{Error, Result, bail, error};
 use crate::lang::{Foreign, Node, Op};
 use crate::op::{NodeId, RESULT, Value};
 use crate::tensor::Tensor;
@@ -30,10 +30,11 @@ pub fn evaluate_node(
             control.bodies[body].evaluate_plainly(inputs, resolver)
         }),
         op if op.is(RESULT) => {
-            let (outputs, index) = (value_of(node.args().tensor(0)), node.args().size(1));
-            Ok(vec![outputs.get(index).cloned().ok_or_else(|| {
-                error!(Unsupported, "output {index} is not supported")
-            })?])
+            let index = node.args().size(1);
+            match value_of(node.args().tensor(0)).get(index) {
+                Some(output) => Ok(vec![output.clone()]),
+                None => bail!(Unsupported, "output {index} is not supported"),
+            }
         }
         Op::Primitive(primitive) => {
             let mut concrete = |leaf: &Value| match leaf {
@@ -69,36 +70,35 @@ impl Graph {
         let order = self.needed_by(wanted.iter().copied(), &|_| false);
         let mut uses = vec![0usize; self.nodes.len()];
         let operands = order.iter().flat_map(|&id| self.node(id).args().operands());
-        operands
-            .chain(wanted.iter().copied())
-            .for_each(|id| uses[plain(id)] += 1);
+        for id in operands.chain(wanted.iter().copied()) {
+            uses[plain(id)] += 1;
+        }
 
         let mut values: Vec<Slot> = vec![Vec::new(); self.nodes.len()];
-        self.inputs
-            .iter()
-            .zip(inputs)
-            .for_each(|(input, tensor)| values[input.node.index()] = vec![tensor.clone()]);
+        for (input, tensor) in self.inputs.iter().zip(inputs) {
+            values[input.node.index()] = vec![tensor.clone()];
+        }
         for id in order {
             let node = self.node(id);
             if !values[id.index()].is_empty() {
                 continue;
             }
-            let value = evaluate_node(node, &|id| values[plain(id)].clone(), &sizes, resolver)
-                .and_then(|value| {
-                    node.info
-                        .ty
-                        .as_ref()
-                        .map_or(Ok(()), |ty| signature.observe(&mut sizes, ty, &value[0]))?;
-                    Ok(value)
-                });
-            values[id.index()] = value.map_err(|error| error.at(self.describe(id)))?;
+            let at_node = |error: Error| error.at(self.describe(id));
+            let value_of = |operand| values[plain(operand)].clone();
+            let value = evaluate_node(node, &value_of, &sizes, resolver).map_err(at_node)?;
+            if let Some(ty) = &node.info.ty {
+                signature
+                    .observe(&mut sizes, ty, &value[0])
+                    .map_err(at_node)?;
+            }
+            values[id.index()] = value;
             for operand in node.args().operands().into_iter().map(plain) {
                 uses[operand] -= 1;
                 if uses[operand] == 0 {
                     // Folding would otherwise hold both the mapped weights and the new ones.
-                    values[operand]
-                        .drain(..)
-                        .for_each(|tensor| tensor.release());
+                    for tensor in values[operand].drain(..) {
+                        tensor.release();
+                    }
                 }
             }
         }

@@ -176,7 +176,9 @@ impl Builder {
         let mut replace = |input: &Value| input.as_tensor().and_then(|_| stand_ins.next()).into();
         let inputs: Vec<Value> = inputs.iter().map(&mut replace).collect();
 
-        let outputs = scratch.define(foreign, &inputs).ok()??;
+        let Ok(Some(outputs)) = scratch.define(foreign, &inputs) else {
+            return None;
+        };
         let outer = |sizes: &Substitution, id: NodeId| {
             let ty = scratch.type_of(id)?;
             Some(if is_symbolic {

@@ -1,7 +1,5 @@
 //! What a user asks of a model as it is read, whatever its format.
 
-use std::panic::RefUnwindSafe;
-
 use indexmap::{IndexMap, IndexSet};
 
 use super::{Builder, Graph};
@@ -15,7 +13,7 @@ use crate::tensor::{DType, Tensor};
 pub type Shapes = IndexMap<String, Vec<Dim>>;
 
 /// Reads a model again, as it was read before but for some shapes.
-pub type Reread = dyn Fn(&Shapes) -> Result<Graph> + Send + Sync + RefUnwindSafe;
+pub type Reread = dyn Fn(&Shapes) -> Result<Graph> + Send + Sync;
 
 /// An importer takes its builder from here, adds each input with [`Self::input`], and calls
 /// [`Self::assume`] before the first op, so that every op is typed under the user's assumptions.
@@ -42,7 +40,9 @@ impl Import {
         declared: Option<Vec<Dim>>,
         default: Option<Tensor>,
     ) -> Result<NodeId> {
-        if let Some(data) = default.as_ref().filter(|_| self.freeze) {
+        if let Some(data) = &default
+            && self.freeze
+        {
             let constant = builder.constant(data.clone())?;
             builder.name(constant, name);
             return Ok(constant);
@@ -61,20 +61,19 @@ impl Import {
     /// Applies the assumptions, once all the inputs are there.
     pub fn assume(&self, builder: &mut Builder) -> Result<()> {
         let names = || builder.graph().inputs.iter().map(|input| input.name());
-        if let Some(name) = self
-            .shapes
-            .keys()
-            .find(|name| !names().any(|own| own == *name))
-        {
-            let (listed, hint) = (join(names(), ", "), did_you_mean(name, names()));
-            return Err(error!(
+        for name in self.shapes.keys() {
+            ensure!(
+                names().any(|own| own == name),
                 Input,
-                "there is no input `{name}` (there are: {listed}){hint}"
-            ));
+                "there is no input `{name}` (there are: {}){}",
+                join(names(), ", "),
+                did_you_mean(name, names())
+            );
         }
-        self.assumptions
-            .iter()
-            .try_for_each(|condition| builder.assume(condition))
+        for condition in &self.assumptions {
+            builder.assume(condition)?;
+        }
+        Ok(())
     }
 }
 

@@ -3,6 +3,9 @@
 //! Nodes are in topological order, and no two apply the same op to the same arguments. A composite
 //! or a foreign result points at its [meaning](Node::meaning), so one graph holds a model both as
 //! it was written and in primitives; a reader picks which by where it follows those links.
+//!
+//! `control` has the ops that hold graphs, `foreign` gives foreign calls their meanings or their types,
+//! and `replay` builds the nodes of one graph again in another.
 
 mod builder;
 pub mod control;
@@ -136,7 +139,9 @@ impl Graph {
 
     /// The node that stands for `id` when each op that `keep` refuses gives way to its meaning.
     pub(crate) fn resolve(&self, mut id: NodeId, keep: &impl Fn(&Node) -> bool) -> NodeId {
-        while let Some(meaning) = self.node(id).meaning.filter(|_| !keep(self.node(id))) {
+        while let Some(meaning) = self.node(id).meaning
+            && !keep(self.node(id))
+        {
             id = meaning;
         }
         id
@@ -149,14 +154,14 @@ impl Graph {
         keep: &impl Fn(&Node) -> bool,
     ) -> Vec<NodeId> {
         let mut needed = vec![false; self.nodes.len()];
-        roots
-            .into_iter()
-            .for_each(|root| needed[self.resolve(root, keep).index()] = true);
+        for root in roots {
+            needed[self.resolve(root, keep).index()] = true;
+        }
         for id in self.ids().rev() {
             if needed[id.index()] {
-                self.dependencies(id)
-                    .into_iter()
-                    .for_each(|other| needed[self.resolve(other, keep).index()] = true);
+                for other in self.dependencies(id) {
+                    needed[self.resolve(other, keep).index()] = true;
+                }
             }
         }
         self.ids().filter(|id| needed[id.index()]).collect()
@@ -180,7 +185,8 @@ impl Graph {
 
     /// A node for a message, by the nearest name that the model gave it or one of its users.
     pub(crate) fn describe(&self, id: NodeId) -> String {
-        let (names, mut within) = (self.tensor_names(), id);
+        let names = self.tensor_names();
+        let mut within = id;
         for user in self.ids().skip(id.index() + 1) {
             if names[within.index()].is_some() || self.labels.contains_key(&within) {
                 break;
@@ -218,26 +224,21 @@ pub fn unbound_symbols<'a>(
     node.args().for_each_leaf(|leaf| {
         if let Value::Dim(dim) = leaf {
             dim.for_each_symbol(&mut |symbol| {
-                symbols.extend(symbol.starts_with('_').then(|| symbol.clone()))
+                if symbol.starts_with('_') {
+                    symbols.push(symbol.clone());
+                }
             });
         }
     });
-    if node.op.kind() == Some(Kind::Declared) {
-        let own = node
-            .info
-            .ty
-            .iter()
-            .flat_map(|ty| &ty.shape)
-            .filter_map(|dim| dim.as_symbol());
-        own.for_each(|bound| symbols.retain(|symbol| symbol != bound));
-    }
-    for dim in node
-        .args()
-        .operands()
-        .into_iter()
-        .filter_map(type_of)
-        .flat_map(|ty| &ty.shape)
+    if node.op.kind() == Some(Kind::Declared)
+        && let Some(ty) = &node.info.ty
     {
+        for bound in ty.shape.iter().filter_map(|dim| dim.as_symbol()) {
+            symbols.retain(|symbol| symbol != bound);
+        }
+    }
+    let operand_types = node.args().operands().into_iter().filter_map(type_of);
+    for dim in operand_types.flat_map(|ty| &ty.shape) {
         dim.for_each_symbol(&mut |bound| symbols.retain(|symbol| symbol != bound));
     }
     symbols

@@ -267,7 +267,7 @@ impl<'g> Replay<'g> {
             // A call may give a constant from a variable of which it reads only the shape.
             let call = source.as_result(id).map_or(id, |(call, _)| call);
             let by_meaning = !is_fixed(call) || own_meaning(source, id).is_some();
-            let meaning = node.meaning.filter(|_| by_meaning);
+            let meaning = if by_meaning { node.meaning } else { None };
             let sources = match meaning {
                 Some(meaning) => [meaning].into_iter().collect(),
                 None => node.args().operands(),

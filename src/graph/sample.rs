@@ -3,10 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::{Graph, Input};
-use crate::dim::{Condition, Dim, MAX_SIZE, Sizes, Symbol};
+use crate::dim::{Condition, Constraint, Dim, MAX_SIZE, Sizes, Symbol};
 use crate::error::{Result, bail, did_you_mean, ensure, error, join};
 use crate::lang::Op;
-use crate::op::{Kind, NodeId};
+use crate::op::{Args, Kind, NodeId};
 use crate::random::Random;
 use crate::tensor::{DType, Tensor, collect, element_count};
 
@@ -33,7 +33,8 @@ impl Graph {
         sizes: &[(&str, usize)],
         seed: u64,
     ) -> Result<Vec<(String, Tensor)>> {
-        let (symbols, mut given) = (self.input_symbols(), Sizes::default());
+        let symbols = self.input_symbols();
+        let mut given = Sizes::default();
         for &(name, size) in sizes {
             let known = symbols.iter().any(|symbol| **symbol == *name);
             ensure!(
@@ -76,12 +77,10 @@ impl Graph {
         open.retain(|symbol| !given.contains_key(symbol));
         // Each constraint is checked as soon as the last of its symbols has a size.
         let mut checks: Vec<Vec<&Condition>> = vec![Vec::new(); open.len()];
-        for constraint in self
-            .constraints()
-            .iter()
-            .filter(|c| !c.condition.dims().any(Dim::depends_on_data))
-        {
-            let (condition, source) = (&constraint.condition, &constraint.source);
+        for Constraint { condition, source } in self.constraints() {
+            if condition.dims().any(Dim::depends_on_data) {
+                continue;
+            }
             match condition
                 .symbols()
                 .iter()
@@ -97,7 +96,10 @@ impl Graph {
             }
         }
         let preferred: Vec<i64> = open.iter().map(|symbol| preferred(symbol)).collect();
-        let (mut sizes, mut untried) = (given, Vec::new());
+        // A search with backtracking: `level` is the symbol in hand, and `untried` has, for it and
+        // for each one before it, the sizes that it has yet to try.
+        let mut sizes = given;
+        let mut untried = Vec::new();
         let mut level = 0;
         for _ in 0..MAX_TRIALS {
             let Some(symbol) = open.get_index(level) else {
@@ -109,11 +111,12 @@ impl Graph {
             match untried[level].next() {
                 Some(size) => {
                     sizes.insert(symbol.clone(), size);
-                    level += usize::from(
-                        checks[level]
-                            .iter()
-                            .all(|condition| condition.holds_at(&sizes)),
-                    );
+                    if checks[level]
+                        .iter()
+                        .all(|condition| condition.holds_at(&sizes))
+                    {
+                        level += 1;
+                    }
                 }
                 None if level == 0 => break,
                 None => {
@@ -187,7 +190,8 @@ impl Graph {
     fn needs(&self, sizes: &Sizes) -> FxHashMap<NodeId, Needs> {
         let mut needs = FxHashMap::<NodeId, Needs>::default();
         for id in self.live(&|_| false).into_iter().rev() {
-            let (node, own) = (self.node(id), needs.get(&id).copied());
+            let node = self.node(id);
+            let own = needs.get(&id).copied();
             let mut demand = |operand: NodeId, more: Needs| {
                 let needs = needs.entry(self.resolve(operand, &|_| false)).or_default();
                 needs.below = needs.below.into_iter().chain(more.below).min();
@@ -227,12 +231,12 @@ impl Graph {
             }
             let passes_on =
                 matches!(node.op.kind(), Some(Kind::View | Kind::Move)) || node.op.is("cast");
-            if let Some(own) = own.filter(|_| passes_on) {
-                node.args[0].for_each_leaf(&mut |leaf| {
-                    leaf.as_tensor()
-                        .into_iter()
-                        .for_each(|data| demand(data, own))
-                });
+            if let Some(own) = own
+                && passes_on
+            {
+                for data in Args(&node.args[..1]).operands() {
+                    demand(data, own);
+                }
             }
         }
         needs
@@ -256,7 +260,8 @@ fn sample(dtype: DType, shape: &[usize], needs: Needs, random: &mut Random) -> R
             Tensor::narrow(dtype.real(), &[parts], &values)?.shared_bytes(),
         );
     };
-    let (least, most) = (least as i64, most.min(MAX_SIZE.into()) as i64);
+    let least = least as i64;
+    let most = most.min(MAX_SIZE.into()) as i64;
     let integer = |offset: usize| match needs {
         Needs {
             below: Some(size), ..

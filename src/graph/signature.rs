@@ -130,21 +130,20 @@ impl Signature {
         }
         for (input, tensor) in self.inputs.iter().zip(tensors) {
             let declared = input.shape.as_deref().unwrap_or_default();
-            if let Some((dim, _)) = declared
-                .iter()
-                .zip(tensor.shape())
-                .find(|(dim, size)| dim.at(&sizes) != Some(**size as i64))
-            {
-                let (found, wanted) = (show_shape(tensor.shape()), show_shape(declared));
-                bail!(
+            for (dim, &size) in declared.iter().zip(tensor.shape()) {
+                ensure!(
+                    dim.at(&sizes) == Some(size as i64),
                     Input,
-                    "input `{}` has shape {found}, but must have {wanted}{}",
+                    "input `{}` has shape {}, but must have {}{}",
                     input.name,
+                    show_shape(tensor.shape()),
+                    show_shape(declared),
                     self.where_from(dim.symbols(), &sizes)
                 );
             }
         }
-        self.check(&self.early, &sizes).map(|()| sizes)
+        self.check(&self.early, &sizes)?;
+        Ok(sizes)
     }
 
     /// New shapes for the inputs in which `tensors` give a symbol another size than an earlier axis
@@ -173,22 +172,25 @@ impl Signature {
                 shapes.insert(input.name().into(), shape);
             }
         }
-        (!shapes.is_empty()).then_some(shapes)
+        if shapes.is_empty() {
+            None
+        } else {
+            Some(shapes)
+        }
     }
 
     /// Binds the data-dependent sizes of a result that has just been computed, and checks the rest.
     pub fn observe(&self, sizes: &mut Sizes, ty: &Type, found: &Tensor) -> Result<()> {
         let known = sizes.len();
-        for (symbol, &size) in ty
-            .shape
-            .iter()
-            .zip(found.shape())
-            .filter_map(|(dim, size)| Some((dim.as_symbol()?, size)))
-        {
-            sizes.entry(symbol.clone()).or_insert(size as i64);
+        let mut fits = ty.dtype == found.dtype() && ty.rank() == found.shape().len();
+        for (dim, &size) in ty.shape.iter().zip(found.shape()) {
+            if let Some(symbol) = dim.as_symbol() {
+                sizes.entry(symbol.clone()).or_insert(size as i64);
+            }
         }
-        let fits =
-            ty.dtype == found.dtype() && ty.shape_at(sizes).as_deref() == Some(found.shape());
+        for (dim, &size) in ty.shape.iter().zip(found.shape()) {
+            fits &= dim.at(sizes) == Some(size as i64);
+        }
         ensure!(
             fits,
             Run,
@@ -222,30 +224,31 @@ impl Signature {
 
     /// The value of each symbol, and the input that it was read from.
     fn where_from(&self, symbols: impl IntoIterator<Item = Symbol>, sizes: &Sizes) -> String {
-        let values = symbols.into_iter().filter_map(|symbol| {
+        let mut text = String::new();
+        for symbol in symbols {
+            let Some(size) = sizes.get(&symbol) else {
+                continue;
+            };
+            text += if text.is_empty() { ", and " } else { " and " };
+            text += &format!("{symbol} is {size}");
             let origin = self.inputs.iter().find_map(|input| {
-                let axis = input
-                    .shape
-                    .as_ref()?
-                    .iter()
-                    .position(|dim| dim.as_symbol() == Some(&symbol))?;
-                Some(format!(" (axis {axis} of input `{}`)", input.name))
+                let mut dims = input.shape()?.iter();
+                Some((
+                    input,
+                    dims.position(|dim| dim.as_symbol() == Some(&symbol))?,
+                ))
             });
-            Some(format!(
-                "{symbol} is {}{}",
-                sizes.get(&symbol)?,
-                origin.unwrap_or_default()
-            ))
-        });
-        Some(join(values, " and "))
-            .filter(|text| !text.is_empty())
-            .map(|text| format!(", and {text}"))
-            .unwrap_or_default()
+            if let Some((input, axis)) = origin {
+                text += &format!(" (axis {axis} of input `{}`)", input.name);
+            }
+        }
+        text
     }
 }
 
 fn check_type(input: &Input, tensor: &Tensor) -> Result<()> {
-    let (name, found) = (&input.name, tensor.dtype());
+    let name = &input.name;
+    let found = tensor.dtype();
     if let Some(wanted) = input.dtype.filter(|&wanted| wanted != found) {
         let numpy = match wanted.name().split_at(1) {
             ("f", bits) => format!("float{bits}"),
@@ -259,15 +262,13 @@ fn check_type(input: &Input, tensor: &Tensor) -> Result<()> {
             "input `{name}` is {found}, but must be {wanted}; in NumPy, convert it with `.astype(\"{numpy}\")`"
         );
     }
-    if let Some(shape) = input
-        .shape
-        .as_ref()
-        .filter(|shape| shape.len() != tensor.shape().len())
-    {
-        let (found, rank) = (show_shape(tensor.shape()), shape.len());
-        bail!(
+    if let Some(shape) = input.shape() {
+        ensure!(
+            shape.len() == tensor.shape().len(),
             Input,
-            "input `{name}` has shape {found}, but must have rank {rank}: {}",
+            "input `{name}` has shape {}, but must have rank {}: {}",
+            show_shape(tensor.shape()),
+            shape.len(),
             show_shape(shape)
         );
     }

@@ -11,13 +11,13 @@ use crate::error::Result;
 use crate::files::{side_file_name, write_beside};
 use crate::tensor::Tensor;
 
-/// Each piece starts on a cache line, so that a mapped file can be read in place.
+/// Each array starts on a cache line, so that a mapped file can be read in place.
 const ALIGNMENT: usize = 64;
 
 #[derive(Default)]
 pub struct Store {
     /// Each with its offset.
-    pieces: Vec<(usize, Tensor)>,
+    arrays: Vec<(usize, Tensor)>,
     end: usize,
 }
 
@@ -26,24 +26,24 @@ impl Store {
     pub fn add(&mut self, data: &Tensor) -> usize {
         let offset = self.end.next_multiple_of(ALIGNMENT);
         self.end = offset + data.bytes().len();
-        self.pieces.push((offset, data.clone()));
+        self.arrays.push((offset, data.clone()));
         offset
     }
 
     /// Writes the side file of the model at `path`, if it needs one, and returns its name.
     pub fn save_beside(&self, path: &Path) -> Result<Option<String>> {
-        if self.pieces.is_empty() {
+        if self.arrays.is_empty() {
             return Ok(None);
         }
         let mut hasher = rustc_hash::FxHasher::default();
-        for (_, data) in &self.pieces {
+        for (_, data) in &self.arrays {
             hasher.write(data.bytes());
             data.release();
         }
         let name = side_file_name(path, hasher.finish());
         write_beside(path, &name, |file| {
             let mut end = 0;
-            for (offset, data) in &self.pieces {
+            for (offset, data) in &self.arrays {
                 io::copy(&mut io::repeat(0).take((offset - end) as u64), file)?;
                 file.write_all(data.bytes())?;
                 data.release();

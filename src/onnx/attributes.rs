@@ -42,8 +42,10 @@ pub fn read(attribute: &Attribute, maps: &Maps) -> Result<Value> {
 
 /// The kind that an attribute states or, in the oldest files, the field that it fills.
 fn kind(attribute: &Attribute) -> i32 {
-    let filled = [
-        (attribute.kind != 0, attribute.kind),
+    if attribute.kind != 0 {
+        return attribute.kind;
+    }
+    let fields = [
         (attribute.f.is_some(), Attribute::FLOAT),
         (attribute.i.is_some(), Attribute::INT),
         (attribute.s.is_some(), Attribute::STRING),
@@ -51,10 +53,8 @@ fn kind(attribute: &Attribute) -> i32 {
         (!attribute.floats.is_empty(), Attribute::FLOATS),
         (!attribute.ints.is_empty(), Attribute::INTS),
     ];
-    filled
-        .iter()
-        .find(|field| field.0)
-        .map_or(0, |field| field.1)
+    let filled = fields.into_iter().find(|(is_filled, _)| *is_filled);
+    filled.map_or(0, |(_, kind)| kind)
 }
 
 pub fn read_tensor(tensor: &proto::Tensor, maps: &Maps) -> Result<Value> {
@@ -66,11 +66,9 @@ pub fn read_tensor(tensor: &proto::Tensor, maps: &Maps) -> Result<Value> {
         ..tensor.clone()
     };
     let raw = header.raw_data.take().unwrap_or_default();
-    let (found, needed, name) = (
-        raw.len(),
-        data::raw_size(tensor)?,
-        data::type_name(tensor.data_type),
-    );
+    let found = raw.len();
+    let needed = data::raw_size(tensor)?;
+    let name = data::type_name(tensor.data_type);
     ensure!(
         found == 0 || found >= needed,
         Model,
@@ -98,7 +96,9 @@ pub fn opaque(value: &Value) -> Option<Attribute> {
         (Value::Blob(bytes), _) => Attribute::decode(Bytes::clone(bytes)).ok(),
         (_, Some([header @ Value::Blob(_), Value::Array(raw)])) => {
             let mut attribute = opaque(header)?;
-            attribute.t.as_mut()?.raw_data = (!raw.is_empty()).then(|| raw.shared_bytes());
+            if !raw.is_empty() {
+                attribute.t.as_mut()?.raw_data = Some(raw.shared_bytes());
+            }
             Some(attribute)
         }
         _ => None,
@@ -111,19 +111,6 @@ pub fn subgraph(value: &Value) -> Option<proto::Graph> {
 
 /// The message for a value, unless ONNX has none. With `floats`, integers are written as floats.
 pub fn write(name: &str, value: &Value, floats: bool) -> Option<Attribute> {
-    let integer = |value: &Value| {
-        if let Value::Bool(truth) = value {
-            Some((*truth).into())
-        } else {
-            value.as_int()
-        }
-    };
-    let float = |value: &Value| Some(value.as_float()? as f32);
-    let text = |value: &Value| Some(Bytes::copy_from_slice(value.as_text()?.as_bytes()));
-    let of_kind = |kind| Attribute {
-        kind,
-        ..Attribute::default()
-    };
     let attribute = match value {
         Value::Bool(_) | Value::Dim(_) if !floats => Attribute {
             i: Some(integer(value)?),
@@ -145,34 +132,51 @@ pub fn write(name: &str, value: &Value, floats: bool) -> Option<Attribute> {
             t: Some(data::write(array).into()),
             ..of_kind(Attribute::TENSOR)
         },
-        _ => opaque(value).or_else(|| {
-            let items = || value.as_list().into_iter().flatten();
-            let ints = value
-                .as_list()?
-                .iter()
-                .map(integer)
-                .collect::<Option<_>>()
-                .filter(|_| !floats);
-            ints.map(|ints| Attribute {
-                ints,
-                ..of_kind(Attribute::INTS)
-            })
-            .or_else(|| {
-                Some(Attribute {
-                    floats: items().map(float).collect::<Option<_>>()?,
-                    ..of_kind(Attribute::FLOATS)
-                })
-            })
-            .or_else(|| {
-                Some(Attribute {
-                    strings: items().map(text).collect::<Option<_>>()?,
-                    ..of_kind(Attribute::STRINGS)
-                })
-            })
-        })?,
+        _ => opaque(value).or_else(|| write_list(value.as_list()?, floats))?,
     };
     Some(Attribute {
         name: name.into(),
         ..attribute
     })
+}
+
+fn write_list(items: &[Value], as_floats: bool) -> Option<Attribute> {
+    if !as_floats && let Some(ints) = items.iter().map(integer).collect() {
+        return Some(Attribute {
+            ints,
+            ..of_kind(Attribute::INTS)
+        });
+    }
+    if let Some(floats) = items.iter().map(float).collect() {
+        return Some(Attribute {
+            floats,
+            ..of_kind(Attribute::FLOATS)
+        });
+    }
+    Some(Attribute {
+        strings: items.iter().map(text).collect::<Option<_>>()?,
+        ..of_kind(Attribute::STRINGS)
+    })
+}
+
+fn of_kind(kind: i32) -> Attribute {
+    Attribute {
+        kind,
+        ..Attribute::default()
+    }
+}
+
+fn integer(value: &Value) -> Option<i64> {
+    match value {
+        Value::Bool(truth) => Some((*truth).into()),
+        other => other.as_int(),
+    }
+}
+
+fn float(value: &Value) -> Option<f32> {
+    Some(value.as_float()? as f32)
+}
+
+fn text(value: &Value) -> Option<Bytes> {
+    Some(Bytes::copy_from_slice(value.as_text()?.as_bytes()))
 }

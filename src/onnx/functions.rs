@@ -12,9 +12,12 @@ const MAX_INLINED: usize = 1_000_000;
 
 pub fn inline(model: &mut Model) -> Result<()> {
     let functions = std::mem::take(&mut model.functions);
-    let Some(graph) = model.graph.as_mut().filter(|_| !functions.is_empty()) else {
+    let Some(graph) = &mut model.graph else {
         return Ok(());
     };
+    if functions.is_empty() {
+        return Ok(());
+    }
     for opset in functions.iter().flat_map(|function| &function.opset_import) {
         if model
             .opset_import
@@ -161,9 +164,9 @@ fn count(nodes: &[Node]) -> usize {
 
 /// Fills in the attributes that refer to those of a call, and drops those that it does not have.
 fn forward<'a>(node: &mut Node, given: &dyn Fn(&str) -> Option<&'a Attribute>) {
-    node.subgraphs_mut()
-        .flat_map(|graph| &mut graph.node)
-        .for_each(|inner| forward(inner, given));
+    for inner in node.subgraphs_mut().flat_map(|graph| &mut graph.node) {
+        forward(inner, given);
+    }
     let fill = |own: Attribute| match &*own.ref_attr_name {
         "" => Some(own),
         name => given(name).map(|value| Attribute {

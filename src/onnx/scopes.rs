@@ -108,7 +108,10 @@ pub fn sorted<'g>(
         Open,
         Done,
     }
-    let (mut states, mut order) = (vec![State::New; graph.node.len()], Vec::new());
+    // A depth-first walk with a stack of its own, as a model may be a chain of a million nodes. An
+    // entry holds the state that its node takes next.
+    let mut states = vec![State::New; graph.node.len()];
+    let mut order = Vec::new();
     let mut stack: Vec<(usize, State)> = roots
         .into_iter()
         .rev()
@@ -166,14 +169,12 @@ pub fn rename(
         .iter_mut()
         .chain(sparse)
         .map(|tensor| &mut tensor.name);
-    infos
-        .map(|info| &mut info.name)
-        .chain(tensors)
-        .for_each(|name| *name = renamed(name));
-    graph
-        .node
-        .iter_mut()
-        .for_each(|node| rename_node(node, &renamed, local));
+    for name in infos.map(|info| &mut info.name).chain(tensors) {
+        *name = renamed(name);
+    }
+    for node in &mut graph.node {
+        rename_node(node, &renamed, local);
+    }
 }
 
 /// Renames the inputs and outputs of a node by `outer`, and what its subgraphs define by `local`.
@@ -190,28 +191,33 @@ pub fn rename_node(
     {
         *name = outer(name);
     }
-    node.subgraphs_mut()
-        .for_each(|graph| rename(graph, outer, local));
+    for graph in node.subgraphs_mut() {
+        rename(graph, outer, local);
+    }
 }
 
-/// Hands out names that are all different.
+/// Hands out names that are all different. Each that is taken has the last number added to it.
 #[derive(Clone, Default)]
 pub struct Names(FxHashMap<String, usize>);
 
 impl Names {
     /// Takes `name`, and says whether it was free.
     pub fn claim(&mut self, name: &str) -> bool {
-        !self.0.contains_key(name) && self.0.insert(name.into(), 0).is_none()
+        if self.0.contains_key(name) {
+            return false;
+        }
+        self.0.insert(name.into(), 0);
+        true
     }
 
     /// Takes every name in a graph and in its subgraphs.
     pub fn claim_all(&mut self, graph: &Graph) {
-        defined(graph).for_each(|name| _ = self.claim(name));
-        graph
-            .node
-            .iter()
-            .flat_map(Node::subgraphs)
-            .for_each(|inner| self.claim_all(inner));
+        for name in defined(graph) {
+            self.claim(name);
+        }
+        for inner in graph.node.iter().flat_map(Node::subgraphs) {
+            self.claim_all(inner);
+        }
     }
 
     /// `wish` if it is free, and otherwise `wish` with a number.

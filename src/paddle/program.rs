@@ -22,19 +22,41 @@ const IGNORED: [&str; 9] = [
     "use_onednn",
 ];
 
-/// Each dtype by its name in types, its name in attributes, and its code in the file of weights.
-pub const DTYPES: [(DType, &str, &str, u64); 11] = [
-    (DType::Bool, "bool", "bool", 0),
-    (DType::I16, "i16", "int16", 1),
-    (DType::I32, "i32", "int32", 2),
-    (DType::I64, "i64", "int64", 3),
-    (DType::F16, "f16", "float16", 4),
-    (DType::F32, "f32", "float32", 5),
-    (DType::F64, "f64", "float64", 6),
-    (DType::U8, "ui8", "uint8", 20),
-    (DType::I8, "i8", "int8", 21),
-    (DType::C64, "c64", "complex64", 23),
-    (DType::C128, "c128", "complex128", 24),
+/// What Paddle's files call a dtype.
+pub struct DTypeNames {
+    pub dtype: DType,
+    in_types: &'static str,
+    in_attributes: &'static str,
+    /// Its code in the file of weights.
+    pub code: u64,
+}
+
+const fn names(
+    dtype: DType,
+    in_types: &'static str,
+    in_attributes: &'static str,
+    code: u64,
+) -> DTypeNames {
+    DTypeNames {
+        dtype,
+        in_types,
+        in_attributes,
+        code,
+    }
+}
+
+pub const DTYPES: [DTypeNames; 11] = [
+    names(DType::Bool, "bool", "bool", 0),
+    names(DType::I16, "i16", "int16", 1),
+    names(DType::I32, "i32", "int32", 2),
+    names(DType::I64, "i64", "int64", 3),
+    names(DType::F16, "f16", "float16", 4),
+    names(DType::F32, "f32", "float32", 5),
+    names(DType::F64, "f64", "float64", 6),
+    names(DType::U8, "ui8", "uint8", 20),
+    names(DType::I8, "i8", "int8", 21),
+    names(DType::C64, "c64", "complex64", 23),
+    names(DType::C128, "c128", "complex128", 24),
 ];
 
 /// The number by which ops name a value. 0 is an optional operand that is absent, and the arguments
@@ -226,7 +248,10 @@ fn kind(json: &Json) -> &str {
 
 fn recorded(ty: &Json) -> Result<Recorded> {
     let element = kind(&ty["D"][0]).trim_start_matches("t_");
-    match (kind(ty), DTYPES.iter().find(|entry| entry.1 == element)) {
+    match (
+        kind(ty),
+        DTYPES.iter().find(|entry| entry.in_types == element),
+    ) {
         ("t_vec", _) => Ok(Recorded::List(list(ty, "D")?.len())),
         ("t_dtensor", Some(entry)) => {
             let size = |size: &Json| Some(size.as_i64()?.try_into().ok());
@@ -234,7 +259,7 @@ fn recorded(ty: &Json) -> Result<Recorded> {
                 .as_array()
                 .and_then(|sizes| sizes.iter().map(size).collect());
             Ok(Recorded::Tensor(
-                entry.0,
+                entry.dtype,
                 sizes.ok_or_else(|| error!(Model, "a shape is not a list of integers"))?,
             ))
         }
@@ -253,8 +278,8 @@ fn attribute(json: &Json) -> Result<Value> {
         ("a_f32", _) if data.is_number() => Ok(data.as_f64().map(|number| number as f32).into()),
         ("a_f64", _) if data.is_number() => Ok(data.as_f64().into()),
         ("a_dtype", _) if data == "Undefined(ALL_DTYPE)" => Ok(Value::None),
-        ("a_dtype", _) => match DTYPES.iter().find(|entry| data == entry.2) {
-            Some(entry) => Ok(entry.0.into()),
+        ("a_dtype", _) => match DTYPES.iter().find(|entry| data == entry.in_attributes) {
+            Some(entry) => Ok(entry.dtype.into()),
             None => bail!(Unsupported, "the dtype {data} is not supported"),
         },
         _ => plain(data),

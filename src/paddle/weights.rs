@@ -53,11 +53,12 @@ pub fn read<'p>(model: &Path, parameters: &'p [Parameter]) -> Result<IndexMap<&'
             record(&file, &mut rest, parameter).map_err(|error| error.at(place()))?,
         );
     }
-    let (shown, extra) = (path.display(), rest.len());
     ensure!(
-        extra == 0,
+        rest.is_empty(),
         Model,
-        "{shown} has {extra} bytes after the last parameter; is it another model's?"
+        "{} has {} bytes after the last parameter; is it another model's?",
+        path.display(),
+        rest.len()
     );
     Ok(weights)
 }
@@ -84,17 +85,11 @@ fn record(file: &MappedFile, rest: &mut Bytes, parameter: &Parameter) -> Result<
     let (dtype, declared) = parameter.ty.tensor()?;
     let shape: Option<Vec<usize>> = declared.iter().copied().collect();
     let shape = shape.ok_or_else(|| error!(Model, "its shape has a dynamic size"))?;
-    let stored = DTYPES
-        .iter()
-        .find(|entry| entry.3 == found.dtype)
-        .map(|entry| entry.0);
+    let stored = DTYPES.iter().find(|names| names.code == found.dtype);
+    let stored = stored.map(|names| names.dtype);
+    let sizes: Vec<i64> = shape.iter().map(|&size| size as i64).collect();
     ensure!(
-        stored == Some(dtype)
-            && found
-                .sizes
-                .iter()
-                .copied()
-                .eq(shape.iter().map(|&size| size as i64)),
+        stored == Some(dtype) && found.sizes == sizes,
         Model,
         "the program declares {dtype}{}, but the file holds {}{}",
         show_shape(&shape),

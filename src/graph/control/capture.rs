@@ -11,7 +11,7 @@ use crate::error::{Result, error};
 use crate::graph::partial::{PartialType, Substitution};
 use crate::graph::replay::Replay;
 use crate::graph::{Builder, Graph};
-use crate::op::{Context, NodeId, SIZES};
+use crate::op::{Context, NodeId, SIZES, Type};
 use crate::tensor::DType;
 
 /// The source of the constraints that hold whenever a body is entered, and so need no check.
@@ -210,13 +210,11 @@ fn binder(graph: &Graph, symbol: &Symbol) -> Option<(NodeId, Declared)> {
         return Some((input.node, declared));
     }
     // A tensor that the model names can be written, where one within a meaning may not be.
-    let has_axis = |id: NodeId| {
-        let ty = graph.ty(id)?;
-        let binds = ty.shape.iter().any(|dim| dim.as_symbol() == Some(symbol));
-        binds.then_some(ty)
-    };
+    let has_axis = |(_, ty): &(NodeId, &Type)| ty.shape.contains(&Dim::symbol(symbol));
     let named = graph.names.values().chain(graph.binders.get(symbol));
-    let (id, ty) = named.copied().find_map(|id| Some((id, has_axis(id)?)))?;
+    let (id, ty) = named
+        .filter_map(|&id| Some((id, graph.ty(id)?)))
+        .find(has_axis)?;
     Some((id, Declared::new(&format!("size{symbol}"), Some(ty.into()))))
 }
 

@@ -74,15 +74,17 @@ impl Control {
         }
         // Where `N == 1` chooses between `[1]` and `[N]`, each branch proves that its size is `N`.
         let common = |axis: usize| {
-            let mut candidates = sides.iter().map(|(_, ty, _)| &ty.shape[axis]);
-            candidates.find_map(|candidate| {
-                let outer = sides[0].2.apply(candidate)?;
+            for (_, ty, sizes) in &sides {
+                let candidate = &ty.shape[axis];
+                let outer = sizes.apply(candidate);
                 let agrees = |(body, ty, sizes): &(&Graph, &Type, &Substitution)| {
-                    sizes.apply(candidate).as_ref() == Some(&outer)
-                        && body.facts.same(candidate, &ty.shape[axis])
+                    sizes.apply(candidate) == outer && body.facts.same(candidate, &ty.shape[axis])
                 };
-                sides.iter().all(agrees).then_some(outer)
-            })
+                if outer.is_some() && sides.iter().all(agrees) {
+                    return outer;
+                }
+            }
+            None
         };
         Some(PartialType {
             dtype: first.dtype,
@@ -131,7 +133,7 @@ impl Control {
     }
 
     /// How many trips there are, if the sizes decide that.
-    pub fn trips(&self, outer: &dyn Context, operands: &[Option<&Info>]) -> Option<Dim> {
+    fn trips(&self, outer: &dyn Context, operands: &[Option<&Info>]) -> Option<Dim> {
         if let Flow::Scan(scanned) = &self.flow {
             let first = operands[self.carried]?.ty.as_ref()?;
             return first.shape.get(scanned[0].axis).cloned();
@@ -144,7 +146,10 @@ impl Control {
             return None;
         };
         let is_counted = goes_on && operands[1].is_none_or(is_true);
-        (is_counted && outer.facts().proves(count.at_least(0))).then(|| count.clone())
+        if !is_counted || !outer.facts().proves(count.at_least(0)) {
+            return None;
+        }
+        Some(count.clone())
     }
 }
 

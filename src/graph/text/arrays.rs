@@ -14,11 +14,15 @@ pub fn words(array: &Tensor) -> Option<Vec<String>> {
         (DType::Bool, digit) => (digit == "1").to_string(),
         (_, word) => word,
     };
-    let (words, mut bytes): (Vec<String>, _) = ((0..count).map(word).collect(), Vec::new());
-    words
-        .iter()
-        .try_for_each(|word| push_element(dtype, word, &mut bytes))?;
-    (bytes == array.bytes()).then_some(words)
+    let words: Vec<String> = (0..count).map(word).collect();
+    let mut read_back = Vec::new();
+    for word in &words {
+        push_element(dtype, word, &mut read_back)?;
+    }
+    if read_back != array.bytes() {
+        return None;
+    }
+    Some(words)
 }
 
 /// Appends the bytes of the element that `word` spells, unless `dtype` has no such value.

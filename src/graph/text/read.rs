@@ -53,10 +53,13 @@ pub struct Parser<'a> {
 
 pub fn read(source: Arc<Source>, path: Option<&Path>, options: &Import) -> Result<Graph> {
     let mut parser = Parser::new(options.builder(), options, path);
-    let (mut errors, mut kind) = (Diagnostics::default(), crate::ErrorKind::Model);
+    let mut errors = Diagnostics::default();
+    let mut kind = crate::ErrorKind::Model;
     let outcome = parser.statements(&source, &mut errors);
     // After a syntax error, whatever else went wrong only follows from it.
-    if let Some(Fault(place, error)) = outcome.err().filter(|_| errors.len() == 0) {
+    if let Err(Fault(place, error)) = outcome
+        && errors.len() == 0
+    {
         errors.report(&place, error.to_string());
         kind = error.kind();
     }
@@ -121,7 +124,9 @@ impl<'a> Parser<'a> {
         };
         let first = reader.next(errors);
         self.version = header(&first.ok_or_else(|| end("expected `(graph 1)`"))?)?;
-        while let Some(statement) = reader.next(errors).filter(|_| errors.len() == 0) {
+        while let Some(statement) = reader.next(errors)
+            && errors.len() == 0
+        {
             self.statement(&statement)?;
             if matches!(statement.call(), Some(("output", _))) {
                 return reader.next(errors).map_or(Ok(()), |extra| {
@@ -147,20 +152,15 @@ impl<'a> Parser<'a> {
         };
         match (keyword, items) {
             ("data", [file]) => {
-                let (name, nowhere) = (text(file)?, || {
-                    error!(Io, "only a file can have a side file")
-                });
-                let path = self
-                    .path
-                    .ok_or_else(nowhere)
-                    .and_then(|path| file_beside(path, &name));
-                self.side_file = Some(
-                    path.and_then(|path| MappedFile::open(&path))
-                        .map_err(at(file))?,
-                );
+                let side_file = self.open_side_file(&text(file)?);
+                self.side_file = Some(side_file.map_err(at(file))?);
             }
             ("data", _) => return malformed("\"FILE\""),
-            ("uses", ops) => ops.iter().try_for_each(|op| self.uses(op))?,
+            ("uses", ops) => {
+                for op in ops {
+                    self.uses(op)?;
+                }
+            }
             ("input", _) if self.past_inputs => {
                 return Err(at(statement)(error!(
                     Model,
@@ -184,7 +184,11 @@ impl<'a> Parser<'a> {
             ("let" | "call", _) => return malformed("NAME (OP ARGUMENT...)"),
             ("envelope", [data]) => self.builder.graph_mut().envelope = Some(self.bytes(data)?),
             ("envelope", _) => return malformed("DATA"),
-            ("output", outputs) => outputs.iter().try_for_each(|output| self.output(output))?,
+            ("output", outputs) => {
+                for output in outputs {
+                    self.output(output)?;
+                }
+            }
             _ => {
                 let hint = did_you_mean(keyword, STATEMENTS);
                 return Err(at(statement)(error!(
@@ -194,6 +198,13 @@ impl<'a> Parser<'a> {
             }
         }
         Ok(())
+    }
+
+    fn open_side_file(&self, name: &str) -> Result<MappedFile> {
+        match self.path {
+            Some(path) => MappedFile::open(&file_beside(path, name)?),
+            None => Err(error!(Io, "only a file can have a side file")),
+        }
     }
 
     fn uses(&mut self, op: &Syntax) -> Read<()> {
@@ -291,42 +302,35 @@ impl<'a> Parser<'a> {
         let own = self.new_name(defined)?;
         let label = clauses.single("label")?.map(text).transpose()?;
         self.subject = label.clone().unwrap_or_else(|| own.text.clone());
-        let (labelled, id) = match value.call() {
+        // A label belongs to the op, which for a foreign result is its call.
+        let mut call = None;
+        let id = match value.call() {
             Some((op @ ("if" | "loop" | "scan"), operands)) if is_call => {
-                let call = self.control(value, op, operands, &mut clauses)?;
-                (call, call)
+                self.control(value, op, operands, &mut clauses)?
             }
-            _ if is_call || is_foreign(value) => {
-                let call = self.foreign_call(value, &mut clauses)?;
-                (
-                    call,
-                    if is_call {
-                        call
-                    } else {
-                        self.result(value, call, 0, &mut clauses)?
-                    },
-                )
+            _ if is_call => self.foreign_call(value, &mut clauses)?,
+            _ if is_foreign(value) => {
+                let call = *call.insert(self.foreign_call(value, &mut clauses)?);
+                self.result(value, call, 0, &mut clauses)?
             }
             Some(("result", [call, index])) => {
                 let found = self.calls.get(&name(call)?).copied();
                 let call = found.ok_or_else(|| expected(call, "the name of an earlier `call`"))?;
-                let id = self.result(value, call, integer(index)?, &mut clauses)?;
-                (id, id)
+                self.result(value, call, integer(index)?, &mut clauses)?
             }
-            _ => self.tensor(value).map(|id| (id, id))?,
+            _ => self.tensor(value)?,
         };
-        label
-            .into_iter()
-            .for_each(|label| self.builder.label(labelled, &label));
-        if !is_call && !own.local {
-            self.builder.name(id, &own.text);
+        if let Some(label) = label {
+            self.builder.label(call.unwrap_or(id), &label);
         }
         if is_call {
-            &mut self.calls
+            self.calls.insert(own, id);
         } else {
-            &mut self.tensors
+            if !own.local {
+                self.builder.name(id, &own.text);
+            }
+            self.tensors.insert(own, id);
         }
-        .insert(own, id);
         clauses.finish()
     }
 
@@ -338,8 +342,9 @@ impl<'a> Parser<'a> {
     }
 
     fn foreign_call(&mut self, call: &Syntax, clauses: &mut Clauses) -> Read<NodeId> {
-        let Some([head, items @ ..]) = call.list().filter(|_| is_foreign(call)) else {
-            return Err(expected(call, "a foreign op, as `(domain.Name ...)`"));
+        let (head, items) = match call.list() {
+            Some([head, items @ ..]) if is_foreign(call) => (head, items),
+            _ => return Err(expected(call, "a foreign op, as `(domain.Name ...)`")),
         };
         let captures = clauses
             .take("captures")
@@ -378,7 +383,8 @@ impl<'a> Parser<'a> {
     }
 
     fn attribute(&mut self, syntax: &Syntax) -> Read<Value> {
-        let (value, mut fixed) = (self.value(syntax, Sort::Any)?, true);
+        let value = self.value(syntax, Sort::Any)?;
+        let mut fixed = true;
         value.for_each_leaf(&mut |leaf| {
             fixed &= leaf.as_tensor().is_none()
                 && leaf.as_dim().is_none_or(|dim| dim.as_int().is_some());
@@ -437,7 +443,8 @@ impl<'a> Parser<'a> {
     }
 
     fn output(&mut self, output: &Syntax) -> Read<()> {
-        let (own, id) = (name(output)?, self.named(output)?);
+        let own = name(output)?;
+        let id = self.named(output)?;
         self.builder.output(&own.text, id).map_err(at(output))
     }
 }

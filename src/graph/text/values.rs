@@ -111,18 +111,18 @@ impl Parser<'_> {
     }
 
     fn op(&mut self, call: &Syntax, head: &str, items: &[Syntax]) -> Read<NodeId> {
-        let builtin = (!self.users_ops.contains(head))
-            .then(|| Rules::builtin().op(head).ok())
-            .flatten();
-        let op = builtin
-            .map_or_else(|| self.builder.graph().rules.op(head), Ok)
-            .map_err(at(call))?;
+        // A built-in op goes before a user's of the same name, unless the file says otherwise.
+        let op = match Rules::builtin().op(head) {
+            Ok(builtin) if !self.users_ops.contains(head) => builtin,
+            _ => self.builder.graph().rules.op(head).map_err(at(call))?,
+        };
         let params = op.params();
         if op.kind() == Some(Kind::Declared) {
             return Err(expected(call, "an op"));
         }
         if params.len() != items.len() {
-            let (wanted, names) = (params.len(), join(params.iter().map(|param| param.0), ", "));
+            let wanted = params.len();
+            let names = join(params.iter().map(|param| param.0), ", ");
             let plural = if wanted == 1 { "" } else { "s" };
             return Err(at(call)(error!(
                 Model,
@@ -188,7 +188,12 @@ impl Parser<'_> {
                     .collect::<Read<_>>()?,
             ),
         };
-        Ok(((!is_none(first)).then(|| dtype(first)).transpose()?, shape))
+        let dtype = if is_none(first) {
+            None
+        } else {
+            Some(dtype(first)?)
+        };
+        Ok((dtype, shape))
     }
 
     fn dim(&self, syntax: &Syntax, new: New) -> Read<Dim> {
@@ -227,9 +232,10 @@ impl Parser<'_> {
                 .map(|operand| self.checked(place, operand, new));
             return Ok(operator.apply(&operands.collect::<Read<Vec<_>>>()?));
         }
-        let (Some(symbol), graph) = (dim.as_symbol(), self.builder.graph()) else {
+        let Some(symbol) = dim.as_symbol() else {
             return Ok(dim.clone());
         };
+        let graph = self.builder.graph();
         match self.replaced.get(symbol) {
             Some(size) => Ok(size.clone()),
             None if new(symbol)
@@ -256,13 +262,9 @@ impl Parser<'_> {
                 "expected `(const DTYPE (list SIZE...) (list VALUE...))`"
             )));
         };
-        let (dtype, shape) = (
-            dtype(element)?,
-            list(shape)?
-                .iter()
-                .map(integer)
-                .collect::<Read<Vec<usize>>>()?,
-        );
+        let dtype = dtype(element)?;
+        let sizes = list(shape)?.iter().map(integer);
+        let shape = sizes.collect::<Read<Vec<usize>>>()?;
         let array = match (data.call(), &self.side_file) {
             (Some(("list", items)), _) => {
                 let count = crate::tensor::element_count(&shape).map_err(at(syntax))?;
@@ -293,7 +295,8 @@ impl Parser<'_> {
                     at(syntax)(error!(Model, "no `(data ...)` above names a side file"))
                 })?;
                 let start: usize = integer(offset)?;
-                let (end, size) = (start.saturating_add(integer(length)?), file.len());
+                let end = start.saturating_add(integer(length)?);
+                let size = file.len();
                 if end > size {
                     return Err(at(syntax)(error!(
                         Model,
@@ -315,10 +318,10 @@ fn elements(dtype: DType, items: &[Syntax]) -> Read<Vec<u8>> {
             (true, _) => vec![item.word(), Some("0")],
             (false, _) => vec![item.word()],
         };
-        let pushed = parts
-            .into_iter()
-            .try_for_each(|word| push_element(dtype.real(), word?, &mut bytes));
-        pushed.ok_or_else(|| expected(item, &format!("a value of {dtype}")))?;
+        for word in parts {
+            word.and_then(|word| push_element(dtype.real(), word, &mut bytes))
+                .ok_or_else(|| expected(item, &format!("a value of {dtype}")))?;
+        }
     }
     Ok(bytes)
 }

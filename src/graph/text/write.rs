@@ -1,7 +1,5 @@
 //! Prints a graph: one op to a line, each with its type in a comment.
 
-use std::sync::Arc;
-
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -12,9 +10,8 @@ use crate::error::join;
 use crate::graph::control::{Along, Control, Flow};
 use crate::graph::{Graph, Input, Store};
 use crate::lang::{self, Foreign, Node, Op, literal, quote};
-use crate::op::{CONSTANT, RESULT, Sort, Value};
+use crate::op::{CONSTANT, NodeId, RESULT, Sort, Value};
 use crate::tensor::{DType, Tensor};
-use crate::{NodeId, Type};
 
 /// Arrays of up to this many elements are spelled out, and raw data of up to this many bytes is inline.
 const MAX_SPELLED: usize = 256;
@@ -87,9 +84,9 @@ fn names(graph: &Graph) -> FxHashMap<NodeId, Vec<&str>> {
     nodes.extend(graph.outputs.iter().map(|(name, id)| (&**name, *id)));
     nodes.extend(graph.inputs.iter().map(|input| (input.name(), input.node)));
     let mut names = FxHashMap::<_, Vec<_>>::default();
-    nodes
-        .into_iter()
-        .for_each(|(name, id)| names.entry(id).or_default().push(name));
+    for (name, id) in nodes {
+        names.entry(id).or_default().push(name);
+    }
     names
 }
 
@@ -111,32 +108,30 @@ impl<'a> Writer<'a, '_> {
             self.line(format!("(uses {})", join(used, " ")));
         }
         self.line(String::new());
-        graph.inputs.iter().for_each(|input| self.input(input));
+        for input in &graph.inputs {
+            self.input(input);
+        }
 
         // A constraint on a size that depends on data comes after the node that binds it.
-        let binder = |c: &Constraint| {
-            c.condition
-                .symbols()
+        let mut constraints: FxHashMap<Option<NodeId>, Vec<&Constraint>> = FxHashMap::default();
+        for constraint in graph.constraints() {
+            let symbols = constraint.condition.symbols();
+            let binders = symbols
                 .iter()
-                .filter_map(|s| graph.binders.get(s))
-                .max()
-                .copied()
-        };
-        let mut constraints: Vec<_> = graph.constraints().iter().map(|c| (binder(c), c)).collect();
-        constraints.sort_by_key(|(binder, _)| *binder);
-        let mut constraints = constraints.into_iter().peekable();
-        for next in std::iter::once(None).chain(nodes.into_iter().map(Some)) {
-            next.into_iter().for_each(|id| self.node(id));
-            while let Some((_, constraint)) = constraints.next_if(|(binder, _)| *binder <= next) {
-                self.line(format!(
-                    "(assume {} (from {}))",
-                    quote(&constraint.check()),
-                    quote(&constraint.source)
-                ));
+                .filter_map(|symbol| graph.binders.get(symbol));
+            constraints
+                .entry(binders.max().copied())
+                .or_default()
+                .push(constraint);
+        }
+        self.assumptions(constraints.remove(&None));
+        self.line(String::new());
+        let nodes: FxHashSet<NodeId> = nodes.into_iter().collect();
+        for id in graph.ids() {
+            if nodes.contains(&id) {
+                self.node(id);
             }
-            if next.is_none() {
-                self.line(String::new());
-            }
+            self.assumptions(constraints.remove(&Some(id)));
         }
         self.line(String::new());
         if let Some(envelope) = &graph.envelope {
@@ -149,22 +144,32 @@ impl<'a> Writer<'a, '_> {
         ));
     }
 
+    fn assumptions(&mut self, constraints: Option<Vec<&Constraint>>) {
+        for constraint in constraints.into_iter().flatten() {
+            let check = quote(&constraint.check());
+            let source = quote(&constraint.source);
+            self.line(format!("(assume {check} (from {source}))"));
+        }
+    }
+
     /// The nodes that the outputs and the named tensors need, with the meanings of foreign results.
     fn nodes(&self) -> Vec<NodeId> {
         let graph = self.graph;
         let mut needed = vec![false; graph.nodes.len()];
-        self.names.keys().for_each(|id| needed[id.index()] = true);
+        for id in self.names.keys() {
+            needed[id.index()] = true;
+        }
         for id in graph.ids().rev() {
+            if !needed[id.index()] {
+                continue;
+            }
             let node = graph.node(id);
-            if needed[id.index()] {
-                let meaning = node
-                    .meaning
-                    .filter(|_| node.op.is(RESULT) || self.is_hidden(node));
-                graph
-                    .dependencies(id)
-                    .into_iter()
-                    .chain(meaning)
-                    .for_each(|other| needed[other.index()] = true);
+            let mut sources = graph.dependencies(id);
+            if node.op.is(RESULT) || self.is_hidden(node) {
+                sources.extend(node.meaning);
+            }
+            for source in sources {
+                needed[source.index()] = true;
             }
         }
         graph.ids().filter(|id| needed[id.index()]).collect()
@@ -190,64 +195,65 @@ impl<'a> Writer<'a, '_> {
         self.words.insert(input.node, word(input.name()));
     }
 
+    /// Writes the statement of a node, if it needs one, and one more for each of its other names.
     fn node(&mut self, id: NodeId) {
-        let (node, names) = (
-            self.graph.node(id),
-            self.names.get(&id).cloned().unwrap_or_default(),
-        );
-        let mut names = names.into_iter().map(word);
+        let names = self.names.get(&id).into_iter().flatten();
+        let names: Vec<String> = names.map(|name| word(name)).collect();
         if !self.words.contains_key(&id) {
-            let mut labelled = id;
-            let (keyword, mut items) = match &node.op {
-                Op::Foreign(foreign) if foreign.outputs == 1 => return,
-                Op::Foreign(foreign) => ("call", self.call(foreign, node)),
-                Op::Control(control) => ("call", self.control(control, node)),
-                op if op.is(RESULT) => ("let", self.result(node, &mut labelled)),
-                op if op.is(CONSTANT) && self.in_place(id).is_some() => return,
-                op if op.is(CONSTANT) => ("let", vec![self.array(node.args().array(0))]),
-                _ => ("let", vec![self.expression(node)]),
-            };
-            let label = self
-                .graph
-                .labels
-                .get(&labelled)
-                .or(self.graph.labels.get(&id));
-            items.extend(label.map(|label| format!("(label {})", quote(label))));
-            let own = names.next().unwrap_or_else(|| {
-                self.locals += 1;
-                format!("%{}", self.locals)
-            });
-            let stated = node.op.is(CONSTANT) || (node.op.is(RESULT) && node.meaning.is_none());
-            let comment = node
-                .info
-                .ty
-                .as_ref()
-                .filter(|_| !stated)
-                .map(|ty: &Type| format!("  ; {ty}"));
-            self.line(format!(
-                "({keyword} {own} {}){}",
-                items.join(" "),
-                comment.unwrap_or_default()
-            ));
-            self.words.insert(id, own);
+            self.definition(id, names.first().cloned());
         }
-        let own = self.words[&id].clone();
-        names
-            .filter(|name| *name != own)
-            .for_each(|name| self.line(format!("(let {name} {own})")));
+        for name in names {
+            let own = &self.words[&id];
+            if name != *own {
+                self.line(format!("(let {name} {own})"));
+            }
+        }
+    }
+
+    fn definition(&mut self, id: NodeId, name: Option<String>) {
+        let node = self.graph.node(id);
+        let mut labelled = id;
+        let (keyword, mut items) = match &node.op {
+            Op::Foreign(foreign) if foreign.outputs == 1 => return,
+            Op::Foreign(foreign) => ("call", self.call(foreign, node)),
+            Op::Control(control) => ("call", self.control(control, node)),
+            op if op.is(RESULT) => ("let", self.result(node, &mut labelled)),
+            op if op.is(CONSTANT) && self.in_place(id).is_some() => return,
+            op if op.is(CONSTANT) => ("let", vec![self.array(node.args().array(0))]),
+            _ => ("let", vec![self.expression(node)]),
+        };
+        let labels = &self.graph.labels;
+        if let Some(label) = labels.get(&labelled).or(labels.get(&id)) {
+            items.push(format!("(label {})", quote(label)));
+        }
+        let own = name.unwrap_or_else(|| {
+            self.locals += 1;
+            format!("%{}", self.locals)
+        });
+        let mut line = format!("({keyword} {own} {})", items.join(" "));
+        let states_type = node.op.is(CONSTANT) || (node.op.is(RESULT) && node.meaning.is_none());
+        if let Some(ty) = &node.info.ty
+            && !states_type
+        {
+            line += &format!("  ; {ty}");
+        }
+        self.line(line);
+        self.words.insert(id, own);
     }
 
     /// The data of a constant that is written where it is used.
     fn in_place(&self, id: NodeId) -> Option<&'a Tensor> {
         let node = self.graph.node(id);
-        let unnamed = node.op.is(CONSTANT) && !self.names.contains_key(&id);
-        unnamed
-            .then(|| node.args().array(0))
-            .filter(|array| array.len() <= ROW)
+        if !node.op.is(CONSTANT) || self.names.contains_key(&id) {
+            return None;
+        }
+        Some(node.args().array(0)).filter(|array| array.len() <= ROW)
     }
 
     fn expression(&mut self, node: &Node) -> String {
-        if let Some(meaning) = node.meaning.filter(|_| self.is_hidden(node)) {
+        if let Some(meaning) = node.meaning
+            && self.is_hidden(node)
+        {
             return self.tensor(meaning);
         }
         let numbers = self.bare_numbers(node);
@@ -274,10 +280,16 @@ impl<'a> Writer<'a, '_> {
             .iter()
             .all(|&id| !is_scalar(id) || self.graph.ty(id).map(|ty| ty.dtype) == dtype);
         let number = |(arg, (_, sort)): (&Value, (&str, Sort))| {
-            let array =
-                self.in_place(arg.as_tensor().filter(|_| alike && sort == Sort::Tensor)?)?;
+            if !alike || sort != Sort::Tensor {
+                return None;
+            }
+            let array = self.in_place(arg.as_tensor()?)?;
             let word = words(array)?.pop()?;
-            (lang::array(dtype?, &[], &[literal(&word)?]).ok()? == *array).then_some(word)
+            let read_back = lang::array(dtype?, &[], &[literal(&word)?]).ok()?;
+            if read_back != *array {
+                return None;
+            }
+            Some(word)
         };
         node.args.iter().zip(node.op.params()).map(number).collect()
     }
@@ -296,11 +308,19 @@ impl<'a> Writer<'a, '_> {
             ));
         }
         let mut items = vec![form(&head(&foreign.name), args)];
-        items.extend((foreign.version != 0).then(|| format!("(version {})", foreign.version)));
-        items.extend((foreign.outputs != 1).then(|| format!("(outputs {})", foreign.outputs)));
-        let captures = foreign.captures.iter().map(|name: &Arc<str>| quote(name));
-        items.extend((!foreign.captures.is_empty()).then(|| form("captures", captures)));
-        items.extend((foreign.instance != 0).then(|| format!("(instance {})", foreign.instance)));
+        if foreign.version != 0 {
+            items.push(form("version", [foreign.version]));
+        }
+        if foreign.outputs != 1 {
+            items.push(form("outputs", [foreign.outputs]));
+        }
+        if !foreign.captures.is_empty() {
+            let names = foreign.captures.iter().map(|name| quote(name));
+            items.push(form("captures", names));
+        }
+        if foreign.instance != 0 {
+            items.push(form("instance", [foreign.instance]));
+        }
         items
     }
 
@@ -358,12 +378,14 @@ impl<'a> Writer<'a, '_> {
         items.push(match node.meaning {
             Some(meaning) => format!("(means {})", self.tensor(meaning)),
             None => {
-                let dtype = Sort::DType
-                    .admits(&node.args[2])
-                    .then(|| node.args().dtype(2));
-                let shape = Sort::Dims
-                    .admits(&node.args[3])
-                    .then(|| node.args().dims(3));
+                let dtype = match node.args[2] {
+                    Value::DType(dtype) => Some(dtype),
+                    _ => None,
+                };
+                let shape = match node.args[3] {
+                    Value::List(_) => Some(node.args().dims(3)),
+                    _ => None,
+                };
                 form("type", declaration(dtype, shape.as_deref()))
             }
         });
@@ -397,7 +419,9 @@ impl<'a> Writer<'a, '_> {
     }
 
     fn array(&mut self, array: &Tensor) -> String {
-        let data = match (array.len() <= MAX_SPELLED).then(|| words(array)).flatten() {
+        let is_large = array.len() > MAX_SPELLED;
+        let spelled = if is_large { None } else { words(array) };
+        let data = match spelled {
             Some(parts) if array.dtype().is_complex() => rows(
                 &parts
                     .chunks(2)
@@ -405,7 +429,7 @@ impl<'a> Writer<'a, '_> {
                     .collect::<Vec<_>>(),
             ),
             Some(elements) => rows(&elements),
-            None => self.raw(array, array.len() > MAX_SPELLED),
+            None => self.raw(array, is_large),
         };
         format!(
             "(const {} {} {data})",
@@ -423,31 +447,41 @@ impl<'a> Writer<'a, '_> {
     }
 
     fn raw(&mut self, data: &Tensor, large: bool) -> String {
-        let Some(SideFile { store, offsets }) = self.side_file.as_mut().filter(|_| large) else {
-            return format!("(bytes \"{}\")", to_hex(data.bytes()));
-        };
-        let offset = offsets
-            .entry(data.clone())
-            .or_insert_with(|| store.add(data));
-        format!("(stored {offset} {})", data.bytes().len())
+        match self.side_file {
+            Some(SideFile { store, offsets }) if large => {
+                let offset = offsets
+                    .entry(data.clone())
+                    .or_insert_with(|| store.add(data));
+                format!("(stored {offset} {})", data.bytes().len())
+            }
+            _ => format!("(bytes \"{}\")", to_hex(data.bytes())),
+        }
     }
 }
 
 fn users_name(op: &Op) -> Option<&str> {
-    (op.builtin_name().is_none() && !op.is_call()).then(|| op.name())
+    match op {
+        Op::Composite(op) if !op.builtin => Some(&op.name),
+        _ => None,
+    }
 }
 
 fn form(head: &str, items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
-    items.into_iter().fold(format!("({head}"), |text, item| {
-        text + " " + &item.to_string()
-    }) + ")"
+    let mut text = format!("({head}");
+    for item in items {
+        text += &format!(" {item}");
+    }
+    text + ")"
 }
 
+/// A list of elements. One that is too long for a line starts on the next.
 fn rows(elements: &[String]) -> String {
     let start = if elements.len() > ROW { "\n  " } else { " " };
-    elements.chunks(ROW).fold("(list".to_owned(), |text, row| {
-        text + start + &row.join(" ")
-    }) + ")"
+    let mut text = String::from("(list");
+    for row in elements.chunks(ROW) {
+        text.extend([start, &row.join(" ")]);
+    }
+    text + ")"
 }
 
 /// A dtype and sizes, either of which is `none` if it is not known.

@@ -134,10 +134,8 @@ pub fn cut(graph: &mut proto::Graph, names: &[String]) -> Result<()> {
         .into_iter()
         .cloned()
         .collect();
-    let (inputs, weights) = (
-        std::mem::take(&mut graph.input),
-        std::mem::take(&mut graph.initializer),
-    );
+    let inputs = std::mem::take(&mut graph.input);
+    let weights = std::mem::take(&mut graph.initializer);
     let needed: FxHashSet<String> = scopes::free(graph).into_iter().map(String::from).collect();
     graph.input = inputs
         .into_iter()

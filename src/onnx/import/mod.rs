@@ -366,10 +366,9 @@ impl<'a> Importer<'a> {
     /// A `Constant` call that means the dense tensor, and can be written back at its own size.
     fn sparse_constant(&mut self, sparse: &proto::SparseTensor) -> Result<NodeId> {
         let dense = self.builder.constant(data::densify(sparse)?)?;
-        let (kind, sparse_tensor) = (proto::Attribute::SPARSE_TENSOR, Some(sparse.clone().into()));
         let attribute = proto::Attribute {
-            kind,
-            sparse_tensor,
+            kind: proto::Attribute::SPARSE_TENSOR,
+            sparse_tensor: Some(sparse.clone().into()),
             ..Default::default()
         };
         let call = self.constant_call("sparse_value", attributes::blob(&attribute))?;
@@ -377,11 +376,10 @@ impl<'a> Importer<'a> {
     }
 
     fn constant_call(&mut self, attribute: &str, value: Value) -> Result<NodeId> {
-        let (name, attributes) = ("onnx.Constant".into(), vec![(attribute.into(), value)]);
         let foreign = Foreign {
-            name,
+            name: "onnx.Constant".into(),
             version: self.opset,
-            attributes,
+            attributes: vec![(attribute.into(), value)],
             outputs: 1,
             ..Foreign::default()
         };

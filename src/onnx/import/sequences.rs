@@ -102,8 +102,7 @@ impl Importer<'_> {
         let [position] = self.builder.info(position).contents.as_deref()? else {
             return None;
         };
-        let place = from_end(position.as_int()?, length)?;
-        (place < length + beyond).then_some(place)
+        from_end(position.as_int()?, length).filter(|&place| place < length + beyond)
     }
 }
 
