@@ -3,6 +3,7 @@
 //! Random ops and the ops on sequences run here. Any other call gets its meaning once its operands
 //! are there: it is compiled as a graph of its own, which is kept for the next call like it.
 
+mod operands;
 pub(super) mod random;
 mod sequences;
 mod support;
@@ -14,12 +15,11 @@ use rustc_hash::FxHashMap;
 pub use support::unsupported;
 
 use crate::cancel;
-use crate::dim::Dim;
 use crate::error::{ErrorKind, Result, error};
 use crate::graph::{Builder, Graph, Resolver};
 use crate::lang::{Foreign, Rules};
-use crate::op::{Type, Value};
 use crate::tensor::Tensor;
+use operands::{Detail, Operand};
 
 /// Gives the outputs of a graph from one tensor for each input.
 pub type Compiled = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
@@ -27,10 +27,7 @@ pub type Compiled = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
 /// Makes a graph ready to run, given the resolver for its own opaque calls.
 pub type Compile = dyn Fn(&Graph, Arc<Resolver>) -> Result<Compiled> + Send + Sync;
 
-/// An operand of up to this many elements may be one that gives axes or sizes.
-const MAX_FIXED: usize = 4096;
-
-/// How many compiled calls a resolver keeps. Sizes that depend on data may never come twice.
+/// How many compiled calls a resolver keeps. Operands that must be constants may never come twice.
 const MAX_KEPT: usize = 1024;
 
 /// The resolver for the opaque calls of `graph`, which evaluates each one plainly.
@@ -67,22 +64,6 @@ struct Shared {
     sequences: sequences::Sequences,
 }
 
-/// What a call is compiled for.
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Operand {
-    Absent,
-    Constant(Tensor),
-    Variable(Type),
-}
-
-/// Which small operands are taken as constants. The fewer, the more runs share what is compiled.
-#[derive(Clone, Copy)]
-enum Fixed {
-    None,
-    AllButFirst,
-    All,
-}
-
 /// A call and its operands, with what they compile to, or why the op's forms refuse them.
 type Kept = FxHashMap<(Arc<Foreign>, Vec<Operand>), Result<Arc<Compiled>>>;
 
@@ -108,15 +89,21 @@ impl Runner {
         if sequences::MAKERS.contains(name) || sequences::READERS.contains(name) {
             return Ok(vec![self.shared.sequences.run(foreign, tensors)?]);
         }
-        for fixed in [Fixed::None, Fixed::AllButFirst] {
-            let (operands, variables) = sort_out(tensors, fixed);
-            match self.compiled(foreign, operands) {
-                Err(error) if error.kind() == ErrorKind::Unsupported => {}
-                compiled => return compiled?(&variables),
+        let mut refusal = None;
+        for detail in Detail::all(tensors.len()) {
+            let (operands, inputs) = operands::describe(tensors, detail)?;
+            let outputs = self
+                .compiled(foreign, operands)
+                .and_then(|compiled| compiled(&inputs));
+            match outputs {
+                // Only at the real sizes is an error sure, and told in their terms.
+                Err(error) if !detail.is_exact() || error.kind() == ErrorKind::Unsupported => {
+                    refusal = Some(error);
+                }
+                done => return done,
             }
         }
-        let (operands, variables) = sort_out(tensors, Fixed::All);
-        self.compiled(foreign, operands)?(&variables)
+        Err(refusal.expect("there is a detail to try"))
     }
 
     fn compiled(&self, foreign: &Arc<Foreign>, operands: Vec<Operand>) -> Result<Arc<Compiled>> {
@@ -144,45 +131,12 @@ impl Runner {
     }
 }
 
-/// The operands to compile for, and the tensors of those that are variables.
-fn sort_out(tensors: &[Option<Tensor>], fixed: Fixed) -> (Vec<Operand>, Vec<Tensor>) {
-    let first_fixed = match fixed {
-        Fixed::None => tensors.len(),
-        Fixed::AllButFirst => 1,
-        Fixed::All => 0,
-    };
-    let mut operands = Vec::new();
-    let mut variables = Vec::new();
-    for (at, tensor) in tensors.iter().enumerate() {
-        operands.push(match tensor {
-            None => Operand::Absent,
-            Some(tensor) if at >= first_fixed && tensor.len() <= MAX_FIXED => {
-                Operand::Constant(tensor.clone())
-            }
-            Some(tensor) => {
-                variables.push(tensor.clone());
-                Operand::Variable(Type::of(tensor))
-            }
-        });
-    }
-    (operands, variables)
-}
-
-/// The meaning of one call, as a graph whose inputs are the variables among `operands`.
+/// The meaning of one call, as a graph.
 fn meaning(rules: &Rules, foreign: &Foreign, operands: &[Operand]) -> Result<Graph> {
     let mut builder = Builder::with_rules(rules);
     let mut inputs = Vec::new();
     for (at, operand) in operands.iter().enumerate() {
-        inputs.push(match operand {
-            Operand::Absent => Value::None,
-            Operand::Constant(tensor) => builder.constant(tensor.clone())?.into(),
-            Operand::Variable(ty) => {
-                let shape: &[Dim] = &ty.shape;
-                builder
-                    .input(&format!("operand {at}"), ty.dtype, shape)?
-                    .into()
-            }
-        });
+        inputs.push(operands::add(&mut builder, at, operand)?);
     }
     let Foreign { name, version, .. } = foreign;
     let outputs = builder.define(foreign, &inputs)?;
