@@ -104,13 +104,8 @@ impl EGraph {
             .collect();
         egraph.loaded = egraph.add(&graph.nodes, 0, &roots, true);
         let deferred = |node: &Node| {
-            let callee = node
-                .op
-                .is(RESULT)
-                .then(|| graph.node(node.args().tensor(0)).op.as_foreign());
-            let known =
-                |op: &Arc<Foreign>| op.name.starts_with("onnx.") || graph.rules.defines(&op.name);
-            node.meaning.is_none() && callee.flatten().is_some_and(known)
+            let callee = || graph.node(node.args().tensor(0)).op.name();
+            node.op.is(RESULT) && node.meaning.is_none() && graph.rules.defines(callee())
         };
         let loaded = graph.nodes.iter().zip(&egraph.loaded);
         egraph.deferred = loaded
@@ -302,17 +297,16 @@ impl EGraph {
         Some(language::op(&self.egg, &call.nodes[0])?.as_foreign()?)
     }
 
-    /// Whether an op of ours computes a class, and not only foreign ones. In the class of a deferred
-    /// call, such an op may well need that class itself, as `x + 0` does.
+    /// Whether an op of ours computes a class without the class itself, which `x + 0` would need.
+    /// A deferred call can run as it is, so it never has to give way to one.
     pub fn has_own_op(&self, id: NodeId) -> bool {
-        let ops = self.egg[class(id)]
-            .iter()
-            .filter_map(|term| language::op(&self.egg, term));
-        ops.into_iter().any(|op| !op.is(RESULT))
-            && self
-                .deferred
-                .iter()
-                .all(|&result| self.egg.find(result) != self.egg.find(class(id)))
+        let own = &self.egg[class(id)];
+        let is_own = |term: &language::Term| {
+            language::op(&self.egg, term).is_some_and(|op| !op.is(RESULT))
+                && !language::needs(&self.egg, term, own.id)
+        };
+        let is_deferred = |&result: &Id| self.egg.find(result) == own.id;
+        own.iter().any(is_own) && !self.deferred.iter().any(is_deferred)
     }
 
     fn canonical(&self, term: &language::Term) -> language::Term {

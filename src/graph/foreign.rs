@@ -33,7 +33,10 @@ impl Builder {
         inputs: &[Value],
     ) -> Result<Option<Vec<NodeId>>> {
         let mut settings = vec![("outputs", foreign.outputs.into())];
-        if foreign.version != 0 {
+        if let Some((domain, _)) = foreign.name.rsplit_once('.')
+            && foreign.version != 0
+        {
+            settings.push(("domain", domain.into()));
             settings.push(("opset", foreign.version.into()));
         }
         let outer = std::mem::replace(&mut self.settings, settings);

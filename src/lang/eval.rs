@@ -382,11 +382,12 @@ impl<'h> Frame<'h> {
             )
             .into());
         }
-        let opset = self
-            .host
-            .setting("opset")
-            .filter(|_| name.starts_with("onnx."));
-        let version = opset.and_then(|opset| opset.as_int()).unwrap_or(0);
+        // An opset is the version of one domain. The writer picks that of any other.
+        let domain = name.rsplit_once('.').map(|(domain, _)| domain.into());
+        let version = match self.host.setting("opset") {
+            Some(opset) if self.host.setting("domain") == domain => opset.as_int().unwrap_or(0),
+            _ => 0,
+        };
         let mut foreign = Foreign {
             name: name.clone(),
             version,

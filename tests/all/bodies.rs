@@ -269,3 +269,47 @@ fn shapes_and_profiles_show_what_is_inside() {
     let profile = model.profile(inputs).unwrap().to_string();
     assert_eq!(profile.matches("body: s2").count(), 1, "{profile}");
 }
+
+#[test]
+fn a_seeded_draw_differs_from_trip_to_trip() {
+    let text = "(graph 2) (input logits f32 1 100)
+        (call draws (loop (const i64 (list) (list 8)) none logits) (stacked 0 forward)
+          (body (input trip i64) (input going bool) (input logits f32 1 100)
+            (let class (onnx.Multinomial logits (:seed 1.0)) (version 16) (instance 1) (type i32 1 1))
+            (output going class)))
+        (let y (result draws 0)) (output y)";
+    let read = Graph::parse(text).unwrap().through_onnx().unwrap();
+    let logits = Tensor::new(&[1, 100], vec![0f32; 100]).unwrap();
+    let outputs = read.compile().unwrap().run([("logits", logits)]).unwrap();
+    let classes = outputs[0].to_vec::<i32>().unwrap();
+    assert!(
+        classes.iter().any(|&class| class != classes[0]),
+        "{classes:?}"
+    );
+}
+
+#[test]
+fn any_op_may_follow_an_unknown_one() {
+    for (ty, next) in [
+        ("f32 N 4", "(neg (neg r))"),
+        ("none none", "(onnx.Relu r) (version 18)"),
+    ] {
+        let text = format!(
+            "(graph 1) (input x f32 N 4) (let r (vendor.Op x) (type {ty})) (let y {next}) (output y)"
+        );
+        let result = optimized(&Graph::parse(&text).unwrap(), Target::cpu());
+        assert_eq!((count(&result, "vendor.Op"), count(&result, "neg")), (1, 0));
+    }
+}
+
+#[test]
+fn a_form_under_a_graph_file_knows_the_outputs_of_its_call() {
+    let text = "(graph 1) (input x f32 N 4)
+        (call halves (onnx.Split x (:axis 1)) (version 13) (outputs 2))
+        (let y (result halves 1)) (output y)";
+    let graph = Graph::parse(text).unwrap();
+    assert_eq!(
+        graph.outputs().next().unwrap().1.unwrap().to_string(),
+        "f32[N, 2]"
+    );
+}

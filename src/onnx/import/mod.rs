@@ -254,16 +254,17 @@ impl<'a> Importer<'a> {
             return Ok(results);
         }
 
-        let first = inputs.first().and_then(|&id| self.builder.type_of(id?));
-        let drawn = random::result_type(&foreign, first);
+        if foreign.outputs == 1 && random::OPS.contains(&&*foreign.name) {
+            let first = inputs.first().and_then(|&id| self.builder.type_of(id?));
+            let ty = random::result_type(&foreign, first);
+            return Ok(vec![self.builder.partial_result(call, 0, ty)?]);
+        }
         let is_unknown = !is_standard && is_unknown(&self.context.rules, &foreign.name);
-        self.builder.foreign_results(call, &|index| {
-            if is_unknown {
-                recorded_type(recorded.get(&*node.output[index])?)
-            } else {
-                drawn.clone()
-            }
-        })
+        self.builder
+            .foreign_results(call, &|index| match recorded.get(&*node.output[index]) {
+                Some(info) if is_unknown => recorded_type(info),
+                _ => None,
+            })
     }
 
     /// The op of a node, with its attributes.

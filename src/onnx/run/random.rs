@@ -24,11 +24,8 @@ pub const OPS: [&str; 6] = [
     "onnx.RandomUniformLike",
 ];
 
-/// The type that a call gives, if it is a random op and its operand, if any, has the type `operand`.
+/// The type that a random op gives, from the type of its operand, if it has one.
 pub fn result_type(foreign: &Foreign, operand: Option<&Type>) -> Option<PartialType> {
-    if !OPS.contains(&&*foreign.name) {
-        return None;
-    }
     Some((&checked_type(foreign, operand).ok()?).into())
 }
 

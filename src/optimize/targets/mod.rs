@@ -149,6 +149,7 @@ impl Target {
     pub(crate) fn settings(&self, rules: &Rules) -> Vec<(&'static str, Value)> {
         vec![
             ("opset", self.opset().into()),
+            ("domain", self.opset().map(|_| "onnx").into()),
             (
                 "scalar-results",
                 (self.opset().is_some() && !self.limits.no_scalars).into(),
