@@ -106,13 +106,18 @@ impl Facts {
     }
 
     fn decide(&self, condition: &Condition) -> Verdict {
-        if self.known.inert.contains(condition) {
-            return Verdict::Proved;
+        if condition.is_inert() {
+            let is_plain = |relation: &Relation| *relation == relation.left.equals(&relation.left);
+            let holds = self.known.inert.contains(condition) || condition.0.iter().any(is_plain);
+            return if holds {
+                Verdict::Proved
+            } else {
+                Verdict::Unknown
+            };
         }
         match self.known.narrowed(condition) {
             Err(_) => Verdict::Refuted,
             Ok(None) => Verdict::Proved,
-            Ok(Some(open)) if open.is_inert() => Verdict::Unknown,
             Ok(Some(open)) if self.known.choices.contains(&open) => Verdict::Proved,
             Ok(Some(open)) if self.exhaustive(&open) || self.by_emptiness(&open) => Verdict::Proved,
             Ok(Some(_)) => Verdict::Unknown,
@@ -150,14 +155,8 @@ impl Facts {
         if self.proves(condition.clone()) {
             return Ok(());
         }
-        let Ok(open) = self.known.narrowed(&condition) else {
+        let Some(open) = self.open_part(&condition) else {
             return Err(self.contradiction(&condition, source));
-        };
-        let open = match open {
-            Some(open) if open.is_inert() => condition.clone(),
-            Some(open) if open.0.len() > 1 => self.decided(open),
-            Some(_) if condition.0.len() == 1 => condition.clone(),
-            open => open.unwrap_or_else(|| condition.clone()),
         };
         let check = plainly(&open);
         ensure!(
@@ -175,6 +174,18 @@ impl Facts {
         });
         self.answers = Answers::default();
         Ok(())
+    }
+
+    /// What is left to learn of a condition that is not proved, or `None` if it cannot hold.
+    fn open_part(&self, condition: &Condition) -> Option<Condition> {
+        if condition.is_inert() {
+            return Some(condition.clone());
+        }
+        Some(match self.known.narrowed(condition).ok()? {
+            Some(open) if open.0.len() > 1 => self.decided(open),
+            Some(open) if condition.0.len() > 1 => open,
+            _ => condition.clone(),
+        })
     }
 
     /// Records a consequence of the constraints, which needs no check of its own.

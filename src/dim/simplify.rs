@@ -121,8 +121,12 @@ impl Knowledge {
                 }
             }
             Operator::Broadcast => {
-                if let Some(never_one) = operands.iter().find(|size| self.never_zero(&(*size - 1)))
-                {
+                // A plain symbol is other than 1 only by its bounds, or by an inequality that is stored.
+                let is_free = |size: &Dim| {
+                    size.as_symbol().is_some() && self.bounds.is_empty() && self.nonzeros.is_empty()
+                };
+                let is_never_one = |size: &&Dim| !is_free(size) && self.never_zero(&(*size - 1));
+                if let Some(never_one) = operands.iter().find(is_never_one) {
                     return never_one.clone();
                 }
             }

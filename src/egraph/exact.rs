@@ -51,6 +51,11 @@ impl EGraph {
         self.mark(feeding);
     }
 
+    /// Marks what a class is computed from, as something outside the e-graph may jump on it.
+    pub fn keep_bits_of(&mut self, tensor: NodeId) {
+        self.mark(vec![class(tensor)]);
+    }
+
     /// Marks what the jumps and the marked classes have come to read since the last call.
     pub(super) fn mark_exact(&mut self) {
         self.follow_kinks();

@@ -46,6 +46,8 @@ pub struct Optimizer {
     target: Target,
     exact: bool,
     lower_only: bool,
+    /// Whether the graph is the body of an `if`, a `loop` or a `scan`.
+    is_in_body: bool,
     explain: bool,
     why_not: Option<String>,
 }
@@ -123,7 +125,15 @@ impl Optimizer {
         let nested = Nested {
             target: &this.target,
             lower_only: self.lower_only,
-            search: &|graph| search(&this, graph),
+            search: &|graph, is_in_body| {
+                search(
+                    &Self {
+                        is_in_body,
+                        ..this.clone()
+                    },
+                    graph,
+                )
+            },
         };
         nested.optimize(graph)
     }

@@ -37,6 +37,14 @@ impl Search {
         let mut watch = Watch::default();
 
         let mut egraph = EGraph::new(model, optimizer.target.setup(rules));
+        if optimizer.is_in_body {
+            // What reads a body's outputs, the next iteration included, is not in its e-graph.
+            for output in &model.outputs {
+                if let Some(class) = egraph.class_of(output.1) {
+                    egraph.keep_bits_of(class);
+                }
+            }
+        }
         let conclusions = egraph.reason_about_dims()?;
         let rewrites = |rule: &Rule| optimizer.uses(rule) && !rule.selects;
         let mut saturation = egraph.saturate(&rewrites, &lacks, watched.zip(Some(&mut watch)));

@@ -226,6 +226,10 @@ impl<'p, 'b> Converter<'p, 'b> {
         self.builder.label(call, &op.place);
         let result = |(index, (_, ty)): (usize, &(Id, Recorded))| {
             let (dtype, sizes) = ty.tensor()?;
+            // The recorded rank of a `squeeze` takes it that no dynamic size is 1.
+            if plain_name(&op.name).ends_with(".squeeze") {
+                return self.builder.result(call, index, Some(dtype), None);
+            }
             let shape = sizes.iter().map(|_| self.builder.fresh_symbol()).collect();
             self.builder.result(call, index, Some(dtype), Some(shape))
         };

@@ -18,8 +18,8 @@ use crate::graph::control::Control;
 use crate::lang::Op;
 use crate::onnx;
 
-/// Optimizes one graph, and leaves its bodies as they are. It need not give a report.
-pub type Search<'a> = dyn Fn(&Graph) -> Result<(Graph, Option<Report>)> + 'a;
+/// Optimizes one graph, given whether it is a body, and leaves its bodies as they are. It need not give a report.
+pub type Search<'a> = dyn Fn(&Graph, bool) -> Result<(Graph, Option<Report>)> + 'a;
 
 pub struct Nested<'a> {
     pub target: &'a Target,
@@ -31,7 +31,7 @@ impl Nested<'_> {
     /// The best form of `graph` and of all its bodies, with one report on them all.
     pub fn optimize(&self, graph: &Graph) -> Result<(Graph, Option<Report>)> {
         if graph.controls().is_empty() {
-            return (self.search)(graph);
+            return (self.search)(graph, false);
         }
         // Copies of what follows an `if` make a run faster, but a file larger.
         let may_copy = self.target.opset().is_none();
@@ -45,19 +45,25 @@ impl Nested<'_> {
             .target
             .opset()
             .is_none_or(|opset| opset == onnx::opset(graph));
-        let error = match self.inside_out(graph, keeps_opset) {
+        let error = match self.inside_out(graph, keeps_opset, false) {
             Err(error) if error.kind() == ErrorKind::Target => error,
             done => return done,
         };
         // What the target lacks may be loops.
         let unrolled = unroll::unroll(graph).ok_or(error.clone())?;
-        self.inside_out(&unrolled, keeps_opset).or(Err(error))
+        self.inside_out(&unrolled, keeps_opset, false)
+            .or(Err(error))
     }
 
-    fn inside_out(&self, graph: &Graph, keeps_opset: bool) -> Result<(Graph, Option<Report>)> {
+    fn inside_out(
+        &self,
+        graph: &Graph,
+        keeps_opset: bool,
+        is_body: bool,
+    ) -> Result<(Graph, Option<Report>)> {
         let controls = graph.controls();
         if controls.is_empty() {
-            return (self.search)(graph);
+            return (self.search)(graph, is_body);
         }
         let mut outer = graph.clone();
         let mut reports = Vec::new();
@@ -74,7 +80,7 @@ impl Nested<'_> {
             for number in 0..control.bodies.len() {
                 let name = graph.call_name(id, &names);
                 let place = format!("`{}` of {name}", control.body_name(number));
-                match self.inside_out(&control.bodies[number], keeps_opset) {
+                match self.inside_out(&control.bodies[number], keeps_opset, true) {
                     Ok((body, report)) => {
                         control.bodies[number] = body;
                         reports.extend(report.map(|report| (place, report)));
@@ -88,7 +94,7 @@ impl Nested<'_> {
             prune::drop_unread_captures(&mut control, &mut node.args);
             node.op = Op::Control(Arc::new(control));
         }
-        let (result, mut report) = (self.search)(&outer)?;
+        let (result, mut report) = (self.search)(&outer, is_body)?;
         if let Some(report) = &mut report {
             for (place, inner) in reports {
                 report.include(&place, inner);
