@@ -91,7 +91,8 @@ impl Dim {
             return whole;
         }
         let shared = gcd(rest.stride(), divisor);
-        let (rest, divisor) = (rest.scaled_down(shared), Dim::from(divisor / shared));
+        let rest = rest.scaled_down(shared);
+        let divisor = Dim::from(divisor / shared);
         // (a // m + b) // k is (a + m*b) // (m*k), so strided layers in a row stay one division.
         let merged = rest
             .linear_atoms()
@@ -171,7 +172,8 @@ pub(super) fn evaluate(atom: &Atom, size_of: &dyn Fn(&str) -> Option<i64>) -> Op
                 Operator::Min => Some(a.min(b)),
                 Operator::Max => Some(a.max(b)),
                 Operator::Broadcast if a == 1 => Some(b),
-                Operator::Broadcast => (b == 1 || a == b).then_some(a),
+                Operator::Broadcast if b == 1 || a == b => Some(a),
+                Operator::Broadcast => None,
             }
         })
 }

@@ -25,7 +25,11 @@ pub enum Verdict {
 impl Verdict {
     /// The truth value, unless it is unknown.
     pub fn known(self) -> Option<bool> {
-        (self != Self::Unknown).then_some(self == Self::Proved)
+        match self {
+            Self::Proved => Some(true),
+            Self::Refuted => Some(false),
+            Self::Unknown => None,
+        }
     }
 }
 
@@ -100,7 +104,8 @@ impl Relation {
 
     /// `None` if a side has no value.
     pub fn holds_at(&self, sizes: &Sizes) -> Option<bool> {
-        let (left, right) = (self.left.at(sizes)?, self.right.at(sizes)?);
+        let left = self.left.at(sizes)?;
+        let right = self.right.at(sizes)?;
         Some(match self.comparison {
             Comparison::Equal => left == right,
             Comparison::Unequal => left != right,

@@ -240,10 +240,8 @@ impl Facts {
             return false;
         };
         let holds = |world: Knowledge| world.narrowed(open).is_ok_and(|open| open.is_none());
-        let (empty, filled) = (
-            count.equals(&0.into()),
-            self.known.supposing(&count.at_least(1)),
-        );
+        let empty = count.equals(&0.into());
+        let filled = self.known.supposing(&count.at_least(1));
         self.known.never_negative(&self.known.normal(&count))
             && self.known.supposing(&empty).is_none_or(holds)
             && filled
@@ -277,11 +275,10 @@ impl Facts {
     ) -> Option<Knowledge> {
         let mut known = Knowledge::default();
         known.symbols.clone_from(&self.known.symbols);
-        let mut constraints = constraints.into_iter();
-        constraints
-            .try_for_each(|c| known.learn(c.condition.clone()))
-            .ok()
-            .map(|()| known)
+        for constraint in constraints {
+            known.learn(constraint.condition.clone()).ok()?;
+        }
+        Some(known)
     }
 
     /// The error for `condition`, which names a smallest set of constraints that exclude it.
@@ -297,7 +294,8 @@ impl Facts {
                 .chain([&new]);
             self.replay(all).is_none()
         };
-        let (mut culprits, mut suspects) = (Vec::new(), &self.constraints[..]);
+        let mut culprits = Vec::new();
+        let mut suspects = &self.constraints[..];
         while !suspects.is_empty() && !conflicts(&[], &culprits) {
             let counts: Vec<usize> = (1..suspects.len()).collect();
             let culprit =
@@ -335,10 +333,9 @@ fn plainly(condition: &Condition) -> Condition {
     for (value, call) in [(left, right), (right, left)] {
         if let Some((operator, operands)) = call.parts()
             && let [a, b] = &operands[..]
-            && let Some(other) = [(a, b), (b, a)]
-                .iter()
-                .find_map(|(a, b)| (*a == value).then_some(*b))
+            && (a == value || b == value)
         {
+            let other = if a == value { b } else { a };
             match operator {
                 Operator::Min => return value.at_most(other).into(),
                 Operator::Max => return other.at_most(value).into(),

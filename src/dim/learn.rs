@@ -124,7 +124,9 @@ impl Knowledge {
             self.replacements.insert(symbol, value);
             return;
         }
-        if let Some((name, factor)) = self.divisibility(zero).filter(|_| !zero.depends_on_data()) {
+        if !zero.depends_on_data()
+            && let Some((name, factor)) = self.divisibility(zero)
+        {
             let known = self.multiples.get(&name).copied().unwrap_or(1);
             if let Some(both) = (known / gcd(known, factor))
                 .checked_mul(factor)
@@ -154,11 +156,12 @@ impl Knowledge {
     /// The symbol and its factor, if `zero` is the normal form of `n % k` or of `n - k*(n // k)`.
     fn divisibility(&self, zero: &Dim) -> Option<(Symbol, i64)> {
         let symbols = zero.symbols();
-        let name = symbols.first().filter(|_| symbols.len() == 1)?;
-        let (size, known) = (
-            Dim::symbol(name),
-            self.multiples.get(name).copied().unwrap_or(1),
-        );
+        if symbols.len() != 1 {
+            return None;
+        }
+        let name = &symbols[0];
+        let size = Dim::symbol(name);
+        let known = self.multiples.get(name).copied().unwrap_or(1);
         let divisors = zero.atoms().filter_map(|atom| match atom {
             Atom::Call(Operator::Div | Operator::Mod, operands) => {
                 operands[1].as_int().filter(|&k| k > 1)
@@ -196,14 +199,12 @@ impl Knowledge {
             .map(|(coefficient, atom, rest)| (atom.clone(), rest * -coefficient))
             .filter(|(_, value)| !value.overflowed())
             .max_by_key(|(atom, value)| {
-                let seniority = match atom {
+                // The later of two symbols is replaced, and the longer of two calls.
+                let priority = match atom {
                     Atom::Symbol(name) => self.symbols.get_index_of(name).unwrap_or(usize::MAX),
                     _ => Dim::from(atom.clone()).length(),
                 };
-                (
-                    value.all_terms().all(|term| term.coefficient > 0),
-                    seniority,
-                )
+                (value.all_terms().all(|term| term.coefficient > 0), priority)
             })
     }
 
@@ -249,7 +250,8 @@ impl Knowledge {
                     return Ok(());
                 }
                 (Atom::Call(Operator::Div, operands), 1 | -1) if operands[1].as_int() > Some(0) => {
-                    let (above, below) = (&operands[0], &operands[1]);
+                    let above = &operands[0];
+                    let below = &operands[1];
                     let slack = if coefficient > 0 {
                         above.clone()
                     } else {
@@ -318,7 +320,9 @@ impl Knowledge {
         }
         self.replacements.retain(|atom, value| {
             let is_symbol = matches!(atom, Atom::Symbol(_));
-            again.extend((!is_symbol).then(|| Dim::from(atom.clone()).equals(value)));
+            if !is_symbol {
+                again.push(Dim::from(atom.clone()).equals(value));
+            }
             is_symbol
         });
         again.extend(self.zeros.drain(..).map(|dim| dim.equals(&zero)));

@@ -46,7 +46,8 @@ pub type Sizes = IndexMap<Symbol, i64>;
 /// ```
 /// use eggshape::Dim;
 ///
-/// let (past, seq) = (Dim::symbol("past"), Dim::symbol("seq"));
+/// let past = Dim::symbol("past");
+/// let seq = Dim::symbol("seq");
 /// let rows = (past + seq) * 768;
 /// assert_eq!(rows.floor_div(&"64*(seq + past)".parse()?), Dim::from(12));
 /// # Ok::<(), eggshape::Error>(())
@@ -132,7 +133,10 @@ impl Dim {
 
     /// The value, if it is the same at every size.
     pub fn as_int(&self) -> Option<i64> {
-        self.terms.is_none().then_some(self.constant)
+        match self.terms {
+            None => Some(self.constant),
+            Some(_) => None,
+        }
     }
 
     /// The value, if it is a constant that is not negative.
@@ -162,12 +166,12 @@ impl Dim {
             (_, Some(Atom::Call(operator, operands))) => Some((*operator, operands.to_vec())),
             ([], _) | (_, Some(_)) => None,
             ([term], _) if self.constant == 0 => {
-                let coefficient = (term.coefficient != 1).then(|| term.coefficient.into());
-                let atoms = term.atoms.iter().cloned().map(Dim::from);
-                Some((
-                    Operator::Mul,
-                    coefficient.into_iter().chain(atoms).collect(),
-                ))
+                let mut factors = Vec::new();
+                if term.coefficient != 1 {
+                    factors.push(term.coefficient.into());
+                }
+                factors.extend(term.atoms.iter().cloned().map(Dim::from));
+                Some((Operator::Mul, factors))
             }
             _ => Some((Operator::Add, self.all_terms().map(Dim::from).collect())),
         }
@@ -178,7 +182,11 @@ impl Dim {
         for atom in self.atoms() {
             match atom {
                 Atom::Symbol(name) => visit(name),
-                Atom::Call(_, operands) => operands.iter().for_each(|o| o.for_each_symbol(visit)),
+                Atom::Call(_, operands) => {
+                    for operand in operands.iter() {
+                        operand.for_each_symbol(visit);
+                    }
+                }
                 Atom::Overflow => {}
             }
         }
@@ -199,15 +207,15 @@ impl Dim {
 
     /// The value at the given sizes: `None` if a symbol has none, or the expression is undefined.
     pub fn evaluate(&self, size_of: &dyn Fn(&str) -> Option<i64>) -> Option<i64> {
-        self.terms().iter().try_fold(self.constant, |sum, term| {
-            let product = term
-                .atoms
-                .iter()
-                .try_fold(term.coefficient, |product, atom| {
-                    product.checked_mul(calls::evaluate(atom, size_of)?)
-                })?;
-            sum.checked_add(product)
-        })
+        let mut sum = self.constant;
+        for term in self.terms() {
+            let mut product = term.coefficient;
+            for atom in &term.atoms {
+                product = product.checked_mul(calls::evaluate(atom, size_of)?)?;
+            }
+            sum = sum.checked_add(product)?;
+        }
+        Some(sum)
     }
 
     pub(crate) fn at(&self, sizes: &Sizes) -> Option<i64> {
@@ -233,10 +241,8 @@ impl Dim {
             atoms: Vec::new(),
             coefficient: self.constant,
         };
-        self.terms()
-            .iter()
-            .cloned()
-            .chain((self.constant != 0).then_some(constant))
+        let terms = self.terms().iter().cloned().chain([constant]);
+        terms.filter(|term| term.coefficient != 0)
     }
 
     fn atoms(&self) -> impl Iterator<Item = &Atom> {
@@ -277,15 +283,15 @@ impl Dim {
 
     /// The polynomial with each of its own atoms replaced.
     fn map_atoms(&self, mut replace: impl FnMut(&Atom) -> Dim) -> Dim {
-        self.terms()
-            .iter()
-            .fold(self.constant.into(), |sum: Dim, term| {
-                let start = Dim::from(term.coefficient);
-                sum + term
-                    .atoms
-                    .iter()
-                    .fold(start, |product, atom| product * replace(atom))
-            })
+        let mut sum = Dim::from(self.constant);
+        for term in self.terms() {
+            let mut product = Dim::from(term.coefficient);
+            for atom in &term.atoms {
+                product = product * replace(atom);
+            }
+            sum = sum + product;
+        }
+        sum
     }
 }
 

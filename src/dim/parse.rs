@@ -121,7 +121,8 @@ impl<'a> Parser<'a> {
     }
 
     fn comparisons(&mut self) -> Result<Vec<Relation>> {
-        let (mut left, mut relations) = (self.sum()?, Vec::new());
+        let mut left = self.sum()?;
+        let mut relations = Vec::new();
         while let Some(sign) = ["==", "=", "!=", "<=", ">=", "<", ">"]
             .into_iter()
             .find(|s| self.take(s))

@@ -10,7 +10,8 @@ use super::{Atom, Dim, Term};
 const MAX_TERMS: usize = 256;
 
 pub(super) fn gcd(a: i64, b: i64) -> i64 {
-    let (mut a, mut b) = (a.unsigned_abs(), b.unsigned_abs());
+    let mut a = a.unsigned_abs();
+    let mut b = b.unsigned_abs();
     while b != 0 {
         (a, b) = (b, a % b);
     }
@@ -30,7 +31,10 @@ impl Term {
         let mut atoms = [&self.atoms[..], &other.atoms[..]].concat();
         atoms.sort();
         let coefficient = self.coefficient.checked_mul(other.coefficient)?;
-        (atoms.len() <= MAX_TERMS).then_some(Term { atoms, coefficient })
+        if atoms.len() > MAX_TERMS {
+            return None;
+        }
+        Some(Term { atoms, coefficient })
     }
 
     fn divided_by(&self, divisor: &Term) -> Option<Term> {
@@ -38,8 +42,10 @@ impl Term {
         for atom in &divisor.atoms {
             atoms.remove(atoms.iter().position(|own| own == atom)?);
         }
-        let exact = self.coefficient.checked_rem(divisor.coefficient)? == 0;
-        exact.then(|| Term {
+        if self.coefficient.checked_rem(divisor.coefficient)? != 0 {
+            return None;
+        }
+        Some(Term {
             atoms,
             coefficient: self.coefficient / divisor.coefficient,
         })
@@ -90,8 +96,11 @@ impl Dim {
         let constant = terms
             .pop_if(|term| term.atoms.is_empty())
             .map_or(0, |t| t.coefficient);
+        if terms.is_empty() {
+            return constant.into();
+        }
         Dim {
-            terms: (!terms.is_empty()).then(|| terms.into()),
+            terms: Some(terms.into()),
             constant,
         }
     }
@@ -134,11 +143,12 @@ impl Dim {
 
     /// The polynomial `q` with `self == q * divisor`, if there is one.
     pub(crate) fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
-        let leading = divisor
-            .all_terms()
-            .next()
-            .filter(|_| !divisor.overflowed())?;
-        let (mut rest, mut quotient) = (self.clone(), Dim::default());
+        if divisor.overflowed() {
+            return None;
+        }
+        let leading = divisor.all_terms().next()?;
+        let mut rest = self.clone();
+        let mut quotient = Dim::default();
         while !rest.is(0) {
             if rest.overflowed() || quotient.overflowed() {
                 return None;

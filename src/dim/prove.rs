@@ -14,19 +14,25 @@ const MAX_CHAIN: u32 = 2;
 impl Knowledge {
     pub(super) fn verdict(&self, relation: &Relation) -> Verdict {
         let gap = self.normal(&relation.right) - self.normal(&relation.left);
-        let decide = |proved: &dyn Fn() -> bool, refuted: &dyn Fn() -> bool| match () {
-            () if gap.overflowed() => Verdict::Unknown,
-            () if proved() => Verdict::Proved,
-            () if refuted() => Verdict::Refuted,
-            () => Verdict::Unknown,
-        };
-        let (zero, nonzero) = (|| self.always_zero(&gap), || self.never_zero(&gap));
+        if gap.overflowed() {
+            return Verdict::Unknown;
+        }
         match relation.comparison {
-            Comparison::Equal => decide(&zero, &nonzero),
-            Comparison::Unequal => decide(&nonzero, &zero),
-            Comparison::AtMost => decide(&|| self.never_negative(&gap), &|| {
-                self.never_negative(&-(&gap + 1))
-            }),
+            Comparison::Equal => self.is_zero(&gap),
+            Comparison::Unequal => !self.is_zero(&gap),
+            Comparison::AtMost if self.never_negative(&gap) => Verdict::Proved,
+            Comparison::AtMost if self.never_negative(&-(&gap + 1)) => Verdict::Refuted,
+            Comparison::AtMost => Verdict::Unknown,
+        }
+    }
+
+    fn is_zero(&self, dim: &Dim) -> Verdict {
+        if self.always_zero(dim) {
+            Verdict::Proved
+        } else if self.never_zero(dim) {
+            Verdict::Refuted
+        } else {
+            Verdict::Unknown
         }
     }
 
@@ -151,9 +157,12 @@ impl Search<'_> {
                         .terms()
                         .iter()
                         .find(|ours| ours.atoms == theirs.atoms)?;
-                    let (ours, theirs) = (ours.coefficient, theirs.coefficient);
-                    ((ours > 0) == (theirs > 0))
-                        .then_some((ours.checked_abs()?, theirs.checked_abs()?))
+                    let ours = ours.coefficient;
+                    let theirs = theirs.coefficient;
+                    if (ours > 0) != (theirs > 0) {
+                        return None;
+                    }
+                    Some((ours.checked_abs()?, theirs.checked_abs()?))
                 });
                 shared.is_some_and(|(ours, theirs)| {
                     self.proves(&(goal * theirs - known * ours), chain)

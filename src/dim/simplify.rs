@@ -121,7 +121,7 @@ impl Knowledge {
                 }
             }
             Operator::Broadcast => {
-                // A plain symbol is other than 1 only by its bounds, or by an inequality that is stored.
+                // Of a long list of symbols, none is worth a proof while nothing limits any symbol.
                 let is_free = |size: &Dim| {
                     size.as_symbol().is_some() && self.bounds.is_empty() && self.nonzeros.is_empty()
                 };

@@ -47,7 +47,8 @@ pub static OPS: &[Primitive] = &[
 ];
 
 fn suppress_type(call: &mut Infer) -> Result<Type> {
-    let (boxes, scores) = (call.ty(0)?, call.ty(1)?);
+    let boxes = call.ty(0)?;
+    let scores = call.ty(1)?;
     let problem = || format!("{boxes} and {scores} are not boxes and their scores");
     let fits = [&boxes, &scores]
         .iter()
@@ -70,16 +71,17 @@ fn suppress_type(call: &mut Infer) -> Result<Type> {
 
 /// In `f32`, as detectors compute it: a ratio that equals the threshold there must not pass it.
 fn intersection_over_union(a: &[f32], b: &[f32]) -> f32 {
-    let sides = |corners: &[f32], axis: usize| {
-        (
-            corners[axis].min(corners[axis + 2]),
-            corners[axis].max(corners[axis + 2]),
-        )
+    let extent = |corners: &[f32], axis: usize| {
+        let [first, second] = [corners[axis], corners[axis + 2]];
+        first.min(second)..first.max(second)
     };
-    let (mut shared, mut areas) = (1.0, [1.0; 2]);
-    for (a, b) in [0, 1].map(|axis| (sides(a, axis), sides(b, axis))) {
-        shared *= (a.1.min(b.1) - a.0.max(b.0)).max(0.0);
-        areas = [areas[0] * (a.1 - a.0), areas[1] * (b.1 - b.0)];
+    let mut shared = 1.0;
+    let mut areas = [1.0; 2];
+    for axis in 0..2 {
+        let [a, b] = [a, b].map(|corners| extent(corners, axis));
+        shared *= (a.end.min(b.end) - a.start.max(b.start)).max(0.0);
+        areas[0] *= a.end - a.start;
+        areas[1] *= b.end - b.start;
     }
     if shared > 0.0 {
         shared / (areas[0] + areas[1] - shared)
@@ -89,23 +91,18 @@ fn intersection_over_union(a: &[f32], b: &[f32]) -> f32 {
 }
 
 fn suppress(call: &Eval) -> Result<Tensor> {
-    let (boxes, scores) = (
-        call.array(0).cast(DType::F32)?,
-        call.array(1).widen::<f64>()?,
-    );
-    let (boxes, classes, count) = (
-        boxes.values::<f32>(),
-        call.array(1).shape()[1],
-        call.array(1).shape()[2],
-    );
+    let boxes = call.array(0).cast(DType::F32)?;
+    let scores = call.array(1).widen::<f64>()?;
+    let boxes = boxes.values::<f32>();
+    let classes = call.array(1).shape()[1];
+    let count = call.array(1).shape()[2];
     let most = call.array(2).integers()?[0].max(0) as usize;
-    let (overlap, floor) = (
-        call.array(3).widen::<f64>()?[0] as f32,
-        call.array(4).widen::<f64>()?[0],
-    );
+    let overlap = call.array(3).widen::<f64>()?[0] as f32;
+    let floor = call.array(4).widen::<f64>()?[0];
     let mut rows = Vec::new();
     for (lane, scores) in scores.chunks(count.max(1)).enumerate() {
-        let (image, class) = (lane / classes, lane % classes);
+        let image = lane / classes;
+        let class = lane % classes;
         let corners = |index: usize| &boxes[(image * count + index) * 4..][..4];
         let passes = |index: &usize| scores[*index] > floor || floor == f64::NEG_INFINITY;
         let mut candidates: Vec<usize> = (0..count).filter(passes).collect();
@@ -127,7 +124,10 @@ fn suppress(call: &Eval) -> Result<Tensor> {
 }
 
 fn pool_type(call: &mut Infer) -> Result<Type> {
-    let (x, boxes, images, bins) = (call.ty(0)?, call.ty(1)?, call.ty(2)?, call.shape(3)?);
+    let x = call.ty(0)?;
+    let boxes = call.ty(1)?;
+    let images = call.ty(2)?;
+    let bins = call.shape(3)?;
     let problem = || format!("{boxes} and {images} are not boxes in the images {x}");
     let ranks = [x.rank(), boxes.rank(), images.rank(), bins.len()] == [4, 2, 1, 2];
     ensure!(
@@ -154,6 +154,7 @@ fn bin_taps(
     size: usize,
     bins: usize,
     samples: usize,
+    round: fn(f64) -> f64,
 ) -> Result<Vec<Vec<(usize, f64)>>> {
     // The count jumps at whole widths, so it is rounded as the model's own arithmetic would.
     let width = (ends[1] - ends[0]) / bins as f64;
@@ -170,15 +171,18 @@ fn bin_taps(
     let neighbours = |index: f64| {
         let inside = f64::from((-1.0..=size as f64).contains(&index));
         let index = index.clamp(0.0, (size - 1) as f64);
-        let (low, share) = (index as usize, index.fract());
+        let low = index as usize;
+        let share = index.fract();
         [
             (low, (1.0 - share) * inside),
             ((low + 1).min(size - 1), share * inside),
         ]
     };
     let bin = |bin: usize| {
+        let width = round(width);
+        let start = round(ends[0] + round(bin as f64 * width));
         let index =
-            |sample: usize| ends[0] + (bin as f64 + (sample as f64 + 0.5) / samples) * width;
+            |sample: usize| round(start + round(round((sample as f64 + 0.5) * width) / samples));
         (0..samples as usize)
             .flat_map(|sample| neighbours(index(sample)))
             .collect()
@@ -190,25 +194,34 @@ fn pool(call: &Eval) -> Result<Tensor> {
     let &[batch, channels, height, width] = call.array(0).shape() else {
         unreachable!("`infer` checked")
     };
-    let (x, boxes) = (call.array(0).widen::<f64>()?, call.array(1).widen::<f64>()?);
-    ensure!(
-        call.count() == 0 || height * width > 0,
-        Run,
-        "the images are empty"
-    );
+    let x = call.array(0).widen::<f64>()?;
+    let boxes = call.array(1).widen::<f64>()?;
+    if call.count() == 0 {
+        return call.result::<f64>(&[]);
+    }
+    ensure!(height * width > 0, Run, "the images are empty");
+    // A sample jumps to 0 past the edge, so its place is rounded as the model's own arithmetic would.
+    let round: fn(f64) -> f64 = if call.dtype == DType::F64 {
+        |x| x
+    } else {
+        |x| (x as f32).into()
+    };
     let mut result = allocate(call.count())?;
-    for (corners, image) in boxes
-        .chunks(4)
-        .zip(call.array(2).integers()?)
-        .filter(|_| call.count() > 0)
-    {
+    for (corners, image) in boxes.chunks(4).zip(call.array(2).integers()?) {
         let rows = bin_taps(
             [corners[0], corners[2]],
             height,
             call.shape[2],
             call.size(4),
+            round,
         )?;
-        let columns = bin_taps([corners[1], corners[3]], width, call.shape[3], call.size(4))?;
+        let columns = bin_taps(
+            [corners[1], corners[3]],
+            width,
+            call.shape[3],
+            call.size(4),
+            round,
+        )?;
         for plane in x
             .chunks(height * width)
             .skip(position(image, batch)? * channels)
@@ -223,9 +236,11 @@ fn pool(call: &Eval) -> Result<Tensor> {
                         .iter()
                         .map(move |&(column, across)| plane[row * width + column] * down * across)
                 });
-                result.push(match call.flag(5) {
-                    true => terms.reduce(f64::max).unwrap_or(0.0),
-                    false => terms.sum::<f64>() / (rows.len() * columns.len() / 4).max(1) as f64,
+                result.push(if call.flag(5) {
+                    terms.reduce(f64::max).unwrap_or(0.0)
+                } else {
+                    // Each sample has four terms, one for each neighbour.
+                    terms.sum::<f64>() / (rows.len() * columns.len() / 4).max(1) as f64
                 });
             }
         }

@@ -155,12 +155,12 @@ impl<'a> Infer<'a> {
     ) -> Result<()> {
         let condition = condition.into();
         let constant = condition.dims().all(|dim| dim.as_int().is_some());
-        self.context
-            .require(condition)
-            .map_err(|cause| match constant {
-                true => error!(Model, "{}", problem()),
-                false => cause.at(problem()),
-            })
+        match self.context.require(condition) {
+            Ok(()) => Ok(()),
+            // A condition on plain numbers, such as `3 == 4`, adds nothing to the problem.
+            Err(_) if constant => Err(error!(Model, "{}", problem())),
+            Err(cause) => Err(cause.at(problem())),
+        }
     }
 
     pub fn require_equal(
@@ -190,9 +190,10 @@ impl<'a> Infer<'a> {
                     format!("{} and {} do not broadcast", show_shape(a), show_shape(b))
                 })?;
             }
-            *size = match self.facts().same(size, other) {
-                true => sizes[0].clone(),
-                false => Operator::Broadcast.apply(&sizes),
+            *size = if self.facts().same(size, other) {
+                sizes[0].clone()
+            } else {
+                Operator::Broadcast.apply(&sizes)
             };
         }
         Ok(shape)

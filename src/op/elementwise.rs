@@ -64,7 +64,7 @@ pub static OPS: &[Primitive] = &[
             rest if (rest < 0.0) != (b < 0.0) => rest + b,
             rest => rest,
         }),
-        dim: |_, a, b| (!b.is(0)).then(|| a.modulo(b)),
+        dim: |_, a, b| if b.is(0) { None } else { Some(a.modulo(b)) },
         ..NONE
     }).jumps(),
     binary("rem", "The remainder with the sign of `a`, as in C.", Scalar {
@@ -205,7 +205,9 @@ pub static OPS: &[Primitive] = &[
             "`a` where the condition is true, and `b` elsewhere.",
             &[("condition", Sort::Tensor), ("a", Sort::Tensor), ("b", Sort::Tensor)],
             |call| {
-                let (condition, a, b) = (call.ty(0)?, call.ty(1)?, call.ty(2)?);
+                let condition = call.ty(0)?;
+                let a = call.ty(1)?;
+                let b = call.ty(2)?;
                 ensure!(condition.dtype == DType::Bool, Model, "the condition is {condition}, not bool");
                 let shape = call.broadcast(&a.shape, &b.shape)?;
                 Ok(Type::new(call.common_dtype([&a, &b])?, call.broadcast(&shape, &condition.shape)?))
@@ -297,8 +299,11 @@ fn truth(facts: &Facts, relation: Relation) -> Option<Dim> {
 
 fn truncated_quotient(facts: &Facts, a: &Dim, b: &Dim) -> Option<Dim> {
     let positive_part = |dim: &Dim| facts.simplify(&dim.maximum(&0.into()));
-    (!b.is(0) && facts.proves(b.at_least(0)))
-        .then(|| positive_part(a).floor_div(b) - positive_part(&-a).floor_div(b))
+    if b.is(0) || !facts.proves(b.at_least(0)) {
+        return None;
+    }
+    // One of the two parts is 0, and rounding the other down rounds toward zero.
+    Some(positive_part(a).floor_div(b) - positive_part(&-a).floor_div(b))
 }
 
 /// A square is a product. Other powers are approximated.
@@ -314,12 +319,14 @@ fn power_exactness(context: &dyn Context, args: Args) -> Exactness {
 }
 
 fn integer_power(base: i128, exponent: i128) -> Option<i128> {
-    let bits = (0..64).rev().map(|bit| exponent.abs() >> bit & 1 == 1);
-    let power = bits.fold(1i128, |power, set| {
-        power
-            .wrapping_mul(power)
-            .wrapping_mul(if set { base } else { 1 })
-    });
+    // Squares and multiplies, from the exponent's highest bit down.
+    let mut power = 1i128;
+    for bit in (0..64).rev() {
+        power = power.wrapping_mul(power);
+        if exponent.abs() >> bit & 1 == 1 {
+            power = power.wrapping_mul(base);
+        }
+    }
     match base {
         0 if exponent < 0 => None,
         ..=-2 | 2.. if exponent < 0 => Some(0),
@@ -355,10 +362,8 @@ fn spread(call: &Infer, at: usize, shape: &[usize]) -> Option<Vec<Dim>> {
 }
 
 fn contents(call: &Infer, shape: &[usize]) -> Option<Vec<Dim>> {
-    let (a, b) = (
-        spread(call, 0, shape)?,
-        spread(call, call.args.0.len() - 1, shape)?,
-    );
+    let a = spread(call, 0, shape)?;
+    let b = spread(call, call.args.0.len() - 1, shape)?;
     a.iter()
         .zip(&b)
         .map(|(a, b)| (call.op.scalar.dim)(call.facts(), a, b))
@@ -380,8 +385,10 @@ fn eval(call: &Eval) -> Result<Tensor> {
 }
 
 fn combine<W: Wide>(call: &Eval, function: impl Fn(W, W) -> Option<W>) -> Result<Tensor> {
-    let (a, b) = (call.array(0), call.array(call.args.0.len() - 1));
-    let (left, right) = (a.widen::<W>()?, b.widen::<W>()?);
+    let a = call.array(0);
+    let b = call.array(call.args.0.len() - 1);
+    let left = a.widen::<W>()?;
+    let right = b.widen::<W>()?;
     let mut values = allocate(call.count())?;
     for (i, j) in
         broadcast_offsets(a.shape(), &call.shape).zip(broadcast_offsets(b.shape(), &call.shape))
@@ -398,7 +405,8 @@ fn choose(call: &Eval) -> Result<Tensor> {
         [0, 1, 2].map(|at| broadcast_offsets(call.array(at).shape(), &call.shape));
     let truths = call.array(0).bytes();
     in_domain!(call.dtype, W => {
-        let (yes, no) = (call.array(1).widen::<W>()?, call.array(2).widen::<W>()?);
+        let yes = call.array(1).widen::<W>()?;
+        let no = call.array(2).widen::<W>()?;
         let chosen = condition.zip(a.zip(b)).map(|(c, (i, j))| if truths[c] != 0 { yes[i] } else { no[j] });
         call.result(&crate::tensor::collect(call.count(), chosen)?)
     })

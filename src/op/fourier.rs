@@ -49,7 +49,8 @@ pub static OPS: &[Primitive] = &[
          `size // 2 + 1` bins and their conjugates.",
         PARAMS,
         |call| {
-            let ((x, last), size) = (checked(call, true)?, call.dim(4));
+            let (x, last) = checked(call, true)?;
+            let size = call.dim(4);
             call.require(size.at_least(0), || format!("the size {size} is negative"))?;
             call.require(
                 (size.floor_div(&2.into()) + 1).at_most(&x.shape[last]),
@@ -94,7 +95,8 @@ pub fn fourier_scale(args: Args, signal: &[usize]) -> f64 {
 
 /// The type of the operand, and the last of the axes.
 fn checked(call: &Infer, complex: bool) -> Result<(Type, usize)> {
-    let (x, normalization) = (call.ty(0)?, call.text(2));
+    let x = call.ty(0)?;
+    let normalization = call.text(2);
     ensure!(
         x.dtype.is_complex() == complex,
         Model,
@@ -116,21 +118,17 @@ fn checked(call: &Infer, complex: bool) -> Result<(Type, usize)> {
 
 /// Sums the series along one axis after another.
 fn by_definition(call: &Eval, signal: &[usize]) -> Result<Tensor> {
-    let (mut values, mut shape) = (
-        call.array(0).widen::<Complex>()?,
-        call.array(0).shape().to_vec(),
-    );
+    let mut values = call.array(0).widen::<Complex>()?;
+    let mut shape = call.array(0).shape().to_vec();
     if values.is_empty() || call.count() == 0 {
         return Tensor::filled(call.dtype, &call.shape, 0.0);
     }
     let axes = call.sizes(1);
     for &axis in &axes {
         let to_real = !call.dtype.is_complex() && Some(&axis) == axes.last();
-        let (from, to, inner) = (
-            shape[axis],
-            call.shape[axis],
-            shape[axis + 1..].iter().product::<usize>(),
-        );
+        let from = shape[axis];
+        let to = call.shape[axis];
+        let inner = shape[axis + 1..].iter().product::<usize>();
         let length = if to_real { to } else { from };
         let turn = std::f64::consts::TAU / length as f64 * if call.flag(3) { -1.0 } else { 1.0 };
         let roots = collect(
@@ -138,12 +136,19 @@ fn by_definition(call: &Eval, signal: &[usize]) -> Result<Tensor> {
             (0..length).map(|step| Complex::cis(turn * step as f64)),
         )?;
         let bin = |at: usize| {
-            let (slab, bin, lane) = (at / inner / to, at / inner % to, at % inner);
+            let slab = at / inner / to;
+            let bin = at / inner % to;
+            let lane = at % inner;
             let stored = |step: usize| values[(slab * from + step) * inner + lane];
-            let entry = |step: usize| match to_real {
-                true if step == 0 || 2 * step == length => stored(step).re.into(),
-                true if 2 * step > length => stored(length - step).conj(),
-                _ => stored(step),
+            // The spectrum of a real signal is its own mirror image, conjugated.
+            let entry = |step: usize| {
+                if to_real && (step == 0 || 2 * step == length) {
+                    stored(step).re.into()
+                } else if to_real && 2 * step > length {
+                    stored(length - step).conj()
+                } else {
+                    stored(step)
+                }
             };
             (0..length)
                 .map(|step| entry(step) * roots[step * bin % length])
@@ -154,6 +159,8 @@ fn by_definition(call: &Eval, signal: &[usize]) -> Result<Tensor> {
         values = collect(count, (0..count).map(bin))?;
     }
     let scale = fourier_scale(call.args, signal);
-    values.iter_mut().for_each(|value| *value *= scale);
+    for value in &mut values {
+        *value *= scale;
+    }
     call.result(&values)
 }

@@ -42,7 +42,8 @@ pub static OPS: &[Primitive] = &[
 
 /// The type of the indices, which lie within `x` on all the other axes.
 fn indexed(call: &mut Infer, axis: usize) -> Result<Type> {
-    let (x, indices) = (call.ty(0)?, call.ty(1)?);
+    let x = call.ty(0)?;
+    let indices = call.ty(1)?;
     let axis = call.axis(axis, &x)?;
     ensure!(
         indices.dtype.is_integer(),
@@ -64,7 +65,9 @@ fn indexed(call: &mut Infer, axis: usize) -> Result<Type> {
 
 /// The offset in `x` that each index stands for.
 fn targets(call: &Eval, axis: usize) -> Result<Vec<usize>> {
-    let (x, indices, axis) = (call.array(0), call.array(1), call.size(axis));
+    let x = call.array(0);
+    let indices = call.array(1);
+    let axis = call.size(axis);
     let mut steps: Vec<isize> = strides(x.shape())
         .into_iter()
         .map(|stride| stride as isize)
@@ -94,7 +97,9 @@ fn combiner(how: &str) -> Result<Option<Scalar>> {
 }
 
 fn scatter_type(call: &mut Infer) -> Result<Type> {
-    let (x, indices, updates) = (call.ty(0)?, indexed(call, 3)?, call.ty(2)?);
+    let x = call.ty(0)?;
+    let indices = indexed(call, 3)?;
+    let updates = call.ty(2)?;
     let dtype = call.common_dtype([&x, &updates])?;
     let takes = combiner(call.text(4))?.is_none_or(|scalar| scalar.takes(dtype));
     ensure!(
@@ -119,7 +124,8 @@ fn scatter(call: &Eval) -> Result<Tensor> {
         ..
     }) = combiner(call.text(4))?
     else {
-        let (x, width) = (call.array(0).bytes(), call.dtype.size());
+        let x = call.array(0).bytes();
+        let width = call.dtype.size();
         let mut bytes = collect(x.len(), x.iter().copied())?;
         for (target, update) in targets(call, 3)?
             .into_iter()

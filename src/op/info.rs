@@ -127,7 +127,9 @@ impl Info {
         for dim in self.ty.iter_mut().flat_map(|ty| &mut ty.shape) {
             *dim = facts.simplify(dim);
         }
-        if let Some(contents) = self.contents.as_mut().filter(|_| self.constant.is_none()) {
+        if self.constant.is_none()
+            && let Some(contents) = &mut self.contents
+        {
             *contents = contents.iter().map(|dim| facts.simplify(dim)).collect();
         }
     }
@@ -268,12 +270,14 @@ impl Primitive {
 
     /// Runs the op on the positions of its data, to see where each dim ends up.
     fn track_moves(&'static self, call: &Infer) -> Option<Vec<Dim>> {
-        let (mut table, mut args) = (Vec::new(), Vec::new());
+        let mut table = Vec::new();
+        let mut args = Vec::new();
         for (at, arg) in call.args.0.iter().enumerate() {
             let mut concrete = |leaf: &Value| match leaf {
                 Value::Tensor(id) if at > 0 => call.info(*id).constant.clone().map(Value::Array),
                 Value::Tensor(id) => {
-                    let (info, start) = (call.info(*id), table.len() as i64);
+                    let info = call.info(*id);
+                    let start = table.len() as i64;
                     table.extend_from_slice(info.contents.as_ref()?);
                     let positions = (start..table.len() as i64).collect();
                     Tensor::new(&info.ty.as_ref()?.static_shape()?, positions)
@@ -312,21 +316,20 @@ fn as_integers(dims: &[Dim]) -> Option<Vec<i128>> {
 
 /// The total size of the operands, if they are all foldable and no argument has a symbol.
 fn constant_bytes(call: &Infer) -> Option<usize> {
-    let mut total = Some(0usize);
-    call.args.for_each_leaf(|leaf| match leaf {
-        Value::Tensor(id) => {
-            let info = call.info(*id);
-            let bytes = info
-                .ty
-                .as_ref()
-                .filter(|_| info.foldable)
-                .and_then(Type::static_bytes);
-            total = total
-                .zip(bytes)
-                .map(|(total, bytes)| total.saturating_add(bytes));
-        }
-        Value::Dim(dim) if dim.as_int().is_none() => total = None,
-        _ => {}
+    let mut has_symbol = false;
+    call.for_each_leaf(|leaf| {
+        has_symbol |= leaf.as_dim().is_some_and(|dim| dim.as_int().is_none())
     });
-    total
+    if has_symbol {
+        return None;
+    }
+    let mut total = 0usize;
+    for id in call.operands() {
+        let info = call.info(id);
+        if !info.foldable {
+            return None;
+        }
+        total = total.saturating_add(info.ty.as_ref()?.static_bytes()?);
+    }
+    Some(total)
 }

@@ -59,7 +59,8 @@ pub static OPS: &[Primitive] = &[
         "Repeats `x` to fill `shape`. Counted from the last, each size of `x` is that of `shape`, or 1.",
         &[("x", Operand), ("shape", Dims)],
         |call| {
-            let (x, shape) = (call.ty(0)?, call.shape(1)?);
+            let x = call.ty(0)?;
+            let shape = call.shape(1)?;
             let problem = || format!("cannot expand {} to {}", show_shape(&x.shape), show_shape(&shape));
             ensure!(x.rank() <= shape.len(), Model, "{}", problem());
             for (from, to) in x.shape.iter().rev().zip(shape.iter().rev()) {
@@ -85,7 +86,8 @@ pub static OPS: &[Primitive] = &[
         "Replaces an axis by the entries that `indices` name. Negative ones count from the end.",
         &[("x", Operand), ("indices", Operand), ("axis", Axis)],
         |call| {
-            let (mut x, indices) = (call.ty(0)?, call.ty(1)?);
+            let mut x = call.ty(0)?;
+            let indices = call.ty(1)?;
             ensure!(indices.dtype.is_integer(), Model, "the indices are {indices}, not integers");
             let axis = call.axis(2, &x)?;
             let size = &x.shape[axis];
@@ -108,7 +110,10 @@ pub static OPS: &[Primitive] = &[
             "Adds `before[i]` and `after[i]` copies of a 0-D `value` at the ends of each axis.",
             &[("x", Operand), ("value", Operand), ("before", Dims), ("after", Dims)],
             |call| {
-                let (x, value, before, after) = (call.ty(0)?, call.ty(1)?, call.shape(2)?, call.shape(3)?);
+                let x = call.ty(0)?;
+                let value = call.ty(1)?;
+                let before = call.shape(2)?;
+                let after = call.shape(3)?;
                 ensure!(value.rank() == 0, Model, "the value is {value}, not 0-D");
                 let complete = before.len() == x.rank() && after.len() == x.rank();
                 ensure!(complete, Model, "{x} needs {} pads on each side", x.rank());
@@ -137,7 +142,10 @@ pub fn position(index: i64, size: usize) -> Result<usize> {
 
 fn slice_type(call: &mut Infer) -> Result<Type> {
     let x = call.ty(0)?;
-    let (axis, start, count, step) = (call.axis(1, &x)?, call.dim(2), call.dim(3), call.int(4));
+    let axis = call.axis(1, &x)?;
+    let start = call.dim(2);
+    let count = call.dim(3);
+    let step = call.int(4);
     ensure!(step != 0, Model, "the step is 0");
     let size = &x.shape[axis];
     let problem =
@@ -156,7 +164,8 @@ fn slice_type(call: &mut Infer) -> Result<Type> {
 }
 
 fn slice(call: &Eval) -> Result<Tensor> {
-    let (x, axis) = (call.array(0), call.size(1));
+    let x = call.array(0);
+    let axis = call.size(1);
     let mut steps: Vec<isize> = strides(x.shape())
         .into_iter()
         .map(|stride| stride as isize)
@@ -177,7 +186,8 @@ fn slice(call: &Eval) -> Result<Tensor> {
 fn concat_type(call: &mut Infer) -> Result<Type> {
     let parts = call.types(0)?;
     call.common_dtype(&parts)?;
-    let (first, axis) = (&parts[0], call.axis(1, &parts[0])?);
+    let first = &parts[0];
+    let axis = call.axis(1, &parts[0])?;
     for part in &parts[1..] {
         let problem = || format!("{first} and {part} differ on an axis other than {axis}");
         ensure!(
@@ -216,8 +226,10 @@ fn concat(call: &Eval) -> Result<Tensor> {
 }
 
 fn gather(call: &Eval) -> Result<Tensor> {
-    let (x, axis) = (call.array(0), call.size(2));
-    let (size, inner) = (x.shape()[axis], strides(x.shape())[axis]);
+    let x = call.array(0);
+    let axis = call.size(2);
+    let size = x.shape()[axis];
+    let inner = strides(x.shape())[axis];
     let indices = call
         .array(1)
         .integers()?
@@ -237,9 +249,13 @@ fn gather(call: &Eval) -> Result<Tensor> {
 }
 
 fn pad(call: &Eval) -> Result<Tensor> {
-    let (x, width, strides) = (call.array(0), call.dtype.size(), strides(&call.shape));
+    let x = call.array(0);
+    let width = call.dtype.size();
+    let strides = strides(&call.shape);
     let mut bytes = allocate(call.count() * width)?;
-    (0..call.count()).for_each(|_| bytes.extend_from_slice(call.array(1).bytes()));
+    for _ in 0..call.count() {
+        bytes.extend_from_slice(call.array(1).bytes());
+    }
     let start = call
         .sizes(2)
         .iter()

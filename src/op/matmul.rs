@@ -19,7 +19,8 @@ pub static OPS: &[Primitive] = &[Primitive {
 }];
 
 fn infer(call: &mut Infer) -> Result<Type> {
-    let (a, b) = (call.ty(0)?, call.ty(1)?);
+    let a = call.ty(0)?;
+    let b = call.ty(1)?;
     let dtype = call.common_dtype([&a, &b])?;
     let (Some((a_batch, [rows, inner])), Some((b_batch, [depth, columns]))) =
         (a.shape.split_last_chunk(), b.shape.split_last_chunk())
@@ -28,7 +29,8 @@ fn infer(call: &mut Infer) -> Result<Type> {
     };
     ensure!(dtype != DType::Bool, Model, "`matmul` does not take bool");
     call.require_equal(inner, depth, || {
-        let (a, b) = (show_shape(&a.shape), show_shape(&b.shape));
+        let a = show_shape(&a.shape);
+        let b = show_shape(&b.shape);
         format!("inner dimensions differ: {inner} in {a}, {depth} in {b}")
     })?;
     let mut shape = call.broadcast(a_batch, b_batch)?;
@@ -37,7 +39,8 @@ fn infer(call: &mut Infer) -> Result<Type> {
 }
 
 fn eval<W: Wide>(call: &Eval) -> Result<Tensor> {
-    let (a, b) = (call.array(0), call.array(1));
+    let a = call.array(0);
+    let b = call.array(1);
     let (batch, &[rows, columns]) = call
         .shape
         .split_last_chunk()
@@ -45,7 +48,8 @@ fn eval<W: Wide>(call: &Eval) -> Result<Tensor> {
     let depth = a.shape()[a.shape().len() - 1];
     let [from_a, from_b] =
         [a, b].map(|x| broadcast_offsets(&x.shape()[..x.shape().len() - 2], batch));
-    let (a, b) = (a.widen::<W>()?, b.widen::<W>()?);
+    let a = a.widen::<W>()?;
+    let b = b.widen::<W>()?;
     let mut result = collect(
         call.count(),
         std::iter::repeat_n(W::default(), call.count()),

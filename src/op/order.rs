@@ -23,7 +23,8 @@ pub static OPS: &[Primitive] = &[
             ],
             |call| {
                 let x = ordered(call)?;
-                let (axis, count) = (call.axis(1, &x)?, call.dim(2));
+                let axis = call.axis(1, &x)?;
+                let count = call.dim(2);
                 for within in [count.at_least(0), count.at_most(&x.shape[axis])] {
                     call.require(within, || {
                         format!("axis {axis} of {x} does not have {count} elements")
@@ -92,13 +93,18 @@ fn keys(x: &Tensor) -> Result<Vec<i128>> {
 }
 
 fn top_indices(call: &Eval) -> Result<Tensor> {
-    let (x, axis, count) = (call.array(0), call.size(1), call.size(2));
-    let (keys, size, inner) = (keys(x)?, x.shape()[axis], strides(x.shape())[axis]);
+    let x = call.array(0);
+    let axis = call.size(1);
+    let count = call.size(2);
+    let keys = keys(x)?;
+    let size = x.shape()[axis];
+    let inner = strides(x.shape())[axis];
     let sign = if call.flag(3) { -1 } else { 1 };
     let mut result = collect(call.count(), std::iter::repeat_n(0i64, call.count()))?;
     let mut ranked = Vec::new();
     for lane in 0..call.count() / count.max(1) {
-        let (outer, within) = (lane / inner, lane % inner);
+        let outer = lane / inner;
+        let within = lane % inner;
         ranked.clear();
         ranked.extend(
             (0..size).map(|index| (sign * keys[(outer * size + index) * inner + within], index)),
@@ -113,7 +119,8 @@ fn top_indices(call: &Eval) -> Result<Tensor> {
 }
 
 fn rank_rows(call: &Eval) -> Result<Tensor> {
-    let (keys, width) = (keys(call.array(0))?, call.array(0).shape()[1]);
+    let keys = keys(call.array(0))?;
+    let width = call.array(0).shape()[1];
     let row = |index: usize| &keys[index * width..][..width];
     let mut order = collect(call.count(), 0..call.count())?;
     order.sort_unstable_by_key(|&index| row(index));
@@ -157,7 +164,8 @@ const fn running(name: &'static str, doc: &'static str, scalar: Scalar) -> Primi
 }
 
 fn accumulate<W: Wide>(call: &Eval, combine: impl Fn(W, W) -> Option<W>) -> Result<Tensor> {
-    let (size, inner) = (call.shape[call.size(1)], strides(&call.shape)[call.size(1)]);
+    let size = call.shape[call.size(1)];
+    let inner = strides(&call.shape)[call.size(1)];
     let mut values = call.array(0).widen::<W>()?;
     for block in values.chunks_mut((size * inner).max(1)) {
         for at in inner..block.len() {

@@ -137,7 +137,8 @@ struct Cell {
 
 /// Requires that an operand has the dtype of the first, and `shape`.
 fn expect(call: &mut Infer, at: usize, shape: &[Dim]) -> Result<()> {
-    let (found, wanted) = (call.ty(at)?, Type::new(call.ty(0)?.dtype, shape.to_vec()));
+    let found = call.ty(at)?;
+    let wanted = Type::new(call.ty(0)?.dtype, shape.to_vec());
     let name = call.op.params[at].0;
     let problem = || format!("`{name}` is {found}, where {wanted} is needed");
     ensure!(
@@ -146,15 +147,15 @@ fn expect(call: &mut Infer, at: usize, shape: &[Dim]) -> Result<()> {
         "{}",
         problem()
     );
-    found
-        .shape
-        .iter()
-        .zip(shape)
-        .try_for_each(|(found, wanted)| call.require_equal(found, wanted, problem))
+    for (found, wanted) in found.shape.iter().zip(shape) {
+        call.require_equal(found, wanted, problem)?;
+    }
+    Ok(())
 }
 
 fn cell_type(call: &mut Infer, cell: Cell) -> Result<Type> {
-    let (inputs, weights) = (call.ty(0)?, call.ty(1)?);
+    let inputs = call.ty(0)?;
+    let weights = call.ty(1)?;
     let ([time, batch, _], [hidden, _], true) = (
         &inputs.shape[..],
         &weights.shape[..],
@@ -185,7 +186,8 @@ fn cell_type(call: &mut Infer, cell: Cell) -> Result<Type> {
 }
 
 fn delta_type(call: &mut Infer) -> Result<Type> {
-    let (queries, values) = (call.ty(0)?, call.ty(2)?);
+    let queries = call.ty(0)?;
+    let values = call.ty(2)?;
     let ([heads, time, n, k], [_, _, v], true) = (
         &queries.shape[..],
         &values.shape[..],
@@ -284,16 +286,19 @@ impl Real for f64 {
 /// Adds to `sums` the product of `row` and the matrix whose rows lie `stride` apart in `matrix`.
 fn add_product<T: Real>(sums: &mut [T], row: &[T], matrix: &[T], stride: usize) {
     for (&factor, terms) in row.iter().zip(matrix.chunks(stride.max(1))) {
-        sums.iter_mut()
-            .zip(terms)
-            .for_each(|(sum, &term)| *sum = *sum + factor * term);
+        for (sum, &term) in sums.iter_mut().zip(terms) {
+            *sum = *sum + factor * term;
+        }
     }
 }
 
 /// Runs a cell. `step` gets the gates' inputs, the weights, and a state to advance.
 fn unroll<T: Real>(call: &Eval, mut step: impl FnMut(&mut [T], &[T], &mut [T])) -> Result<Tensor> {
-    let (inputs, weights) = (call.array(0).cast(T::DTYPE)?, call.array(1).cast(T::DTYPE)?);
-    let (mut gates, weights, width) = (Vec::new(), weights.values::<T>(), call.shape[2]);
+    let inputs = call.array(0).cast(T::DTYPE)?;
+    let weights = call.array(1).cast(T::DTYPE)?;
+    let mut gates = Vec::new();
+    let weights = weights.values::<T>();
+    let width = call.shape[2];
     let mut states = allocate(call.count())?;
     states.extend_from_slice(&call.array(2).cast(T::DTYPE)?.values::<T>());
     for (row, input) in inputs
@@ -313,18 +318,19 @@ fn rnn<T: Real>(call: &Eval) -> Result<Tensor> {
     let f = &activations(call.list(3))?[0];
     unroll::<T>(call, |gates, weights, h| {
         add_product(gates, h, weights, h.len());
-        h.iter_mut()
-            .zip(gates)
-            .for_each(|(h, gate)| *h = T::rounded(f.of(*gate)));
+        for (h, gate) in h.iter_mut().zip(gates) {
+            *h = T::rounded(f.of(*gate));
+        }
     })
 }
 
 fn gru<T: Real>(call: &Eval) -> Result<Tensor> {
-    let (activations, bias) = (
-        activations(call.list(3))?,
-        call.array(4).cast(T::DTYPE)?.to_vec::<T>()?,
-    );
-    let (f, g, late, n) = (&activations[0], &activations[1], call.flag(5), bias.len());
+    let activations = activations(call.list(3))?;
+    let bias = call.array(4).cast(T::DTYPE)?.to_vec::<T>()?;
+    let f = &activations[0];
+    let g = &activations[1];
+    let late = call.flag(5);
+    let n = bias.len();
     let mut carried = bias.clone();
     unroll::<T>(call, |gates, weights, h| {
         add_product(&mut gates[..2 * n], h, weights, 3 * n);
@@ -341,28 +347,25 @@ fn gru<T: Real>(call: &Eval) -> Result<Tensor> {
             3 * n,
         );
         for i in 0..n {
-            let (keep, new) = (
-                f.of(update[i]),
-                g.of(new[i]
-                    + if late {
-                        reset[i] * carried[i]
-                    } else {
-                        carried[i]
-                    }),
-            );
+            let keep = f.of(update[i]);
+            let recurrent = if late {
+                reset[i] * carried[i]
+            } else {
+                carried[i]
+            };
+            let new = g.of(new[i] + recurrent);
             h[i] = T::rounded((1.0 - keep) * new + keep * h[i].into());
         }
     })
 }
 
 fn lstm<T: Real>(call: &Eval) -> Result<Tensor> {
-    let (activations, peepholes) = (activations(call.list(3))?, call.array(4).widen::<f64>()?);
-    let (f, g, squash, n) = (
-        &activations[0],
-        &activations[1],
-        &activations[2],
-        peepholes.len() / 3,
-    );
+    let activations = activations(call.list(3))?;
+    let peepholes = call.array(4).widen::<f64>()?;
+    let f = &activations[0];
+    let g = &activations[1];
+    let squash = &activations[2];
+    let n = peepholes.len() / 3;
     unroll::<T>(call, |gates, weights, state| {
         let (h, cells) = state.split_at_mut(n);
         add_product(gates, h, weights, 4 * n);
@@ -370,17 +373,16 @@ fn lstm<T: Real>(call: &Eval) -> Result<Tensor> {
             let gate = |at: usize, cell: f64| {
                 f.of(gates[at * n + i].into() + peepholes[at * n + i] * cell)
             };
-            let (old, input) = (cells[i].into(), gate(0, cells[i].into()));
+            let old = cells[i].into();
+            let input = gate(0, cells[i].into());
             let forget = if call.flag(5) {
                 1.0 - input
             } else {
                 gate(2, old)
             };
             let cell = forget * old + input * g.of(gates[3 * n + i]);
-            (cells[i], h[i]) = (
-                T::rounded(cell),
-                T::rounded(gate(1, cell) * squash.of(cell)),
-            );
+            cells[i] = T::rounded(cell);
+            h[i] = T::rounded(gate(1, cell) * squash.of(cell));
         }
     })
 }
@@ -390,8 +392,13 @@ fn delta_rule<T: Real>(call: &Eval) -> Result<Tensor> {
         unreachable!("`infer` checked")
     };
     let read = |at: usize| call.array(at).cast(T::DTYPE)?.to_vec::<T>();
-    let (queries, keys, values, decay, erase) = (read(0)?, read(1)?, read(2)?, read(3)?, read(4)?);
-    let (states, v) = (read(5)?, call.shape[2]);
+    let queries = read(0)?;
+    let keys = read(1)?;
+    let values = read(2)?;
+    let decay = read(3)?;
+    let erase = read(4)?;
+    let states = read(5)?;
+    let v = call.shape[2];
     let mut result = collect(call.count(), std::iter::repeat_n(T::zeroed(), call.count()))?;
     for (head, result) in result
         .chunks_mut((call.count() / heads.max(1)).max(1))
@@ -403,7 +410,9 @@ fn delta_rule<T: Real>(call: &Eval) -> Result<Tensor> {
             let at = head * time + step;
             let key = &keys[at * k..][..k];
             for (row, &decay) in state.chunks_mut(v).zip(&decay[at * k..]) {
-                row.iter_mut().for_each(|entry| *entry = *entry * decay);
+                for entry in row {
+                    *entry = *entry * decay;
+                }
             }
             let mut update = values[at * v..][..v].to_vec();
             if erase[at].into() != 0.0 {
@@ -413,10 +422,9 @@ fn delta_rule<T: Real>(call: &Eval) -> Result<Tensor> {
                     .collect();
                 add_product(&mut update, &against, state, v);
             }
-            state
-                .chunks_mut(v)
-                .zip(key)
-                .for_each(|(row, key)| add_product(row, &[*key], &update, v));
+            for (row, key) in state.chunks_mut(v).zip(key) {
+                add_product(row, &[*key], &update, v);
+            }
             for query in 0..n {
                 let answer = &mut answers[(step * n + query) * v..][..v];
                 add_product(answer, &queries[(at * n + query) * k..][..k], state, v);

@@ -54,7 +54,9 @@ pub static OPS: &[Primitive] = &[
 ];
 
 fn blend_type(call: &mut Infer) -> Result<Type> {
-    let (x, taps, weights) = (call.ty(0)?, call.ty(1)?, call.ty(2)?);
+    let x = call.ty(0)?;
+    let taps = call.ty(1)?;
+    let weights = call.ty(2)?;
     ensure!(
         call.common_dtype([&x, &weights])?.is_float(),
         Model,
@@ -78,26 +80,20 @@ fn blend_type(call: &mut Infer) -> Result<Type> {
 
 /// Works in `T`, not in a wide type: upsampling layers spend their time here.
 fn blend<T: Element + bytemuck::Pod + AddAssign + Mul<Output = T>>(call: &Eval) -> Result<Tensor> {
-    let (x, weights, axis) = (
-        call.array(0).cast(T::DTYPE)?,
-        call.array(2).cast(T::DTYPE)?,
-        call.size(3),
-    );
-    let (size, inner, width) = (
-        x.shape()[axis],
-        strides(x.shape())[axis],
-        weights.shape()[1],
-    );
+    let x = call.array(0).cast(T::DTYPE)?;
+    let weights = call.array(2).cast(T::DTYPE)?;
+    let axis = call.size(3);
+    let size = x.shape()[axis];
+    let inner = strides(x.shape())[axis];
+    let width = weights.shape()[1];
     let taps = call
         .array(1)
         .integers()?
         .into_iter()
         .map(|tap| position(tap, size));
-    let (taps, x, weights) = (
-        taps.collect::<Result<Vec<_>>>()?,
-        x.values::<T>(),
-        weights.values::<T>(),
-    );
+    let taps = taps.collect::<Result<Vec<_>>>()?;
+    let x = x.values::<T>();
+    let weights = weights.values::<T>();
     let mut result = collect(call.count(), std::iter::repeat_n(T::zeroed(), call.count()))?;
     let blocks = result
         .chunks_mut((call.shape[axis] * inner).max(1))
@@ -108,10 +104,11 @@ fn blend<T: Element + bytemuck::Pod + AddAssign + Mul<Output = T>>(call: &Eval) 
             for (&tap, &weight) in taps.iter().zip(weights) {
                 match sums {
                     [sum] => *sum += x[tap] * weight,
-                    _ => sums
-                        .iter_mut()
-                        .zip(&x[tap * inner..])
-                        .for_each(|(sum, &x)| *sum += x * weight),
+                    _ => {
+                        for (sum, &x) in sums.iter_mut().zip(&x[tap * inner..]) {
+                            *sum += x * weight;
+                        }
+                    }
                 }
             }
         }
@@ -120,7 +117,8 @@ fn blend<T: Element + bytemuck::Pod + AddAssign + Mul<Output = T>>(call: &Eval) 
 }
 
 fn sample_type(call: &mut Infer) -> Result<Type> {
-    let (x, points) = (call.ty(0)?, call.ty(1)?);
+    let x = call.ty(0)?;
+    let points = call.ty(1)?;
     kernel(call.text(2))?;
     Outside::named(call.text(3))?;
     let problem = || format!("{points} is not a list of points for each image of {x}");
@@ -147,9 +145,12 @@ fn kernel(name: &str) -> Result<(usize, Weight)> {
     Ok(match name {
         "nearest" => (1, |_| 1.0),
         "linear" => (2, |d| 1.0 - d),
-        "cubic" => (4, |d| match d <= 1.0 {
-            true => ((A + 2.0) * d - (A + 3.0)) * d * d + 1.0,
-            false => (((d - 5.0) * d + 8.0) * d - 4.0) * A,
+        "cubic" => (4, |d| {
+            if d <= 1.0 {
+                ((A + 2.0) * d - (A + 3.0)) * d * d + 1.0
+            } else {
+                (((d - 5.0) * d + 8.0) * d - 4.0) * A
+            }
         }),
         other => bail!(Unsupported, "the kernel `{other}` is not supported"),
     })
@@ -178,8 +179,8 @@ impl Outside {
     fn element(self, index: f64, size: usize) -> Option<usize> {
         let last = size.checked_sub(1)? as f64;
         let within = match self {
-            Self::Zeros => (0.0..=last).contains(&index).then_some(index)?,
-            Self::Border => index,
+            Self::Zeros if !(0.0..=last).contains(&index) => return None,
+            Self::Zeros | Self::Border => index,
             Self::Mirror(gap) => {
                 let span = last + 2.0 * gap;
                 span - ((index + gap).rem_euclid(2.0 * span) - span).abs() - gap
@@ -190,12 +191,17 @@ impl Outside {
 }
 
 fn sample(call: &Eval) -> Result<Tensor> {
-    let ((reach, weigh), outside) = (kernel(call.text(2))?, Outside::named(call.text(3))?);
-    let (sizes, channels, count) = (&call.array(0).shape()[2..], call.shape[1], call.shape[2]);
-    let (x, points) = (call.array(0).widen::<f64>()?, call.array(1).widen::<f64>()?);
+    let (reach, weigh) = kernel(call.text(2))?;
+    let outside = Outside::named(call.text(3))?;
+    let sizes = &call.array(0).shape()[2..];
+    let channels = call.shape[1];
+    let count = call.shape[2];
+    let x = call.array(0).widen::<f64>()?;
+    let points = call.array(1).widen::<f64>()?;
     let plane: usize = sizes.iter().product();
     let mut result = collect(call.count(), std::iter::repeat_n(0.0, call.count()))?;
-    let (mut taps, mut fewer) = (Vec::new(), Vec::new());
+    let mut taps = Vec::new();
+    let mut fewer = Vec::new();
     for (at, point) in points.chunks(sizes.len()).enumerate() {
         // The offsets and weights of the neighbours, one more axis at a time.
         taps.clear();

@@ -31,7 +31,8 @@ pub static OPS: &[Primitive] = &[
         "The same bits, read as another dtype of the same width.",
         &[("x", Operand), ("dtype", Sort::DType)],
         |call| {
-            let (x, dtype) = (call.ty(0)?, call.dtype(1));
+            let x = call.ty(0)?;
+            let dtype = call.dtype(1);
             ensure!(
                 x.dtype.size() == dtype.size(),
                 Model,
@@ -65,10 +66,8 @@ pub static OPS: &[Primitive] = &[
 ];
 
 fn determinants(call: &Eval) -> Result<Tensor> {
-    let (mut x, n) = (
-        call.array(0).widen::<f64>()?,
-        call.array(0).shape()[call.shape.len()],
-    );
+    let mut x = call.array(0).widen::<f64>()?;
+    let n = call.array(0).shape()[call.shape.len()];
     let each = (0..call.count()).map(|at| eliminate(&mut x[at * n * n..][..n * n], n));
     call.result(&collect(call.count(), each)?)
 }
@@ -80,15 +79,21 @@ fn eliminate(matrix: &mut [f64], n: usize) -> f64 {
         let magnitude = |row: &usize| matrix[row * n + step].abs().to_bits();
         let best = (step..n).max_by_key(magnitude).unwrap_or(step);
         if best != step {
-            (0..n).for_each(|column| matrix.swap(step * n + column, best * n + column));
+            for column in 0..n {
+                matrix.swap(step * n + column, best * n + column);
+            }
             determinant = -determinant;
         }
         let pivot = matrix[step * n + step];
         determinant *= pivot;
-        for row in (step + 1..n).filter(|_| pivot != 0.0) {
+        if pivot == 0.0 {
+            continue;
+        }
+        for row in step + 1..n {
             let factor = matrix[row * n + step] / pivot;
-            (step..n)
-                .for_each(|column| matrix[row * n + column] -= factor * matrix[step * n + column]);
+            for column in step..n {
+                matrix[row * n + column] -= factor * matrix[step * n + column];
+            }
         }
     }
     determinant

@@ -106,7 +106,11 @@ impl Value {
     /// Calls `visit` on each value that is not a list, in order.
     pub fn for_each_leaf<'a>(&'a self, visit: &mut impl FnMut(&'a Value)) {
         match self {
-            Self::List(items) => items.iter().for_each(|item| item.for_each_leaf(visit)),
+            Self::List(items) => {
+                for item in items.iter() {
+                    item.for_each_leaf(visit);
+                }
+            }
             leaf => visit(leaf),
         }
     }
@@ -386,6 +390,8 @@ impl<'a> Args<'a> {
     }
 
     pub fn for_each_leaf(self, mut visit: impl FnMut(&'a Value)) {
-        self.0.iter().for_each(|arg| arg.for_each_leaf(&mut visit));
+        for arg in self.0 {
+            arg.for_each_leaf(&mut visit);
+        }
     }
 }

@@ -69,8 +69,10 @@ const fn pool(
 
 /// The type of `x` with the number of windows along each spatial axis.
 fn slide(call: &mut Infer, x: &Type, window: &[Dim]) -> Result<Type> {
-    let (strides, pads, dilations, axes) =
-        (call.ints(2), call.shape(3)?, call.ints(4), window.len());
+    let strides = call.ints(2);
+    let pads = call.shape(3)?;
+    let dilations = call.ints(4);
+    let axes = window.len();
     let complete = [x.rank(), strides.len() + 2, dilations.len() + 2] == [axes + 2; 3]
         && pads.len() == 2 * axes;
     ensure!(
@@ -106,7 +108,9 @@ fn slide(call: &mut Infer, x: &Type, window: &[Dim]) -> Result<Type> {
 }
 
 fn conv_type(call: &mut Infer) -> Result<Type> {
-    let (x, weights, groups) = (call.ty(0)?, call.ty(1)?, call.int(5));
+    let x = call.ty(0)?;
+    let weights = call.ty(1)?;
+    let groups = call.int(5);
     let dtype = call.common_dtype([&x, &weights])?;
     ensure!(ADD.takes(dtype), Model, "`conv` does not take {dtype}");
     let problem = || format!("the weights {weights} do not fit {x} in {groups} groups");
@@ -122,7 +126,8 @@ fn conv_type(call: &mut Infer) -> Result<Type> {
 }
 
 fn pool_type(call: &mut Infer) -> Result<Type> {
-    let (x, window) = (call.ty(0)?, call.dims(1));
+    let x = call.ty(0)?;
+    let window = call.dims(1);
     let takes = x.dtype.is_float() || (x.dtype.is_integer() && x.dtype.size() <= 4);
     ensure!(takes, Model, "`{}` does not take {}", call.op.name, x.dtype);
     slide(call, &x, &window)
@@ -135,14 +140,19 @@ fn for_each_window(call: &Eval, window: &[usize], mut visit: impl FnMut(usize, &
         return;
     }
     let [strides, pads, dilations] = [2, 3, 4].map(|at| call.each(at, Args::size));
-    let (sizes, mut position) = (&call.array(0).shape()[2..], 0);
+    let sizes = &call.array(0).shape()[2..];
+    let mut position = 0;
     for_each_index(&call.shape[2..], |output| {
-        let (mut taps, mut tap) = (Vec::new(), 0);
+        let mut taps = Vec::new();
+        let mut tap = 0;
         for_each_index(window, |within| {
             let offset = (0..sizes.len()).try_fold(0, |offset, axis| {
                 let at = (output[axis] * strides[axis] + within[axis] * dilations[axis])
                     .checked_sub(pads[axis])?;
-                (at < sizes[axis]).then(|| offset * sizes[axis] + at)
+                if at >= sizes[axis] {
+                    return None;
+                }
+                Some(offset * sizes[axis] + at)
             });
             taps.extend(offset.map(|offset| (tap, offset)));
             tap += 1;
@@ -158,9 +168,12 @@ fn plane(shape: &[usize]) -> usize {
 }
 
 fn conv<W: Wide>(call: &Eval) -> Result<Tensor> {
-    let (x_shape, w_shape) = (call.array(0).shape(), call.array(1).shape());
-    let (x, weights) = (call.array(0).widen::<W>()?, call.array(1).widen::<W>()?);
-    let (outputs, inputs) = (w_shape[0], w_shape[1]);
+    let x_shape = call.array(0).shape();
+    let w_shape = call.array(1).shape();
+    let x = call.array(0).widen::<W>()?;
+    let weights = call.array(1).widen::<W>()?;
+    let outputs = w_shape[0];
+    let inputs = w_shape[1];
     let mut result = allocate(call.count())?;
     result.resize(call.count(), W::default());
     for_each_window(call, &w_shape[2..], |position, taps| {
@@ -169,10 +182,8 @@ fn conv<W: Wide>(call: &Eval) -> Result<Tensor> {
         {
             let first = image * x_shape[1] + output / (outputs / call.size(5)) * inputs;
             let sum = (0..inputs).fold(W::default(), |sum, input| {
-                let (x, w) = (
-                    &x[(first + input) * plane(x_shape)..],
-                    &weights[(output * inputs + input) * plane(w_shape)..],
-                );
+                let x = &x[(first + input) * plane(x_shape)..];
+                let w = &weights[(output * inputs + input) * plane(w_shape)..];
                 taps.iter().fold(sum, |sum, &(tap, offset)| {
                     sum.plus_product(x[offset], w[tap])
                 })
@@ -185,10 +196,8 @@ fn conv<W: Wide>(call: &Eval) -> Result<Tensor> {
 
 /// Integers of up to 32 bits are exact in `f64`, so one loop serves every dtype that pools take.
 fn reduce_windows(call: &Eval, identity: f64) -> Result<Tensor> {
-    let (x, combine) = (
-        call.array(0).widen::<f64>()?,
-        call.op.scalar.real.expect("pools take floats"),
-    );
+    let x = call.array(0).widen::<f64>()?;
+    let combine = call.op.scalar.real.expect("pools take floats");
     let mut result = allocate(call.count())?;
     result.resize(call.count(), identity);
     for_each_window(call, &call.sizes(1), |position, taps| {
