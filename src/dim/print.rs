@@ -25,7 +25,10 @@ impl Display for Dim {
                 (false, true) => " - ",
             };
             let magnitude = term.coefficient.unsigned_abs();
-            let shown = (magnitude != 1 || term.atoms.is_empty()).then(|| magnitude.to_string());
+            let mut shown = None;
+            if magnitude != 1 || term.atoms.is_empty() {
+                shown = Some(magnitude.to_string());
+            }
             let alone = shown.is_none() && term.atoms.len() == 1 && !leading_minus;
             let atoms = term.atoms.iter().map(|atom| match atom {
                 Atom::Call(Operator::Div | Operator::Mod, _) if !alone => format!("({atom})"),
@@ -64,9 +67,10 @@ impl Display for Atom {
                     "broadcast(".repeat(operands.len() - 1),
                     operands[0]
                 )?;
-                operands[1..]
-                    .iter()
-                    .try_for_each(|operand| write!(f, ", {operand})"))
+                for operand in &operands[1..] {
+                    write!(f, ", {operand})")?;
+                }
+                Ok(())
             }
             Atom::Call(operator, operands) => {
                 write!(f, "{}({})", operator.name(), join(operands.iter(), ", "))

@@ -27,7 +27,7 @@ fn the_edges_of_ops_are_those_of_onnxruntime() {
         faults.extend(file_faults(case, &case.join("model.onnx"), &Loader::new()));
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
-    assert_eq!(cases.len(), 16);
+    assert_eq!(cases.len(), 17);
 }
 
 #[test]
@@ -58,6 +58,14 @@ fn rounding_goes_on_where_no_jump_reads_the_bits() {
     let gelu = "(mul (mul x 0.5) (add (erf (div x 1.4142135)) 1))";
     let ops = optimized_ops(&format!("(input x f32 N) (let y (floor {gelu}))"));
     assert!(ops.contains(&"gelu".into()), "{ops:?}");
+}
+
+#[test]
+fn causal_attention_builds_no_mask() {
+    let body = "(input q f32 1 2 S 8) (let y (onnx.Attention q q q (:is_causal 1)))";
+    let ops = optimized_ops(body);
+    assert!(ops.contains(&"causal-attention".into()), "{ops:?}");
+    assert!(!ops.contains(&"where".into()), "{ops:?}");
 }
 
 #[test]

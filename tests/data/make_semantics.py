@@ -82,6 +82,13 @@ def rounding() -> None:
     weights = {name: f32(number) for name, number in numbers.items()}
     write("jumps", "float[N,4] x", body, [x], zero=i64([0]), one=i64([1]), **weights)
 
+    body = """c = Not(never)  q = If(c) <
+            then_branch = divided () => (float[N] a) { a = Div(x, seven) },
+            else_branch = same () => (float[N] b) { b = Neg(x) }>
+        y = Ceil(q)"""
+    feed = [f32([21, 168]), np.array(False)]
+    write("jump_after_branch", "float[N] x, bool never", body, feed, seven=f32(7))
+
     body = "r = Range(z, n, o)  c = Add(r, big)  d = Neg(c)  u = Add(x, c)  y = Add(u, d)"
     weights = {"z": f32(0), "n": f32(300), "o": f32(1), "big": f32(12582912)}
     write("computed_offsets", "float[300] x", body, [np.full(300, 1.3, "f4")], **weights)
