@@ -33,6 +33,8 @@ impl Tensor {
     }
 
     /// Writes a `.npy` file, or an ONNX `.pb` file. If that fails, a file of that name stays whole.
+    ///
+    /// A dtype that NumPy lacks goes into a `.npy` file as `f32`, `i8` or `u8`, which hold its values.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         match extension(path).as_str() {
@@ -154,6 +156,9 @@ fn type_code(dtype: DType) -> String {
 }
 
 fn write_npy(writer: impl Write, tensor: &Tensor) -> io::Result<()> {
+    let tensor = tensor
+        .cast(tensor.dtype().in_numpy())
+        .map_err(io::Error::other)?;
     let order = if tensor.dtype().size() == 1 { '|' } else { '<' };
     let dtype = format!("{order}{}", type_code(tensor.dtype()))
         .parse()
@@ -186,7 +191,7 @@ fn read_npy(file: Bytes) -> Result<Tensor> {
     let code = format!("{}{}", stored.type_char().to_str(), stored.size_field());
     let dtype = DType::ALL
         .into_iter()
-        .find(|&dtype| type_code(dtype) == code)
+        .find(|&dtype| dtype.in_numpy() == dtype && type_code(dtype) == code)
         .ok_or_else(unsupported)?;
 
     let mut data = file.slice_ref(rest);

@@ -64,6 +64,7 @@ impl Tensor {
             DType::F64 => self.find(test),
             DType::C64 => self.find(|z: Complex32| test(z.re.into()) || test(z.im.into())),
             DType::C128 => self.find(|z: Complex64| test(z.re) || test(z.im)),
+            dtype if dtype.is_float() => self.widen().ok()?.into_iter().position(test),
             _ => None,
         }
     }

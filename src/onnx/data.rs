@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::proto;
 use crate::dim::show_shape;
 use crate::error::{Result, bail, ensure, error};
-use crate::tensor::{DType, MappedFile, Tensor, allocate, element_count, strides};
+use crate::tensor::{DType, MappedFile, Tensor, allocate, collect, element_count, strides};
 
 /// ONNX's element types by their codes: the name, the bits of one element, and our dtype if we have it.
 const ELEMENT_TYPES: [(&str, usize, Option<DType>); 29] = [
@@ -27,17 +27,17 @@ const ELEMENT_TYPES: [(&str, usize, Option<DType>); 29] = [
     ("uint64", 64, Some(DType::U64)),
     ("complex64", 64, Some(DType::C64)),
     ("complex128", 128, Some(DType::C128)),
-    ("bfloat16", 16, None),
-    ("float8e4m3fn", 8, None),
-    ("float8e4m3fnuz", 8, None),
-    ("float8e5m2", 8, None),
-    ("float8e5m2fnuz", 8, None),
-    ("uint4", 4, None),
-    ("int4", 4, None),
-    ("float4e2m1", 4, None),
+    ("bfloat16", 16, Some(DType::Bf16)),
+    ("float8e4m3fn", 8, Some(DType::F8E4M3Fn)),
+    ("float8e4m3fnuz", 8, Some(DType::F8E4M3Fnuz)),
+    ("float8e5m2", 8, Some(DType::F8E5M2)),
+    ("float8e5m2fnuz", 8, Some(DType::F8E5M2Fnuz)),
+    ("uint4", 4, Some(DType::U4)),
+    ("int4", 4, Some(DType::I4)),
+    ("float4e2m1", 4, Some(DType::F4E2M1)),
     ("float8e8m0", 8, None),
-    ("uint2", 2, None),
-    ("int2", 2, None),
+    ("uint2", 2, Some(DType::U2)),
+    ("int2", 2, Some(DType::I2)),
     ("float6e2m3", 6, None),
     ("float6e3m2", 6, None),
 ];
@@ -80,26 +80,6 @@ pub fn first_ir_version(code: i32) -> i64 {
         "float6e2m3" | "float6e3m2" => 14,
         _ => 4,
     }
-}
-
-/// Turns a tensor of 4-bit integers into one of bytes. Any other stays as it is.
-pub fn widen_nibbles(tensor: &mut proto::Tensor) {
-    let (dtype, low_nibble): (DType, fn(u8) -> u8) = match type_name(tensor.data_type) {
-        "uint4" => (DType::U8, |byte| byte & 0xf),
-        "int4" => (DType::I8, |byte| {
-            ((byte << 4).cast_signed() >> 4).cast_unsigned()
-        }),
-        _ => return,
-    };
-    let packed = match tensor.raw_data.take() {
-        Some(raw) if !raw.is_empty() => raw,
-        _ => typed_data(tensor, DType::U8).into(),
-    };
-    let nibbles = packed.iter().flat_map(|&byte| [byte, byte >> 4]);
-    let count = tensor.dims.iter().product::<i64>() as usize;
-    tensor.raw_data = Some(nibbles.take(count).map(low_nibble).collect());
-    tensor.int32_data.clear();
-    tensor.data_type = code(dtype);
 }
 
 /// The files that a model's data may lie in, by their addresses.
@@ -153,7 +133,36 @@ pub fn read(tensor: &proto::Tensor, maps: &Maps) -> Result<Option<Tensor>> {
         show_shape(&shape),
         bytes.len()
     );
+    if dtype.bits() < 8 {
+        return unpack(dtype, &shape, &bytes).map(Some);
+    }
     maps.tensor(dtype, &shape, bytes).map(Some)
+}
+
+/// A byte of a file holds several narrow elements, the first in its low bits.
+fn unpack(dtype: DType, shape: &[usize], packed: &[u8]) -> Result<Tensor> {
+    let per_byte = 8 / dtype.bits();
+    let element =
+        |at: usize| dtype.low_bits(packed[at / per_byte] >> (at % per_byte * dtype.bits()));
+    let count = element_count(shape)?;
+    Tensor::from_bytes(dtype, shape, collect(count, (0..count).map(element))?)
+}
+
+fn pack(tensor: &Tensor) -> Bytes {
+    let bits = tensor.dtype().bits();
+    if bits >= 8 {
+        return tensor.shared_bytes();
+    }
+    let mut packed = Vec::new();
+    for elements in tensor.bytes().chunks(8 / bits) {
+        let low_bits = elements.iter().map(|element| element & ((1 << bits) - 1));
+        packed.push(
+            low_bits
+                .rev()
+                .fold(0, |byte, element| byte << bits | element),
+        );
+    }
+    packed.into()
 }
 
 /// The bytes of the field that holds `dtype`. Narrow types lie in the low bytes of wider ones.
@@ -232,12 +241,12 @@ fn offset_of(index: &[i64], steps: &[usize]) -> Option<usize> {
     Some(offset)
 }
 
-/// The message for `tensor`, which shares its data.
+/// The message for `tensor`, which shares its data unless that must be packed.
 pub fn write(tensor: &Tensor) -> proto::Tensor {
     proto::Tensor {
         dims: tensor.shape().iter().map(|&size| size as i64).collect(),
         data_type: code(tensor.dtype()),
-        raw_data: Some(tensor.shared_bytes()),
+        raw_data: Some(pack(tensor)),
         ..proto::Tensor::default()
     }
 }

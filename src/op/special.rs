@@ -34,7 +34,7 @@ pub static OPS: &[Primitive] = &[
             let x = call.ty(0)?;
             let dtype = call.dtype(1);
             ensure!(
-                x.dtype.size() == dtype.size(),
+                x.dtype.bits() == dtype.bits(),
                 Model,
                 "{} and {dtype} differ in width",
                 x.dtype

@@ -12,9 +12,13 @@ impl DType {
     pub(crate) fn tolerance(self) -> Option<(f64, f64)> {
         match self.real() {
             Self::F16 => Some((1e-2, 4e-3)),
+            Self::Bf16 => Some((8e-2, 3e-2)),
             Self::F32 => Some((1e-3, 1e-4)),
             Self::F64 => Some((1e-7, 1e-10)),
-            _ => None,
+            // One rounding the other way.
+            _ => self
+                .minifloat()
+                .map(|format| (2.0 / f64::from(1 << format.digits()), 0.0)),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use half::f16;
+use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 
 /// The type of a tensor's elements.
@@ -37,13 +37,34 @@ pub enum DType {
     U64,
     /// A truth value, stored as a byte that is 0 or 1.
     Bool,
+    /// 16-bit brain float: the upper half of an `f32`.
+    Bf16,
+    /// 8-bit float with 4 bits of exponent, and no infinities.
+    F8E4M3Fn,
+    /// 8-bit float with 4 bits of exponent, and neither infinities nor -0.
+    F8E4M3Fnuz,
+    /// 8-bit float with 5 bits of exponent.
+    F8E5M2,
+    /// 8-bit float with 5 bits of exponent, and neither infinities nor -0.
+    F8E5M2Fnuz,
+    /// 4-bit float with neither infinities nor NaN, stored in the low half of a byte.
+    F4E2M1,
+    /// 4-bit signed integer, stored as an `i8`.
+    I4,
+    /// 4-bit unsigned integer, stored as a `u8`.
+    U4,
+    /// 2-bit signed integer, stored as an `i8`.
+    I2,
+    /// 2-bit unsigned integer, stored as a `u8`.
+    U2,
 }
 
 use DType::*;
 
 impl DType {
-    pub(crate) const ALL: [Self; 14] = [
-        F16, F32, F64, C64, C128, I8, U8, I16, U16, I32, U32, I64, U64, Bool,
+    pub(crate) const ALL: [Self; 24] = [
+        F16, F32, F64, C64, C128, I8, U8, I16, U16, I32, U32, I64, U64, Bool, Bf16, F8E4M3Fn,
+        F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F4E2M1, I4, U4, I2, U2,
     ];
 
     /// The name in rules, graphs and reports, such as `f32`.
@@ -63,6 +84,16 @@ impl DType {
             I64 => "i64",
             U64 => "u64",
             Bool => "bool",
+            Bf16 => "bf16",
+            F8E4M3Fn => "float8e4m3fn",
+            F8E4M3Fnuz => "float8e4m3fnuz",
+            F8E5M2 => "float8e5m2",
+            F8E5M2Fnuz => "float8e5m2fnuz",
+            F4E2M1 => "float4e2m1",
+            I4 => "int4",
+            U4 => "uint4",
+            I2 => "int2",
+            U2 => "uint2",
         }
     }
 
@@ -73,16 +104,76 @@ impl DType {
     /// Bytes per element.
     pub fn size(self) -> usize {
         match self {
-            I8 | U8 | Bool => 1,
-            F16 | I16 | U16 => 2,
+            I8 | U8 | Bool | I4 | U4 | I2 | U2 => 1,
+            F8E4M3Fn | F8E4M3Fnuz | F8E5M2 | F8E5M2Fnuz | F4E2M1 => 1,
+            F16 | Bf16 | I16 | U16 => 2,
             F32 | I32 | U32 => 4,
             F64 | C64 | I64 | U64 => 8,
             C128 => 16,
         }
     }
 
+    /// The bits of an element in a model's file, which packs those of less than a byte.
+    pub(crate) fn bits(self) -> usize {
+        match self {
+            I2 | U2 => 2,
+            I4 | U4 | F4E2M1 => 4,
+            _ => 8 * self.size(),
+        }
+    }
+
+    /// The byte that stores the element whose bits are the low ones of `byte`.
+    pub(crate) fn low_bits(self, byte: u8) -> u8 {
+        let spare = 8 - self.bits();
+        match self {
+            I4 | I2 => ((byte << spare).cast_signed() >> spare).cast_unsigned(),
+            _ => byte << spare >> spare,
+        }
+    }
+
+    /// The dtype in which NumPy holds these numbers: itself, or a wider one.
+    pub(crate) fn in_numpy(self) -> Self {
+        match self {
+            I4 | I2 => I8,
+            U4 | U2 => U8,
+            F16 | F64 => self,
+            _ if self.is_float() => F32,
+            _ => self,
+        }
+    }
+
     pub(crate) fn is_float(self) -> bool {
-        matches!(self, F16 | F32 | F64)
+        matches!(self, F16 | Bf16 | F32 | F64) || self.minifloat().is_some()
+    }
+
+    /// The binary digits of a float, or of a complex number's parts, and its greatest finite value.
+    pub(crate) fn precision(self) -> Option<(u32, f64)> {
+        match self.real() {
+            F16 => Some((f16::MANTISSA_DIGITS, f16::MAX.into())),
+            Bf16 => Some((bf16::MANTISSA_DIGITS, bf16::MAX.into())),
+            F32 => Some((f32::MANTISSA_DIGITS, f32::MAX.into())),
+            F64 => Some((f64::MANTISSA_DIGITS, f64::MAX)),
+            _ => self
+                .minifloat()
+                .map(|format| (format.digits(), format.greatest())),
+        }
+    }
+
+    /// Whether it has every value of `narrow`.
+    pub(crate) fn holds(self, narrow: Self) -> bool {
+        if let Some((least, most)) = self.range() {
+            return narrow
+                .range()
+                .is_some_and(|(low, high)| least <= low && high <= most);
+        }
+        let (digits, greatest) = self.precision().expect("what has no range is a float");
+        match (narrow.range(), narrow.precision()) {
+            (Some((low, high)), _) => high.max(-low) <= 1 << digits && high as f64 <= greatest,
+            // Each of the smallest floats lacks some value of each other one.
+            _ if self.minifloat().is_some() => self == narrow,
+            _ if narrow.is_complex() && !self.is_complex() => false,
+            (_, precision) => precision.is_some_and(|own| own.0 <= digits && own.1 <= greatest),
+        }
     }
 
     pub(crate) fn is_complex(self) -> bool {
@@ -95,11 +186,11 @@ impl DType {
 
     /// The least and greatest values of an integer type or of `bool`.
     pub(crate) fn range(self) -> Option<(i128, i128)> {
-        let values = || 1i128 << (8 * self.size());
+        let values = || 1i128 << self.bits();
         match self {
             Bool => Some((0, 1)),
-            U8 | U16 | U32 | U64 => Some((0, values() - 1)),
-            I8 | I16 | I32 | I64 => Some((-values() / 2, values() / 2 - 1)),
+            U2 | U4 | U8 | U16 | U32 | U64 => Some((0, values() - 1)),
+            I2 | I4 | I8 | I16 | I32 | I64 => Some((-values() / 2, values() / 2 - 1)),
             _ => None,
         }
     }

@@ -5,6 +5,7 @@ mod dtype;
 mod index;
 mod mapped;
 mod memory;
+mod minifloat;
 mod wide;
 
 use std::borrow::Cow;
@@ -161,6 +162,10 @@ impl Tensor {
         if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
             let truths: Bytes = bytes.iter().map(|&byte| byte.min(1)).collect();
             bytes = truths.into();
+        }
+        if dtype.bits() < 8 && bytes.iter().any(|&byte| byte != dtype.low_bits(byte)) {
+            let elements: Bytes = bytes.iter().map(|&byte| dtype.low_bits(byte)).collect();
+            bytes = elements.into();
         }
         Ok(Self {
             dtype,

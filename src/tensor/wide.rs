@@ -1,12 +1,12 @@
 //! The three wide types in which plain evaluation computes, and conversion between dtypes.
 //!
 //! Integers and truth values widen to `i128`, floats to `f64`, complex numbers to two `f64`s. An op
-//! is written once for each, not for each of 14 dtypes, and rounds or wraps once, at the end.
+//! is written once for each, not for each dtype, and rounds or wraps once, at the end.
 
 use std::iter::repeat_n;
 
 use bytemuck::Pod;
-use half::f16;
+use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 
 use super::{DType, Tensor, collect, element_count};
@@ -178,14 +178,19 @@ pub fn read_wide<W: Wide>(dtype: DType, bytes: &[u8], step: usize, to: &mut [W])
     }
     match dtype {
         DType::F16 => via!(f16, from_real),
+        DType::Bf16 => via!(bf16, from_real),
+        DType::F8E4M3Fn | DType::F8E4M3Fnuz | DType::F8E5M2 | DType::F8E5M2Fnuz | DType::F4E2M1 => {
+            let format = dtype.minifloat().expect("these are minifloats");
+            each(bytes, step, to, |code| W::from_real(format.decode(code)));
+        }
         DType::F32 => via!(f32, from_real),
         DType::F64 => via!(f64, from_real),
         DType::C64 => each(bytes, step, to, |z: Complex32| {
             W::from_complex(Complex64::new(z.re.into(), z.im.into()))
         }),
         DType::C128 => via!(Complex64, from_complex),
-        DType::I8 => via!(i8, from_integer),
-        DType::U8 | DType::Bool => via!(u8, from_integer),
+        DType::I8 | DType::I4 | DType::I2 => via!(i8, from_integer),
+        DType::U8 | DType::U4 | DType::U2 | DType::Bool => via!(u8, from_integer),
         DType::I16 => via!(i16, from_integer),
         DType::U16 => via!(u16, from_integer),
         DType::I32 => via!(i32, from_integer),
@@ -204,6 +209,14 @@ pub fn write_narrow<W: Wide>(dtype: DType, values: &[W], to: &mut [u8]) {
     }
     match dtype {
         DType::F16 => each(values, to, |x| f16::from_f64(x.real())),
+        DType::Bf16 => each(values, to, |x| bf16::from_f32(x.single())),
+        DType::F8E4M3Fn | DType::F8E4M3Fnuz | DType::F8E5M2 | DType::F8E5M2Fnuz | DType::F4E2M1 => {
+            let format = dtype.minifloat().expect("these are minifloats");
+            each(values, to, |x| format.encode(x.real()));
+        }
+        DType::I4 | DType::U4 | DType::I2 | DType::U2 => {
+            each(values, to, |x| dtype.low_bits(x.integer() as u8))
+        }
         DType::F32 => each(values, to, W::single),
         DType::F64 => each(values, to, W::real),
         DType::C64 => each(values, to, |x| {
@@ -266,8 +279,8 @@ impl Tensor {
             .widen::<Complex64>()
             .map_or(Complex64::ZERO, |values| values[0]);
         match self.dtype {
-            DType::F16 | DType::F32 => format!("{:?}", value.single()),
             DType::F64 => format!("{:?}", value.re),
+            dtype if dtype.is_float() => format!("{:?}", value.single()),
             DType::C64 => format!("{:?}{:+?}i", value.re as f32, value.im as f32),
             DType::C128 => format!("{:?}{:+?}i", value.re, value.im),
             _ => element

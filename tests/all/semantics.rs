@@ -1,8 +1,8 @@
 //! What ops and rules compute at their edges. `tests/data/make_semantics.py` wrote the cases.
 
-use eggshape::{Graph, Loader, Optimizer, Rules, Stop, Tensor};
+use eggshape::{Graph, Loader, Optimizer, Rules, Stop, Target, Tensor};
 
-use crate::support::{data, file_faults, folders};
+use crate::support::{Scratch, data, file_faults, folders};
 
 fn parsed(body: &str) -> Graph {
     Graph::parse(&format!("(graph 1) {body} (output y)")).unwrap()
@@ -27,7 +27,7 @@ fn the_edges_of_ops_are_those_of_onnxruntime() {
         faults.extend(file_faults(case, &case.join("model.onnx"), &Loader::new()));
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
-    assert_eq!(cases.len(), 17);
+    assert_eq!(cases.len(), 19);
 }
 
 #[test]
@@ -109,6 +109,23 @@ fn a_resize_of_the_widest_integers_stays_in_range() {
     assert_eq!(run(&graph, small), "u64[4] {1, 2, 4, 5}");
     let large = Tensor::new(&[2], vec![u64::MAX; 2]).unwrap();
     assert_eq!(run(&graph, large).matches(&u64::MAX.to_string()).count(), 4);
+}
+
+#[test]
+fn narrow_weights_are_written_back_as_they_were() {
+    let case = data("semantics/narrow_dtypes");
+    let graph = Graph::load(case.join("model.onnx")).unwrap();
+    let optimizer = Optimizer::new().target(Target::onnx(21));
+    let scratch = Scratch::new();
+    let path = scratch.path("written.onnx");
+    optimizer.optimize(&graph).unwrap().0.save(&path).unwrap();
+    let faults = file_faults(&case, &path, &Loader::new());
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    let text = Graph::load(&path).unwrap().to_string();
+    assert!(
+        text.contains("int4") && text.contains("float8e4m3fn"),
+        "{text}"
+    );
 }
 
 #[test]

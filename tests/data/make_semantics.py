@@ -121,6 +121,28 @@ def narrow_arithmetic() -> None:
     write("wrapping", "float[N,2] x", body, [ramp(3, 2) + 1], **weights, **ends)
 
 
+def narrow_dtypes() -> None:
+    nodes = ["y0 = DequantizeLinear<axis=0>(nibbles, scales)", "y1 = DequantizeLinear(eighths, half)"]
+    for code in 16, 17, 18, 19, 20:
+        for saturate in 0, 1:
+            attributes = f"to={code}" + f", saturate={saturate}" * (code != 16)
+            name = f"{code}_{saturate}"
+            nodes.append(f"c{name} = Cast<{attributes}>(x)  y{name} = Cast<to=1>(c{name})")
+            nodes.append(f"e{name} = Equal(y{name}, x)  y{name}_kept = Not(e{name})")
+    for code in 17, 21, 22:
+        nodes.append(f"q{code} = QuantizeLinear(x, half, zero{code})")
+        nodes.append(f"y{code} = DequantizeLinear(q{code}, half, zero{code})")
+
+    def typed(code: int, values: object) -> Array:
+        return np.array(values).astype(helper.tensor_dtype_to_np_dtype(code))
+
+    weights = {f"zero{code}": typed(code, zero) for code, zero in [(17, 0), (21, 3), (22, -2)]}
+    weights |= {"nibbles": typed(22, [[-8, 7, 1], [0, -1, 3], [2, 5, -4]]), "scales": real(3)}
+    weights |= {"eighths": typed(17, [0.125, -448, 3]), "half": f32(0.5)}
+    feeds = [[f32([0, 0.3, -1.0625, 1.1875, 2.75, -0.003, 5.25, 19])], [f32([250, -470, 1e5])]]
+    write("narrow_dtypes", "float[N] x", " ".join(nodes), *feeds, **weights)
+
+
 def sampling() -> None:
     transforms = ["half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"]
     roundings = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -173,6 +195,9 @@ def microsoft() -> None:
     feeds = [[real(2, length, 8), real(2, 4, 8), ends] for length in (1, 3)]
     weights = {"first": i64([1]), "c": real(9, 2), "s": real(9, 2), "g": real(8)}
     write("cross_attention", inputs, body, *feeds, **weights)
+
+    body = 'y0, "", "", y1 = ms.DecoderMaskedMultiHeadAttention<num_heads=2, output_qk=1>(q, k, k)'
+    write("decoder_step", "float[B,1,8] q, float[B,2,T,4] k", body, [real(2, 1, 8), real(2, 2, 3, 4)])
 
     op = "ms.GroupQueryAttention<num_heads=2, kv_num_heads=1"
     operands = "q, k, k, past, past, last, total"
@@ -231,6 +256,7 @@ def machine_learning() -> None:
 if __name__ == "__main__":
     rounding()
     narrow_arithmetic()
+    narrow_dtypes()
     sampling()
     little_room()
     microsoft()

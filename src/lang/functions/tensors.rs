@@ -25,13 +25,13 @@ pub static FUNCTIONS: &[Function] = &[
     }),
     function("count", "x", &[Tensor], Sort::Dim, "The number of its elements.", |host, args| Ok(ty(host, args)?.count().into())),
     function("dtype", "x", &[Any], Sort::DType, "The dtype of a tensor or of an array.", |host, args| Ok(dtype(host, args)?.into())),
-    function("is-float", "x", &[Any], Bool, "Whether a tensor or a dtype is `f16`, `f32` or `f64`.",
+    function("is-float", "x", &[Any], Bool, "Whether a tensor or a dtype is a float of any width.",
         |host, args| Ok(dtype(host, args)?.is_float().into())),
     function("is-integer", "x", &[Any], Bool, "Whether it is an integer type; `bool` is not.",
         |host, args| Ok(dtype(host, args)?.is_integer().into())),
     function("is-complex", "x", &[Any], Bool, "Whether it is `c64` or `c128`.", |host, args| Ok(dtype(host, args)?.is_complex().into())),
     function("holds", "wide narrow", &[Sort::DType, Sort::DType], Bool, "Whether `wide` has every value of `narrow`.",
-        |_, args| Ok(holds(args.dtype(0), args.dtype(1)).into())),
+        |_, args| Ok(args.dtype(0).holds(args.dtype(1)).into())),
     function("lowest", "dtype", &[Sort::DType], Any, "The least finite value of a dtype.", |_, args| Ok(extreme(args.dtype(0), -1.0))),
     function("highest", "dtype", &[Sort::DType], Any, "The greatest finite value.", |_, args| Ok(extreme(args.dtype(0), 1.0))),
 
@@ -58,6 +58,7 @@ pub static FUNCTIONS: &[Function] = &[
         |host, args| {
             let tolerance = match dtype(host, args) {
                 Ok(DType::F16) => 1e-3,
+                Ok(DType::Bf16) => 4e-3,
                 Ok(DType::F64) => 1e-12,
                 _ => 1e-6,
             };
@@ -102,31 +103,15 @@ fn dtype(host: &dyn Host, args: Args) -> Outcome<DType> {
     }
 }
 
-fn holds(wide: DType, narrow: DType) -> bool {
-    let digits = |dtype: DType| {
-        [(2, 11), (4, 24), (8, 53)]
-            .iter()
-            .find(|d| d.0 == dtype.real().size())
-            .map_or(0, |d| d.1)
-    };
-    match (wide.range(), narrow.range()) {
-        (Some(wide), Some(narrow)) => wide.0 <= narrow.0 && narrow.1 <= wide.1,
-        (None, Some(narrow)) => narrow.1 < 1 << digits(wide),
-        (None, None) => {
-            digits(wide) >= digits(narrow) && (wide.is_complex() || !narrow.is_complex())
-        }
-        (Some(_), None) => false,
-    }
-}
-
 fn extreme(dtype: DType, sign: f64) -> Value {
-    match (dtype.range(), dtype.real()) {
-        (Some((least, most)), _) => i64::try_from(if sign < 0.0 { least } else { most })
-            .unwrap_or(-1)
+    match dtype.range() {
+        Some((least, _)) if sign < 0.0 => (least as i64).into(),
+        // No number here holds the greatest `u64`, but -1 wraps to it.
+        Some((_, most)) => (most as i64).into(),
+        None => dtype
+            .precision()
+            .map(|(_, greatest)| sign * greatest)
             .into(),
-        (_, DType::F16) => (sign * f64::from(half::f16::MAX)).into(),
-        (_, DType::F32) => (sign * f64::from(f32::MAX)).into(),
-        _ => (sign * f64::MAX).into(),
     }
 }
 

@@ -142,7 +142,7 @@ fn model_with_notes(graph: &Graph) -> Result<(proto::Model, Vec<String>)> {
     let came_from_onnx = model.graph.is_some();
     let source = model.graph.take().unwrap_or_default();
     let mut written = nodes::write(graph, opset, source.clone(), false)?;
-    weights::settle(&mut written, opset);
+    weights::settle(&mut written);
     annotations::restore(&mut written, &source, graph);
 
     let mut notes = Vec::new();

@@ -1,22 +1,16 @@
 //! Settles the initializers of a written graph and of its subgraphs.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::onnx::import::domain_name;
-use crate::onnx::{STANDARD, data, proto, scopes};
+use crate::onnx::{STANDARD, proto, scopes};
 
-/// The first opset with 4-bit integers.
-const FOUR_BITS: i64 = 21;
-
-pub fn settle(graph: &mut proto::Graph, opset: i64) {
+pub fn settle(graph: &mut proto::Graph) {
     for subgraph in graph.node.iter_mut().flat_map(proto::Node::subgraphs_mut) {
-        settle(subgraph, opset);
+        settle(subgraph);
     }
     hoist_constants(graph);
     drop_unread(graph);
-    if opset < FOUR_BITS {
-        widen_quantized(graph);
-    }
 }
 
 /// A weight of a type that we lack travels as a `Constant` call. Only as an initializer can it go
@@ -46,25 +40,6 @@ fn drop_unread(graph: &mut proto::Graph) {
     needed.extend(graph.input.iter().map(|input| &*input.name));
     initializers.retain(|tensor| needed.contains(&*tensor.name));
     graph.initializer = initializers;
-}
-
-/// Makes bytes of the 4-bit weights that only `DequantizeLinear` reads, which gives the same floats.
-fn widen_quantized(graph: &mut proto::Graph) {
-    let mut only_dequantized: FxHashMap<&str, bool> = FxHashMap::default();
-    for node in &graph.node {
-        let dequantizes = is_standard(node, "DequantizeLinear");
-        for name in scopes::reads(node) {
-            *only_dequantized.entry(name).or_insert(true) &= dequantizes;
-        }
-    }
-    for info in graph.input.iter().chain(&graph.output) {
-        only_dequantized.remove(&*info.name);
-    }
-    for tensor in &mut graph.initializer {
-        if only_dequantized.get(&*tensor.name) == Some(&true) {
-            data::widen_nibbles(tensor);
-        }
-    }
 }
 
 fn is_standard(node: &proto::Node, op: &str) -> bool {
