@@ -1,5 +1,7 @@
 //! Moving elements without looking at them: strided copies, transposes and gathers.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 use fearless_simd::f32x4;
 
@@ -10,6 +12,9 @@ use super::{Cpu, Layout, Level, Matrix, MatrixMut, View};
 
 /// The side of the squares in which a transpose proceeds: one cache line of floats.
 const SQUARE: usize = 16;
+
+/// A row of up to this many elements is copied sooner by a loop than by a call of `memcpy`.
+const MAX_SHORT_ROW: usize = 4;
 
 /// Copies `from` into `to`, which has the same size.
 pub fn copy_matrix(level: Level, from: Matrix, to: MatrixMut) {
@@ -174,27 +179,65 @@ pub fn copy<T: Pod + Send + Sync>(cpu: &Cpu, from: &View<T>, to: &mut [T], layou
             &mut to[target.offset..][..target.count()],
         );
     }
-    let (width, count) = (source.shape[last], source.count());
-    let (source_step, target_step) = (source.strides[last], target.strides[last]);
+    let count = source.count();
     let grain = cpu.grain(count, size_of::<T>().div_ceil(4));
     let to = Disjoint::new(to);
     cpu.run(count.div_ceil(grain), &|task| {
-        let (mut index, end) = (task * grain, count.min((task + 1) * grain));
-        while index < end {
-            let (row, column) = (index / width, index % width);
-            let len = (width - column).min(end - index);
-            let from = &from.values[source.position(last, row) + column * source_step..];
-            let start = target.position(last, row) + column * target_step;
-            // SAFETY: the target's axes nest, so runs of different indices do not overlap.
+        let elements = task * grain..count.min((task + 1) * grain);
+        // SAFETY: the target's axes nest, and tasks have different elements.
+        unsafe { copy_elements_in(elements, from.values, source, &to, target) };
+    });
+}
+
+/// Copies the `elements` of an array, which are counted in row-major order, row by row.
+///
+/// # Safety
+/// No other thread may write the places of these elements, or those between them within a row.
+unsafe fn copy_elements_in<T: Pod>(
+    elements: Range<usize>,
+    from: &[T],
+    source: &Layout,
+    to: &Disjoint<T>,
+    target: &Layout,
+) {
+    let last = source.rank() - 1;
+    let width = source.shape[last];
+    let source_step = source.strides[last];
+    let target_step = target.strides[last];
+    // Finding a row takes a division for each axis, so the rows of one matrix are found by stepping.
+    let above = last.saturating_sub(1);
+    let height = if last == 0 { 1 } else { source.shape[above] };
+
+    let mut index = elements.start;
+    while index < elements.end {
+        let row = index / width;
+        let mut column = index % width;
+        let mut source_row = source.position(last, row);
+        let mut target_row = target.position(last, row);
+        for _ in row % height..height {
+            let len = (width - column).min(elements.end - index);
+            if len == 0 {
+                break;
+            }
+            let from = &from[source_row + column * source_step..];
+            let start = target_row + column * target_step;
+            // SAFETY: the caller's promise.
             let to = unsafe { to.slice(start..start + (len - 1) * target_step + 1) };
             match (source_step, target_step) {
-                (1, 1) => to.copy_from_slice(&from[..len]),
+                (1, 1) if len > MAX_SHORT_ROW => to.copy_from_slice(&from[..len]),
                 (0, 1) => to.fill(from[0]),
-                _ => (0..len).for_each(|index| to[index * target_step] = from[index * source_step]),
+                _ => {
+                    for at in 0..len {
+                        to[at * target_step] = from[at * source_step];
+                    }
+                }
             }
             index += len;
+            column = 0;
+            source_row += source.strides[above];
+            target_row += target.strides[above];
         }
-    });
+    }
 }
 
 /// Makes dense an array whose last axis but one is the dense one.

@@ -143,7 +143,8 @@ fn slide<F: Fold>(cpu: &Cpu, fold: F, input: Images, slides: [Slide; 2], output:
             output,
         };
         cpu.run(pixels.div_ceil(grain), &|task| {
-            let (mut start, end) = (task * grain, pixels.min((task + 1) * grain));
+            let mut start = task * grain;
+            let end = pixels.min((task + 1) * grain);
             while start < end {
                 let count = (end - start).min(columns.outputs - start % columns.outputs);
                 dispatch!(cpu.level(), isa => sliding.run(isa, start, count));
@@ -180,8 +181,10 @@ impl<F: Fold> Sliding<'_, F> {
             slides: [rows, columns],
             ..
         } = self;
-        let (row, first) = (start / columns.outputs, start % columns.outputs);
-        let (image, y) = (row / rows.outputs, row % rows.outputs);
+        let row = start / columns.outputs;
+        let first = start % columns.outputs;
+        let image = row / rows.outputs;
+        let y = row % rows.outputs;
         let down = rows.taps_inside(y, input.height);
         let mut x = first;
         while x < first + count {
@@ -197,14 +200,12 @@ impl<F: Fold> Sliding<'_, F> {
                 columns: across.len(),
             };
             if !down.is_empty() && !across.is_empty() {
-                let (left, right) = (
-                    columns.position(x, across.start),
-                    columns.position(x + pixels - 1, across.end - 1),
-                );
+                let left = columns.position(x, across.start);
+                let right = columns.position(x + pixels - 1, across.end - 1);
                 let first = input.offset(image, rows.position(y, down.start), left);
                 let last = input.offset(image, rows.position(y, down.end - 1), right);
-                (window.values, window.rows) =
-                    (&input.values[first..last + input.channels], down.len());
+                window.values = &input.values[first..last + input.channels];
+                window.rows = down.len();
             }
             match alike {
                 true if const { I::REGISTERS >= 32 } => self.channels::<I, PIXELS, 4>(isa, &window),
@@ -276,10 +277,8 @@ impl<F: Fold> Sliding<'_, F> {
             }
         }
         for vector in 0..COUNT {
-            let (first, sums) = (
-                channel + vector * I::LANES,
-                folded.iter().map(|folded| folded[vector]),
-            );
+            let first = channel + vector * I::LANES;
+            let sums = folded.iter().map(|folded| folded[vector]);
             // SAFETY: this call of `run` alone has the pixels.
             unsafe { output.store(isa, (window.pixel, 1), first..first + len, sums) };
         }

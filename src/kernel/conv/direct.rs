@@ -93,11 +93,10 @@ impl Direct<'_> {
         let next = self.filters.panel((panel + 1) % self.filters.panels());
         let mut prefetched = 0;
 
-        let (mut x, row) = (
-            pixels.start % columns.outputs,
-            pixels.start / columns.outputs,
-        );
-        let (mut y, mut image) = (row % rows.outputs, row / rows.outputs);
+        let mut x = pixels.start % columns.outputs;
+        let row = pixels.start / columns.outputs;
+        let mut y = row % rows.outputs;
+        let mut image = row / rows.outputs;
         let first_channel = group * self.filters.inputs;
         let mut next_corner =
             input.offset(image, y * rows.stride, x * columns.stride) + first_channel;
@@ -111,9 +110,11 @@ impl Direct<'_> {
                 next_corner += step;
                 x += 1;
                 if x == columns.outputs {
-                    (x, y) = (0, y + 1);
+                    x = 0;
+                    y = y + 1;
                     if y == rows.outputs {
-                        (y, image) = (0, image + 1);
+                        y = 0;
+                        image = image + 1;
                     }
                     next_corner = input.offset(image, y * rows.stride, 0) + first_channel;
                 }

@@ -123,7 +123,8 @@ impl<'a> Images<'a> {
         if (height, width) == (self.height, self.width) && (0..4).all(agrees) {
             return body(in_place);
         }
-        let (rows, row_len) = (self.batch * height, width * self.channels);
+        let rows = self.batch * height;
+        let row_len = width * self.channels;
         with_scratch(rows * row_len, |canvas: &mut [f32]| {
             cpu.chunks(
                 canvas,

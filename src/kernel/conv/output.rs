@@ -93,7 +93,8 @@ impl Output<'_> {
         channels: Range<usize>,
         sums: impl ExactSizeIterator<Item = I::Vector>,
     ) {
-        let (channel, len) = (channels.start, channels.len().min(I::LANES));
+        let channel = channels.start;
+        let len = channels.len().min(I::LANES);
         assert!(first + sums.len() * step < self.pixels + step && channel + len <= self.channels);
         // Adding a negative zero changes nothing, not even the sign of a zero.
         let bias = match self.bias {
@@ -104,7 +105,8 @@ impl Output<'_> {
         macro_rules! each {
             ($len:expr, $x:ident => $activated:expr) => {
                 for (index, sums) in sums.enumerate() {
-                    let (pixel, mut $x) = (first + index * step, sums + bias);
+                    let pixel = first + index * step;
+                    let mut $x = sums + bias;
                     // SAFETY: `fill` checked that the residual covers the output, which the
                     // assertion keeps us within.
                     unsafe {

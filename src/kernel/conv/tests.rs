@@ -61,9 +61,12 @@ impl Scene {
         pixel: usize,
         channel: usize,
     ) -> impl Iterator<Item = (usize, f64)> {
-        let ([_, height, width, channels], [rows, columns]) = (self.shape, self.slides);
-        let (row, left) = (pixel / columns.outputs, pixel % columns.outputs);
-        let (image, top) = (row / rows.outputs, row % rows.outputs);
+        let [_, height, width, channels] = self.shape;
+        let [rows, columns] = self.slides;
+        let row = pixel / columns.outputs;
+        let left = pixel % columns.outputs;
+        let image = row / rows.outputs;
+        let top = row % rows.outputs;
         (0..rows.taps * columns.taps).filter_map(move |tap| {
             let y = (top * rows.stride + tap / columns.taps * rows.dilation)
                 .checked_sub(rows.before)?;
@@ -158,14 +161,16 @@ fn convolutions_match_the_plain_loop() {
     let cpus = cpus();
     for (index, (name, batch, groups, inputs, outputs, axes)) in cases.into_iter().enumerate() {
         let scene = Scene::new(batch, groups * inputs, axes);
-        let (channels, taps) = (groups * outputs, axes[0][1] * axes[1][1]);
+        let channels = groups * outputs;
+        let taps = axes[0][1] * axes[1][1];
         let shape = [channels, inputs, axes[0][1], axes[1][1]];
         let scale = ((inputs * taps) as f32).sqrt();
         let weights: Vec<_> = noise(shape.iter().product(), 2)
             .iter()
             .map(|weight| weight / scale)
             .collect();
-        let (bias, residual) = (noise(channels, 3), noise(scene.pixels() * channels, 4));
+        let bias = noise(channels, 3);
+        let residual = noise(scene.pixels() * channels, 4);
         for (planar, input) in [false, true].into_iter().zip(scene.layouts()) {
             let fused = Epilogue {
                 bias: Some(&bias),
@@ -176,7 +181,8 @@ fn convolutions_match_the_plain_loop() {
             let epilogue = if planar { Epilogue::default() } else { fused };
             let expected: Vec<_> = (0..residual.len())
                 .map(|at| {
-                    let (pixel, channel) = (at / channels, at % channels);
+                    let pixel = at / channels;
+                    let channel = at % channels;
                     let mut sum = if planar {
                         0.0
                     } else {

@@ -75,7 +75,8 @@ pub(in crate::kernel) unsafe fn accumulate<I: Isa, const ROWS: usize>(
             // SAFETY: the step is below `depth`, so the caller's promise covers these reads.
             unsafe {
                 let weights = panel.add($step * VECTORS * I::LANES);
-                let (low, high) = (isa.read(weights), isa.read(weights.add(I::LANES)));
+                let low = isa.read(weights);
+                let high = isa.read(weights.add(I::LANES));
                 for row in 0..ROWS {
                     let input = isa.splat(*rows[row].add($step));
                     sums[row] = [

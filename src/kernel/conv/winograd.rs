@@ -72,7 +72,9 @@ pub(super) fn convolve(
             let blocks = blocks.next_multiple_of(cpu.threads());
             cpu.run(blocks, &|index| run(&cpu.alone(), index, blocks));
         } else {
-            (0..blocks).for_each(|index| run(cpu, index, blocks));
+            for index in 0..blocks {
+                run(cpu, index, blocks);
+            }
         }
     });
 }
@@ -91,7 +93,8 @@ struct Block<'a> {
 
 impl Block<'_> {
     fn run(&self, cpu: &Cpu) {
-        let (level, count) = (cpu.level(), self.patches.len());
+        let level = cpu.level();
+        let count = self.patches.len();
         let slabs = self.filters.inputs.div_ceil(DEPTH);
         // A tile may read rows past the last patch. Their sums are dropped.
         let len = slabs * POINTS * self.point_stride(DEPTH) + MAX_ROWS * DEPTH;
@@ -130,10 +133,8 @@ impl Block<'_> {
     fn corner(&self, patch: usize) -> (usize, usize, usize) {
         let down = self.slides[0].outputs.div_ceil(PATCH);
         let across = self.slides[1].outputs.div_ceil(PATCH);
-        let (row, column) = (
-            (self.patches.start + patch) / across,
-            (self.patches.start + patch) % across,
-        );
+        let row = (self.patches.start + patch) / across;
+        let column = (self.patches.start + patch) % across;
         (row / down, row % down * PATCH, column * PATCH)
     }
 
@@ -191,9 +192,11 @@ impl Block<'_> {
         weights: &mut [f32],
         sums: &mut [f32],
     ) {
-        let (width, channels, count) =
-            (VECTORS * I::LANES, self.filters.inputs, self.patches.len());
-        let (input_stride, sum_stride) = (self.point_stride(DEPTH), self.point_stride(width));
+        let width = VECTORS * I::LANES;
+        let channels = self.filters.inputs;
+        let count = self.patches.len();
+        let input_stride = self.point_stride(DEPTH);
+        let sum_stride = self.point_stride(width);
         let plain = self.filters.panel(panel);
         for (slab, first) in (0..channels).step_by(DEPTH).enumerate() {
             let depth = DEPTH.min(channels - first);
@@ -240,8 +243,10 @@ impl Block<'_> {
         let width = VECTORS * I::LANES;
         let stride = self.point_stride(width);
         assert!(sums.len() >= POINTS * stride);
-        let (rows, columns) = (self.slides[0].outputs, self.slides[1].outputs);
-        let ((_, channels), output) = (self.filters.channels_of(panel), self.output);
+        let rows = self.slides[0].outputs;
+        let columns = self.slides[1].outputs;
+        let (_, channels) = self.filters.channels_of(panel);
+        let output = self.output;
         let mut across = [[isa.splat(0.0); PATCH]; SIDE];
         for patch in 0..self.patches.len() {
             let (image, top, left) = self.corner(patch);
@@ -379,9 +384,12 @@ fn evaluate_filter<I: Isa>(isa: I, [first, middle, last]: [I::Vector; 3]) -> [I:
 /// For each point, the inputs weighted by the polynomial that vanishes at the other points.
 #[inline(always)]
 fn evaluate_input<I: Isa>(isa: I, x: [I::Vector; SIDE]) -> [I::Vector; SIDE] {
-    let (near, far) = (isa.splat(-NEAR * NEAR), isa.splat(-FAR * FAR));
-    let (odd_near, odd_far) = (x[1].mul_add(far, x[3]), x[1].mul_add(near, x[3]));
-    let (even_near, even_far) = (x[2].mul_add(far, x[4]), x[2].mul_add(near, x[4]));
+    let near = isa.splat(-NEAR * NEAR);
+    let far = isa.splat(-FAR * FAR);
+    let odd_near = x[1].mul_add(far, x[3]);
+    let odd_far = x[1].mul_add(near, x[3]);
+    let even_near = x[2].mul_add(far, x[4]);
+    let even_far = x[2].mul_add(near, x[4]);
     let zero = x[0].mul_add(far, x[2]).mul_add(near, even_near);
     let infinity = odd_near.mul_add(near, x[3].mul_add(far, x[5]));
     let near = mirrored(isa, even_near, odd_near, NEAR);
@@ -395,9 +403,12 @@ fn evaluate_input<I: Isa>(isa: I, x: [I::Vector; SIDE]) -> [I::Vector; SIDE] {
 fn interpolate<I: Isa>(isa: I, x: [I::Vector; SIDE]) -> [I::Vector; PATCH] {
     const GAP: f32 = FAR * FAR - NEAR * NEAR;
     let zero = isa.splat(1.0 / (NEAR * NEAR * FAR * FAR));
-    let (near, far) = (-0.5 / (NEAR * NEAR * GAP), 0.5 / (FAR * FAR * GAP));
-    let (even_near, odd_near, even_far, odd_far) =
-        (x[1] + x[2], x[1] - x[2], x[3] + x[4], x[3] - x[4]);
+    let near = -0.5 / (NEAR * NEAR * GAP);
+    let far = 0.5 / (FAR * FAR * GAP);
+    let even_near = x[1] + x[2];
+    let odd_near = x[1] - x[2];
+    let even_far = x[3] + x[4];
+    let odd_far = x[3] - x[4];
     [
         x[0].mul_add(
             zero,

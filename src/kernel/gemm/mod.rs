@@ -89,7 +89,9 @@ pub fn matmul_batch<'a>(
 }
 
 fn multiply(cpu: &Cpu, a: Matrix, b: &Packed<&[f32]>, out: MatrixMut, epilogue: &Epilogue) {
-    let (rows, depth, columns) = (a.rows(), a.columns(), b.columns());
+    let rows = a.rows();
+    let depth = a.columns();
+    let columns = b.columns();
     assert!(b.rows() == depth && out.rows() == rows && out.columns() == columns);
     assert_eq!(b.width(), tile::panel_width(cpu.level()));
     if rows == 0 || columns == 0 {
@@ -107,10 +109,8 @@ fn multiply(cpu: &Cpu, a: Matrix, b: &Packed<&[f32]>, out: MatrixMut, epilogue: 
     let panels = columns.div_ceil(b.width());
     let tiles = rows.div_ceil(TILE_ROWS) * panels;
     let tile_work = TILE_ROWS * b.width() * depth / PRODUCTS_PER_ELEMENT;
-    let (tasks, down) = (
-        tiles.div_ceil(cpu.grain(tiles, tile_work)),
-        rows.div_ceil(block_rows),
-    );
+    let tasks = tiles.div_ceil(cpu.grain(tiles, tile_work));
+    let down = rows.div_ceil(block_rows);
     let mut block_panels = panels.div_ceil(tasks.div_ceil(down));
     if tasks > 1 {
         block_panels = cpu.balanced((down, panels), block_panels);
@@ -142,7 +142,9 @@ fn multiply_block(
     mut out: MatrixMut,
     epilogue: &Epilogue,
 ) {
-    let (rows, depth, columns) = (a.rows(), a.columns(), out.columns());
+    let rows = a.rows();
+    let depth = a.columns();
+    let columns = out.columns();
     for start in (0..depth.max(1)).step_by(block_depth) {
         let end = depth.min(start + block_depth);
         for left in (0..columns).step_by(b.width()) {
@@ -186,7 +188,8 @@ mod tests {
 
     fn plain(a: Matrix, b: Matrix, epilogue: &Epilogue) -> Vec<f32> {
         let element = |index: usize| {
-            let (row, column) = (index / b.columns(), index % b.columns());
+            let row = index / b.columns();
+            let column = index % b.columns();
             let products = (0..a.columns()).map(|k| f64::from(a.at(row, k) * b.at(k, column)));
             let bias = epilogue.bias.map_or(0.0, |bias| bias[column]);
             let residual = epilogue
@@ -215,8 +218,10 @@ mod tests {
             sizes.extend([7, 8, 15, 16, 17, 63, 64, 65].map(|columns| (rows, rows + 2, columns)));
         }
         for (rows, depth, columns) in sizes {
-            let (a, b) = (noise(rows * depth, 1), noise(depth * columns, 2));
-            let (bias, residual) = (noise(columns, 3), noise(rows * columns, 4));
+            let a = noise(rows * depth, 1);
+            let b = noise(depth * columns, 2);
+            let bias = noise(columns, 3);
+            let residual = noise(rows * columns, 4);
             let fused = Epilogue {
                 bias: Some(&bias),
                 residual: Some(Matrix::new(&residual, rows, columns)),
@@ -255,8 +260,10 @@ mod tests {
 
     #[test]
     fn parts_packed_side_by_side_multiply_as_one_matrix() {
-        let (a, b) = (noise(5 * 40, 1), noise(40 * 100, 2));
-        let (a, b) = (Matrix::new(&a, 5, 40), Matrix::new(&b, 40, 100));
+        let a = noise(5 * 40, 1);
+        let b = noise(40 * 100, 2);
+        let a = Matrix::new(&a, 5, 40);
+        let b = Matrix::new(&b, 40, 100);
         for cpu in cpus() {
             let mut packed = Packed::zeroed(cpu.level(), 40, 100);
             for columns in [70..100, 0..3, 3..70] {

@@ -47,7 +47,9 @@ impl Packed {
 impl<'a> Packed<&'a mut [f32]> {
     /// Packs `matrix` into the start of `scratch`.
     pub fn within(cpu: &Cpu, matrix: Matrix, scratch: &'a mut [f32]) -> Self {
-        let (rows, columns, width) = (matrix.rows(), matrix.columns(), panel_width(cpu.level()));
+        let rows = matrix.rows();
+        let columns = matrix.columns();
+        let width = panel_width(cpu.level());
         let values = &mut scratch[..packed_len(cpu.level(), rows, columns)];
         // Leftovers in the padding could be denormals, which are slow.
         values[columns / width * width * rows..].fill(0.0);
@@ -65,9 +67,12 @@ impl<'a> Packed<&'a mut [f32]> {
 impl<Values: std::ops::DerefMut<Target = [f32]>> Packed<Values> {
     /// Puts `matrix` at row `first_row` and column `first`.
     pub fn fill(&mut self, cpu: &Cpu, (first_row, first): (usize, usize), matrix: Matrix) {
-        let (rows, width, end) = (matrix.rows(), self.width, first + matrix.columns());
+        let rows = matrix.rows();
+        let width = self.width;
+        let end = first + matrix.columns();
         assert!(first_row + rows <= self.rows && end <= self.columns);
-        let (panel_len, panels) = (self.rows * width, first / width..end.div_ceil(width));
+        let panel_len = self.rows * width;
+        let panels = first / width..end.div_ceil(width);
         let pass = if matrix.has_dense_rows() {
             ROWS_PER_PASS
         } else {
@@ -82,7 +87,8 @@ impl<Values: std::ops::DerefMut<Target = [f32]>> Packed<Values> {
                     let pass = top..rows.min(top + pass);
                     for (index, panel) in chunk.chunks_mut(panel_len).enumerate() {
                         let left = (panels.start + offset / panel_len + index) * width;
-                        let (from, to) = (left.max(first), end.min(left + width));
+                        let from = left.max(first);
+                        let to = end.min(left + width);
                         let source = matrix.part(pass.clone(), from - first..to - first);
                         let mut panel =
                             MatrixMut::new(&mut panel[first_row * width..], rows, width);

@@ -86,7 +86,9 @@ impl Strip<'_> {
     #[inline(always)]
     pub fn compute<I: Isa>(mut self, isa: I) {
         let width = I::REGISTERS / 8 * I::LANES;
-        let (rows, columns, depth) = (self.out.rows(), self.out.columns(), self.a.columns());
+        let rows = self.out.rows();
+        let columns = self.out.columns();
+        let depth = self.a.columns();
         assert!(self.a.rows() == rows && self.a.has_dense_rows());
         assert!(columns <= width && self.b.len() >= depth * width);
         for addend in self.addends.iter().flatten() {
@@ -105,7 +107,8 @@ impl Strip<'_> {
         }
         // Tiles of nearly equal height, as a low one has too few sums to hide their latency.
         let tiles = rows.div_ceil(TILE_ROWS);
-        let (low, taller) = (rows / tiles, rows % tiles);
+        let low = rows / tiles;
+        let taller = rows % tiles;
         let mut top = 0;
         for index in 0..tiles {
             let height = low + usize::from(index < taller);
@@ -192,9 +195,9 @@ impl Tile {
             for (row, sums) in spare.iter_mut().enumerate().take(height) {
                 for addend in self.addends.iter().flatten() {
                     let terms = std::slice::from_raw_parts(addend.row(row), columns);
-                    sums.iter_mut()
-                        .zip(terms)
-                        .for_each(|(sum, term)| *sum += term);
+                    for (sum, term) in sums.iter_mut().zip(terms) {
+                        *sum += term;
+                    }
                 }
                 self.out
                     .row(row)

@@ -21,6 +21,9 @@ use crate::runtime::step::{Routine, Step};
 /// The most floats that padding may add to the input of a convolution: 4 GiB of them.
 const MAX_PADDING: f64 = (1 << 30) as f64;
 
+/// What finding the windows adds to the time of a matrix product with as much arithmetic.
+const WINDOW_WALK: f64 = 0.2;
+
 /// What a pool does for each element of its operand, in the arithmetic of a product.
 const POOL_FLOPS: f64 = 4.0;
 
@@ -81,7 +84,8 @@ fn pooling(op: &str) -> Option<Pooling> {
 
 fn convolution_cost(call: &Extents) -> Cost {
     let depth: f64 = call.operands[1].shape[1..].iter().product();
-    Cost::product(2.0 * call.result.count() * depth, call.traffic())
+    let flops = 2.0 * call.result.count() * depth;
+    Cost::product(flops, call.traffic()) + Cost::arithmetic(WINDOW_WALK * flops)
 }
 
 fn pool_cost(call: &Extents) -> Cost {

@@ -7,7 +7,8 @@ const LAYERS: Inputs<2> = Inputs {
     variable: "(input x f32 B S 24) (input skip f32 B S 40) (input row f32 40) (input half f16 B S 24)
                (input q u8 B S 24) (input image f32 B 8 S S) (input gate f32 B 8 1 1)",
     constant: "(input w f32 24 40) (input v f32 24 16) (input b f32 40) (input bytes i8 24 40)
-               (input narrow f16 24 8) (input k f32 8 8 3 3) (input c f32 8 1 1) (input up f32 8 4 2 2)",
+               (input narrow f16 24 8) (input k f32 8 8 3 3) (input c f32 8 1 1) (input up f32 8 4 2 2)
+               (input mix f32 8 8 1 1)",
     sizes: &[
         [("B", 2), ("S", 5)],
         [("B", 1), ("S", 1)],
@@ -87,6 +88,12 @@ const FUSIONS: &[(&str, &str, &str, &str)] = &[
         "integer-matmul cast mul",
     ),
     (
+        "pointwise-conv-as-product",
+        "(relu (add (conv image mix (list 1 1) (list 0 0 0 0) (list 1 1) 1) c))",
+        "matmul+bias+relu",
+        "conv+bias+relu",
+    ),
+    (
         "conv-channels-last",
         "(add (mul (hard-swish (add CONV c)) c) 0.5)",
         "conv+bias+hard-swish+scale+bias",
@@ -133,6 +140,9 @@ fn changes_of_layout_are_left_only_at_the_ends() {
         format!("(slice (concat (list {CONV} (exp {CONV})) 1) 1 3 8 1)"),
         format!("(gather (pad {CONV} 0 (list 0 0 1 0) (list 0 0 0 1)) {doubled} 2)"),
         format!("(max-pool {CONV} (list 2 2) (list 1 1) (list 1 1 0 0) (list 1 1))"),
+        format!(
+            "(reshape (expand (reshape {CONV} (list B 8 S 1 S)) (list B 8 S 2 S)) (list B 8 (* 2 S) S))"
+        ),
         format!("(sum {CONV} (list 2 3))"),
         format!("(concat (list {upsampled} {upsampled}) 1)"),
     ] {
