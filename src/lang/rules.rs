@@ -52,6 +52,7 @@ const BUILTIN: &[(&str, &str)] = &embed![
     "algebra",
     "motion",
     "weights",
+    "linear-maps",
     "compose",
     "fusion",
     "layout",
