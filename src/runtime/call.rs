@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::value::{Operand, reserve};
 use crate::dim::{Dim, Sizes};
 use crate::error::{Result, error};
-use crate::kernel::copy::copy;
+use crate::kernel::copy::{copy, gather};
 use crate::kernel::{Axes, Buffer, Cpu, Layout, View};
 
 /// Buffers that steps borrow for a moment. A stack, so that a warm run finds each large enough.
@@ -85,6 +85,16 @@ impl<'a> Call<'a> {
             layout: self.layout(at).permuted(order),
             ..self.view(at)
         })
+    }
+
+    /// Some rows of an operand of floats, where its last axis is a row.
+    pub fn rows(&self, at: usize, picked: &[usize]) -> Result<Spare<'a, f32>> {
+        let shape = &self.layout(at).shape;
+        let (&columns, outer) = shape.split_last().expect("the operand has rows");
+        let mut rows = self.spare(picked.len() * columns)?;
+        let sizes = (outer.iter().product(), columns);
+        gather(self.cpu, &self.dense(at)?, sizes, picked, &mut rows);
+        Ok(rows)
     }
 
     /// The elements of `view` in row-major order.

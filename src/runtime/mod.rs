@@ -3,7 +3,8 @@
 //! The `planner` gives each node a `step` from the table of `kernels`, folding `constants` and packing
 //! `weights` on the way. `memory` gives each step a buffer. A run goes through the steps in order
 //! (`execute`), each of which sees its operands as strided views (`call`). The table sees a node as a
-//! `site`, and says what it will `cost`. `control` runs the plans of bodies.
+//! `site`, and says what it will `cost`. `control` runs the plans of bodies, and products skip the
+//! `padding` that no output depends on.
 
 mod call;
 mod constants;
@@ -12,6 +13,7 @@ mod cost;
 mod execute;
 mod kernels;
 mod memory;
+mod padding;
 mod planner;
 mod profile;
 mod site;
@@ -24,6 +26,7 @@ mod weights;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use cost::Cost;
+pub use padding::zero_padded_outputs;
 pub use profile::Profile;
 pub use site::Site;
 

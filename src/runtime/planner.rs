@@ -5,10 +5,12 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::constants::Constant;
 use super::execute::Machine;
+use super::padding::Padding;
 use super::site::Site;
 use super::step::{Action, Routine, Step};
 use super::value::Value;
@@ -36,6 +38,8 @@ pub struct Planner<'a> {
     pub(super) signature: &'a Signature,
     /// Constants that have been computed, and that may be asked for again.
     pub(super) folded: FxHashMap<NodeId, Constant>,
+    /// The padded tokens that products may skip.
+    pub(super) padding: Option<Padding>,
     /// For each node, the one that stands for it.
     resolved: Vec<NodeId>,
     /// For each node, how many times others read it. The caller reads an output.
@@ -67,7 +71,8 @@ impl<'a> Planner<'a> {
             });
         }
         let mut uses = vec![0; graph.nodes.len()];
-        for id in graph.live(&stands_for_itself) {
+        let live = graph.live(&stands_for_itself);
+        for &id in &live {
             let node = graph.node(id);
             if node.info.constant.is_none() {
                 for operand in node.args().operands() {
@@ -78,24 +83,35 @@ impl<'a> Planner<'a> {
         for (_, output) in &graph.outputs {
             uses[resolved[output.index()].index()] += 1;
         }
-        Self {
+        let mut planner = Self {
             graph,
             exact,
             machine,
             signature,
             folded: FxHashMap::default(),
+            padding: None,
             resolved,
             uses,
             names: nearest_names(graph),
+        };
+        if !exact && let Some(padding) = Padding::find(&planner, &live) {
+            // Products read these too, so no chain may absorb them.
+            for source in padding.sources() {
+                planner.uses[source.index()] += 1;
+            }
+            planner.padding = Some(padding);
         }
+        planner
     }
 
     pub fn cover(mut self) -> Result<Cover> {
         let outputs = self.graph.outputs.iter().map(|(_, id)| self.resolve(*id));
         let outputs: Vec<NodeId> = outputs.collect();
         let mut needed = vec![false; self.graph.nodes.len()];
-        for output in &outputs {
-            needed[output.index()] = true;
+        // A product may read what tells its live rows though that comes later in the graph.
+        let liveness = self.padding.iter().flat_map(Padding::sources);
+        for root in outputs.iter().copied().chain(liveness) {
+            needed[root.index()] = true;
         }
         let mut constants = Vec::new();
         let mut steps = Vec::new();
@@ -119,6 +135,10 @@ impl<'a> Planner<'a> {
             steps.push((id, step));
         }
         steps.reverse();
+        if let Some(padding) = &self.padding {
+            let first = self.ancestors(padding.sources());
+            steps.sort_by_key(|(id, _)| !first.contains(id));
+        }
         Ok(Cover {
             constants,
             steps,
@@ -150,11 +170,27 @@ impl<'a> Planner<'a> {
         symbols.any(|symbol| self.graph.binders.get(symbol) >= Some(&id))
     }
 
+    /// What must run before a node.
+    pub(super) fn dependencies(&self, id: NodeId) -> Vec<NodeId> {
+        let dependencies = self.graph.dependencies(id).into_iter();
+        dependencies.map(|other| self.resolve(other)).collect()
+    }
+
+    /// `roots`, and all that must run before them.
+    fn ancestors(&self, roots: impl Iterator<Item = NodeId>) -> IndexSet<NodeId> {
+        let mut ancestors: IndexSet<NodeId> = roots.collect();
+        let mut next = 0;
+        while let Some(&id) = ancestors.get_index(next) {
+            ancestors.extend(self.dependencies(id));
+            next += 1;
+        }
+        ancestors
+    }
+
     /// The nodes that bind the data-dependent sizes in a node's arguments.
     fn binders(&self, id: NodeId) -> Vec<NodeId> {
         let operands = self.node(id).args().operands().len();
-        let binders = self.graph.dependencies(id).into_iter().skip(operands);
-        binders.map(|binder| self.resolve(binder)).collect()
+        self.dependencies(id).split_off(operands)
     }
 }
 

@@ -3,6 +3,7 @@
 mod cases;
 mod fusion;
 mod images;
+mod padding;
 mod quantized;
 mod sequences;
 mod signals;
@@ -31,7 +32,14 @@ fn plan(graph: &Graph, threads: usize) -> Plan {
 /// The graph with its fusions and layouts selected, but for the rules that are `skipped`, and no other rewrite.
 fn selected(graph: &Graph, skipped: &[&str]) -> (Graph, Report) {
     let mut rules = Rules::builtin();
-    let rewrites = ["algebra", "compose", "motion", "views", "weights"];
+    let rewrites = [
+        "algebra",
+        "compose",
+        "linear-maps",
+        "motion",
+        "views",
+        "weights",
+    ];
     for name in rewrites.iter().chain(skipped) {
         rules = rules.skip(name).unwrap();
     }

@@ -145,16 +145,29 @@ impl Epilogue {
 
     /// Calls `compute` with the epilogue of one run, whose result is row-major.
     pub fn with(&self, call: &Call, compute: impl FnOnce(kernel::Epilogue)) -> Result<()> {
+        self.with_rows(call, None, compute)
+    }
+
+    /// As [`Self::with`], for a result that has only the rows which are `picked`, if any are.
+    pub fn with_rows(
+        &self,
+        call: &Call,
+        picked: Option<&[usize]>,
+        compute: impl FnOnce(kernel::Epilogue),
+    ) -> Result<()> {
         let columns = call.shape[call.shape.len() - 1];
-        let rows = call.shape.iter().product::<usize>() / columns;
         let mut elements = SmallVec::<[Dense<f32>; 4]>::new();
         for item in &self.0 {
-            elements.push(match item {
-                Item::Activate(_) => Dense::InPlace(&[]),
-                Item::Add(_, source) | Item::Multiply(_, source) => match source {
-                    Source::Fixed(values) => Dense::InPlace(values),
-                    Source::Operand(at) => call.dense(*at)?,
-                },
+            let (Item::Add(spread, source) | Item::Multiply(spread, source)) = item else {
+                elements.push(Dense::InPlace(&[]));
+                continue;
+            };
+            elements.push(match (source, spread, picked) {
+                (Source::Fixed(values), ..) => Dense::InPlace(values),
+                (Source::Operand(at), Spread::Whole, Some(rows)) => {
+                    Dense::Copied(call.rows(*at, rows)?)
+                }
+                (Source::Operand(at), ..) => call.dense(*at)?,
             });
         }
         let mut stages = SmallVec::<[Stage; 4]>::new();
@@ -162,7 +175,7 @@ impl Epilogue {
             let terms = |spread| match spread {
                 Spread::Number => Terms::Number(values[0]),
                 Spread::Row => Terms::Row(values),
-                Spread::Whole => Terms::Whole(Matrix::new(values, rows, columns)),
+                Spread::Whole => Terms::Whole(Matrix::new(values, values.len() / columns, columns)),
             };
             stages.push(match *item {
                 Item::Activate(activation) => Stage::Activate(activation),

@@ -11,6 +11,7 @@ use crate::op::NodeId;
 use crate::runtime::call::Call;
 use crate::runtime::constants::Constant;
 use crate::runtime::cost::{Cost, Extents};
+use crate::runtime::padding::LiveRows;
 use crate::runtime::planner::Planner;
 use crate::runtime::site::Site;
 use crate::runtime::step::{Routine, Step};
@@ -24,26 +25,13 @@ pub fn kernels() -> Vec<Kernel> {
             op: "linear",
             accepts: |site| has_one_matrix(site) && epilogue::accepts(site),
             cost: |call| cost(call) + epilogue::cost(call),
-            build: |planner, id| {
-                let (weights, mut operands) = factors(planner, id)?;
-                let epilogue = Epilogue::plan(planner, id, &mut operands)?;
-                let name = epilogue.name("matmul");
-                Ok(Step::running(name, operands, Product { weights, epilogue }))
-            },
+            build: |planner, id| build(planner, id, Epilogue::plan),
         },
         Kernel {
             op: "matmul",
             accepts: |site| site.is_f32() && has_one_matrix(site),
             cost,
-            build: |planner, id| {
-                let (weights, operands) = factors(planner, id)?;
-                let epilogue = Epilogue::default();
-                Ok(Step::running(
-                    "matmul",
-                    operands,
-                    Product { weights, epilogue },
-                ))
-            },
+            build: |planner, id| build(planner, id, |_, _, _| Ok(Epilogue::default())),
         },
         Kernel {
             op: "matmul",
@@ -72,15 +60,33 @@ fn cost(call: &Extents) -> Cost {
     Cost::product(2.0 * call.result.count() * depth, call.traffic())
 }
 
-/// The packed right operand of a product if it is constant, and the operands that runs still read.
-fn factors(planner: &mut Planner, id: NodeId) -> Result<(Option<Arc<Packed>>, Vec<NodeId>)> {
-    let left = planner.operand(id, 0);
+/// The step of a product with one matrix, whose epilogue `plan_epilogue` gives.
+fn build(
+    planner: &mut Planner,
+    id: NodeId,
+    plan_epilogue: fn(&mut Planner, NodeId, &mut Vec<NodeId>) -> Result<Epilogue>,
+) -> Result<Step> {
+    let mut operands = vec![planner.operand(id, 0)];
     let right = planner.operand(id, 1);
+    let mut weights = None;
     if planner.is_constant(right) {
-        Ok((Some(pack(planner, right)?), vec![left]))
+        weights = Some(pack(planner, right)?);
     } else {
-        Ok((None, vec![left, right]))
+        operands.push(right);
     }
+    let epilogue = plan_epilogue(planner, id, &mut operands)?;
+    let padding = planner.padding.as_ref();
+    let live_rows = padding.and_then(|padding| padding.live_rows(id, &mut operands));
+    let name = match live_rows {
+        Some(_) => epilogue.name("live matmul"),
+        None => epilogue.name("matmul"),
+    };
+    let product = Product {
+        weights,
+        epilogue,
+        live_rows,
+    };
+    Ok(Step::running(name, operands, product))
 }
 
 /// A constant matrix, packed straight from its view.
@@ -155,10 +161,12 @@ fn matrix<'a>(view: &View<'a, f32>, index: usize) -> Matrix<'a> {
     )
 }
 
-/// Rows times one matrix. The operands are the rows, the matrix unless it is packed, and the epilogue's.
+/// Rows times one matrix. The operands are the rows, the matrix unless it is packed, the epilogue's,
+/// and those that tell the live rows.
 struct Product {
     weights: Option<Arc<Packed>>,
     epilogue: Epilogue,
+    live_rows: Option<LiveRows>,
 }
 
 impl Routine for Product {
@@ -168,21 +176,53 @@ impl Routine for Product {
         let columns = call.shape[call.shape.len() - 1];
         let rows = out.len() / columns;
         let depth = left.layout.shape[left.layout.rank() - 1];
-        let copied;
-        let left = match left.layout.reshaped(&[rows, depth]) {
-            Some(layout) if layout.strides[1] == 1 => matrix(&View { layout, ..left }, 0),
-            _ => {
-                copied = call.dense(0)?;
-                Matrix::new(&copied, rows, depth)
+        if let Some(live_rows) = &self.live_rows
+            && let Some(live) = live_rows.find(call)?
+        {
+            let left = call.rows(0, &live)?;
+            let left = Matrix::new(&left, live.len(), depth);
+            self.multiply(call, left, Some(&live), &mut out[..live.len() * columns])?;
+            spread_rows(out, columns, &live);
+            return Ok(Layout::dense(call.shape));
+        }
+        match left.layout.reshaped(&[rows, depth]) {
+            Some(layout) if layout.strides[1] == 1 => {
+                self.multiply(call, matrix(&View { layout, ..left }, 0), None, out)?;
             }
-        };
-        let out = MatrixMut::new(out, rows, columns);
-        self.epilogue.with(call, |epilogue| match &self.weights {
-            Some(weights) => gemm(call.cpu, left, weights, out, &epilogue),
-            None => matmul(call.cpu, left, matrix(&call.view(1), 0), out, &epilogue),
-        })?;
+            _ => self.multiply(call, Matrix::new(&call.dense(0)?, rows, depth), None, out)?,
+        }
         Ok(Layout::dense(call.shape))
     }
+}
+
+impl Product {
+    /// Fills `out` with the product of `left`, which has the rows that are `picked`, or else all.
+    fn multiply(
+        &self,
+        call: &Call,
+        left: Matrix,
+        picked: Option<&[usize]>,
+        out: &mut [f32],
+    ) -> Result<()> {
+        let out = MatrixMut::new(out, left.rows(), call.shape[call.shape.len() - 1]);
+        self.epilogue
+            .with_rows(call, picked, |epilogue| match &self.weights {
+                Some(weights) => gemm(call.cpu, left, weights, out, &epilogue),
+                None => matmul(call.cpu, left, matrix(&call.view(1), 0), out, &epilogue),
+            })
+    }
+}
+
+/// Moves the first rows of `values` to the ascending `places`, and fills all other rows with zeros.
+fn spread_rows(values: &mut [f32], columns: usize, places: &[usize]) {
+    // From the last on, so that no row is overwritten before it has moved.
+    let mut end = values.len();
+    for (row, &place) in places.iter().enumerate().rev() {
+        values.copy_within(row * columns..(row + 1) * columns, place * columns);
+        values[(place + 1) * columns..end].fill(0.0);
+        end = place * columns;
+    }
+    values[..end].fill(0.0);
 }
 
 /// A product for each of a stack of right operands.
