@@ -9,6 +9,7 @@ mod embedding;
 mod export;
 mod files;
 mod fuzz;
+mod linear_maps;
 mod manual;
 mod onnx;
 mod optimize;

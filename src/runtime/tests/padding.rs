@@ -70,8 +70,8 @@ fn only_products_whose_padded_rows_are_never_read_skip_them() {
 #[test]
 fn an_exact_plan_skips_nothing() {
     let settings = Settings {
+        threads: 1,
         exact: true,
-        ..settings(1)
     };
     let plan = Plan::new(&encoder("(slice h 1 0 1 1)"), settings, refuse()).unwrap();
     assert_eq!(skipping_products(&plan), 0);
