@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from eggshape import _native
 from eggshape.errors import ModelError, RulesError, UnsupportedError
@@ -85,6 +85,8 @@ def load(
     assume: Names = (),
     dim: Mapping[str, int] | None = None,
     input_shapes: InputShapes | None = None,
+    value: Mapping[str, Any] | None = None,
+    inputs: Names = (),
     outputs: Names = (),
     freeze_initializers: bool = False,
 ) -> _native.Graph:
@@ -97,10 +99,11 @@ def load(
         "assume": listed(assume),
         "dims": list((dim or {}).items()),
         "input_shapes": [(name, list(map(_size, shape))) for name, shape in (input_shapes or {}).items()],
+        "inputs": listed(inputs),
         "outputs": listed(outputs),
         "freeze_initializers": bool(freeze_initializers),
     }
-    return _native.Graph(source, rules, options)
+    return _native.Graph(source, rules, options, dict(value or {}))
 
 
 def _size(size: int | str | None) -> str | None:

@@ -61,6 +61,8 @@ def optimize(
     assume: Names = (),
     dim: Mapping[str, int] | None = None,
     input_shapes: InputShapes | None = None,
+    value: Mapping[str, Any] | None = None,
+    inputs: Names = (),
     outputs: Names = (),
     freeze_initializers: bool = False,
     rules: RulesLike = (),
@@ -92,6 +94,8 @@ def optimize(
         assume=assume,
         dim=dim,
         input_shapes=input_shapes,
+        value=value,
+        inputs=inputs,
         outputs=outputs,
         freeze_initializers=freeze_initializers,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from eggshape._loading import InputShapes, ModelLike, Names, RulesLike, RuleSources, load, source_of
 
@@ -36,6 +37,8 @@ def shapes(
     assume: Names = (),
     dim: Mapping[str, int] | None = None,
     input_shapes: InputShapes | None = None,
+    value: Mapping[str, Any] | None = None,
+    inputs: Names = (),
     outputs: Names = (),
     freeze_initializers: bool = False,
     rules: RulesLike = (),
@@ -48,6 +51,8 @@ def shapes(
         assume=assume,
         dim=dim,
         input_shapes=input_shapes,
+        value=value,
+        inputs=inputs,
         outputs=outputs,
         freeze_initializers=freeze_initializers,
     )

@@ -30,6 +30,7 @@ struct LoadOptions {
     dims: Vec<(String, usize)>,
     /// Each size is an expression, or `None` for an axis that may have any size.
     input_shapes: Vec<(String, Vec<Option<String>>)>,
+    inputs: Vec<String>,
     outputs: Vec<String>,
     freeze_initializers: bool,
 }
@@ -38,6 +39,7 @@ impl LoadOptions {
     fn loader(self, rules: &Rules) -> eggshape::Result<Loader> {
         let mut loader = Loader::new()
             .rules(rules.0.clone())
+            .inputs(self.inputs)
             .outputs(self.outputs)
             .freeze_initializers(self.freeze_initializers);
         for (name, size) in &self.dims {
@@ -202,10 +204,26 @@ impl Graph {
 #[pymethods]
 impl Graph {
     #[new]
-    fn new(py: Python, source: Source, rules: &Rules, options: LoadOptions) -> PyResult<Self> {
-        let load = || match source {
-            Source::Onnx(bytes) => options.loader(rules)?.decode_onnx(bytes),
-            Source::Path(path) => options.loader(rules)?.load(path),
+    fn new(
+        source: Source,
+        rules: &Rules,
+        options: LoadOptions,
+        values: &Bound<PyDict>,
+    ) -> PyResult<Self> {
+        let py = values.py();
+        let values = arrays::borrow_all(values, &[])?;
+        let load = || {
+            let mut loader = options.loader(rules)?;
+            for (name, value) in &values {
+                // The graph outlives the call, and the caller may change the array.
+                let bytes = value.bytes().to_vec();
+                let copy = eggshape::Tensor::from_bytes(value.dtype(), value.shape(), bytes)?;
+                loader = loader.value(name, copy);
+            }
+            match source {
+                Source::Onnx(bytes) => loader.decode_onnx(bytes),
+                Source::Path(path) => loader.load(path),
+            }
         };
         perform(py, load).map(Self)
     }
@@ -319,8 +337,18 @@ impl Graph {
     }
 
     /// With 0 `threads`, it uses all the cores that the process may.
-    fn compile(&self, py: Python, threads: usize, exact: bool, optimize: bool) -> PyResult<Model> {
-        let mut compiler = Compiler::new().exact(exact).optimize(optimize);
+    fn compile(
+        &self,
+        py: Python,
+        threads: usize,
+        exact: bool,
+        optimize: bool,
+        ignore_padding: bool,
+    ) -> PyResult<Model> {
+        let mut compiler = Compiler::new()
+            .exact(exact)
+            .optimize(optimize)
+            .ignore_padding(ignore_padding);
         if threads > 0 {
             compiler = compiler.threads(threads);
         }

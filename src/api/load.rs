@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -9,8 +10,9 @@ use super::{extension, in_file};
 use crate::dim::Dim;
 use crate::error::{Error, Result, bail, ensure};
 use crate::files::{LFS_POINTER, refuse_lfs_pointer};
-use crate::graph::{Graph, Import};
+use crate::graph::{Graph, Import, Shapes};
 use crate::lang::Rules;
+use crate::tensor::Tensor;
 
 /// Loads a model with extra rules, assumptions or a changed interface.
 ///
@@ -22,6 +24,7 @@ use crate::lang::Rules;
 #[must_use]
 pub struct Loader {
     import: Import,
+    inputs: Vec<String>,
     outputs: Vec<String>,
 }
 
@@ -54,7 +57,33 @@ impl Loader {
         self
     }
 
-    /// Cuts the graph: these tensors become its outputs, and inputs that they do not need go.
+    /// Makes a constant of an input, so that what depends on it alone is folded, branches included.
+    ///
+    /// `value` is converted to the input's dtype, which must hold it. One number fills the input's shape.
+    pub fn value(mut self, input: &str, value: Tensor) -> Self {
+        self.import.values.insert(input.into(), value);
+        self
+    }
+
+    /// Cuts the graph at its start: these tensors become its first inputs, and what computed them goes.
+    /// Those of the model's own inputs that are still needed stay.
+    pub fn inputs(mut self, tensors: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.inputs = tensors.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Cuts the graph at its end: these tensors become its outputs, and inputs that they do not need go.
+    ///
+    /// Each may be a part of a tensor in NumPy's notation, of which no more is then computed than
+    /// the rules must. A part has the name of its tensor or, if that is taken, its whole text.
+    ///
+    /// ```
+    /// let text = "(graph 1) (input x f32 batch seq 8) (let y (tanh x)) (output y)";
+    /// let graph = eggshape::Loader::new().outputs(["y[:, -1]"]).parse(text)?;
+    /// let (name, ty) = graph.outputs().next().unwrap();
+    /// assert_eq!(format!("{name}: {}", ty.unwrap()), "y: f32[batch, 8]");
+    /// # Ok::<(), eggshape::Error>(())
+    /// ```
     pub fn outputs(mut self, tensors: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.outputs = tensors.into_iter().map(Into::into).collect();
         self
@@ -88,27 +117,25 @@ impl Loader {
     pub fn decode_onnx(&self, bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Graph> {
         let bytes = Bytes::from_owner(bytes);
         check_contents(&bytes)?;
-        self.cut(crate::onnx::import_bytes(
-            bytes,
-            &self.import,
-            &self.outputs,
-        )?)
+        let options = self.options_for(Stage::Reading);
+        self.cut(crate::onnx::import_bytes(bytes, &options, &self.outputs)?)
     }
 
     /// Reads a graph from its text form, as [`Graph::parse`] does.
     pub fn parse(&self, text: &str) -> Result<Graph> {
-        self.cut(Graph::parse_text(text, &self.import)?)
+        self.cut(Graph::parse_text(text, &self.options_for(Stage::Reading))?)
     }
 
     fn read(&self, path: &Path) -> Result<Graph> {
         if !path.is_dir() {
             check_start(path)?;
         }
+        let options = self.options_for(Stage::Reading);
         match extension(path).as_str() {
-            "graph" => Graph::load_text(path, &self.import),
-            "onnx" => crate::onnx::import(path, &self.import, &self.outputs),
-            _ if path.is_dir() => crate::paddle::import(path, &self.import),
-            "json" | "pdmodel" => crate::paddle::import(path, &self.import),
+            "graph" => Graph::load_text(path, &options),
+            "onnx" => crate::onnx::import(path, &options, &self.outputs),
+            _ if path.is_dir() => crate::paddle::import(path, &options),
+            "json" | "pdmodel" => crate::paddle::import(path, &options),
             "pdiparams" => bail!(
                 Model,
                 "these are the weights of a Paddle model; pass its `.json` file"
@@ -121,12 +148,41 @@ impl Loader {
         }
     }
 
+    /// Shapes and values may be meant for the inputs that a cut makes, which the file does not have.
+    fn options_for(&self, stage: Stage) -> Import {
+        let is_due = |name: &String| self.inputs.contains(name) == (stage == Stage::Cutting);
+        let mut options = self.import.clone();
+        options.shapes.retain(|name, _| is_due(name));
+        options.values.retain(|name, _| is_due(name));
+        if stage == Stage::Cutting {
+            options.assumptions.clear();
+        }
+        options
+    }
+
     fn cut(&self, mut graph: Graph) -> Result<Graph> {
+        if self.inputs.is_empty() && self.outputs.is_empty() {
+            return Ok(graph);
+        }
+        let reread = graph.reread.take();
         if !self.outputs.is_empty() {
-            graph.cut(&self.outputs)?;
+            graph = graph.with_outputs(&self.outputs)?;
+        }
+        if !self.inputs.is_empty() {
+            graph = graph.with_inputs(&self.inputs, &self.options_for(Stage::Cutting))?;
+        }
+        if let Some(reread) = reread {
+            let loader = self.clone();
+            graph.reread = Some(Arc::new(move |shapes: &Shapes| loader.cut(reread(shapes)?)));
         }
         Ok(graph)
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Reading,
+    Cutting,
 }
 
 impl Graph {

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::graph::{Graph, Input, Resolver};
 use crate::onnx;
 use crate::optimize::Optimizer;
-use crate::runtime::{Plan, Profile, Settings};
+use crate::runtime::{Plan, Profile, Settings, zero_padded_outputs};
 use crate::tensor::Tensor;
 
 /// Compiles graphs with other settings than [`Graph::compile`] has.
@@ -21,6 +21,7 @@ pub struct Compiler {
     threads: usize,
     exact: bool,
     optimize: bool,
+    ignore_padding: bool,
 }
 
 impl Default for Compiler {
@@ -30,6 +31,7 @@ impl Default for Compiler {
             threads,
             exact: false,
             optimize: true,
+            ignore_padding: false,
         }
     }
 }
@@ -61,12 +63,22 @@ impl Compiler {
         self
     }
 
+    /// Gives zeros at the padded tokens of each output `[batch, seq, features]`, so that those need
+    /// not be computed. A token is padded if the mask that all attentions share hides it.
+    pub fn ignore_padding(mut self, ignore: bool) -> Self {
+        self.ignore_padding = ignore;
+        self
+    }
+
     /// Optimizes `graph` for the CPU with the rules that it was loaded with, and plans its runs.
     pub fn compile(&self, graph: &Graph) -> Result<Model> {
-        let optimized = Optimizer::new()
+        let mut optimized = Optimizer::new()
             .exact(self.exact)
             .lower_only(!self.optimize)
             .rewrite(graph)?;
+        if self.ignore_padding {
+            optimized = zero_padded_outputs(optimized)?;
+        }
         Ok(Model {
             fallback: Fallback::of(graph, self),
             ..self.plan(&optimized)?

@@ -10,6 +10,7 @@ mod rules;
 mod run;
 mod shapes;
 mod table;
+mod value;
 
 use std::ffi::OsString;
 use std::fmt::Display;

@@ -65,6 +65,11 @@ pub struct Optimize {
 
 impl Optimize {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
+        if self.options.ignore_padding {
+            return Err(
+                "--ignore-padding changes results, and is for `run` and `bench` only".into(),
+            );
+        }
         // It draws on a terminal only, and is wiped when it is dropped.
         let progress = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
         progress.enable_steady_tick(Duration::from_millis(100));

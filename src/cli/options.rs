@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use eggshape::{Compiler, Dim, Graph, Input, Loader, Rules};
+use eggshape::{Compiler, Dim, Graph, Input, Loader, Rules, Tensor};
 
 use super::Outcome;
 use super::paths::has_extension;
+use super::value::{Given, parse_value};
 
 #[derive(Args)]
 #[command(next_help_heading = "Rules")]
@@ -45,7 +46,13 @@ pub struct ModelOptions {
     #[arg(long, alias = "overwrite-input-shape", value_name = "NAME:SHAPE", value_parser = parse_shapes)]
     #[arg(num_args = 1.., help_heading = "Model")]
     input_shapes: Vec<InputShapes>,
-    /// Cuts the graph, so that these tensors are its outputs
+    /// Fixes an input, as in sr=16000, flag=true, sizes=1,3 or x=file.npy
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_value, help_heading = "Model")]
+    value: Vec<(String, Given)>,
+    /// Cuts the graph, so that these tensors are its first inputs
+    #[arg(id = "cut_inputs", long = "inputs", value_name = "TENSOR", num_args = 1.., help_heading = "Model")]
+    inputs: Vec<String>,
+    /// Cuts the graph, so that these tensors, or parts such as 'logits[:,-1]', are its outputs
     #[arg(long, value_name = "TENSOR", num_args = 1.., help_heading = "Model")]
     outputs: Vec<String>,
     /// Makes constants of the initializers that a caller could override
@@ -58,6 +65,9 @@ pub struct ModelOptions {
     /// Rewrites only what the target does not have
     #[arg(long, help_heading = "Optimization")]
     pub no_optimize: bool,
+    /// Gives zeros at padded tokens, which then need not be computed
+    #[arg(long, help_heading = "Optimization")]
+    pub ignore_padding: bool,
     /// Threads for each run [default: the cores that this process may use]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     #[arg(help_heading = "Optimization")]
@@ -85,7 +95,15 @@ impl ModelOptions {
             };
             loader = loader.input_shape(&input, &shape.dims(&input));
         }
-        Ok(loader.outputs(&self.outputs).load(&self.model)?)
+        for (name, given) in &self.value {
+            let tensor = match given {
+                Given::Numbers(tensor) => tensor.clone(),
+                Given::File(path) => Tensor::load(path)?,
+            };
+            loader = loader.value(name, tensor);
+        }
+        let loader = loader.inputs(&self.inputs).outputs(&self.outputs);
+        Ok(loader.load(&self.model)?)
     }
 
     /// The input that a shape without a name is meant for.
@@ -104,9 +122,14 @@ impl ModelOptions {
         }
     }
 
-    /// The files that loading the model reads: its own, those of its weights, and the rule files.
+    /// The files that loading the model reads: its own, those of its weights and values, and the rule files.
     pub fn files(&self) -> Outcome<Vec<PathBuf>> {
         let mut files = eggshape::model_files(&self.model)?;
+        for (_, given) in &self.value {
+            if let Given::File(path) = given {
+                files.push(path.clone());
+            }
+        }
         for path in &self.rules.rules {
             if !path.is_dir() {
                 files.push(path.clone());
@@ -125,6 +148,7 @@ impl ModelOptions {
     pub fn compiler(&self) -> Compiler {
         let compiler = Compiler::new()
             .exact(self.exact)
+            .ignore_padding(self.ignore_padding)
             .optimize(!self.no_optimize);
         match self.threads {
             Some(threads) => compiler.threads(threads.into()),

@@ -25,6 +25,11 @@ impl Constraint {
     pub fn source(&self) -> &str {
         &self.source
     }
+
+    /// Whether the user has stated it, and no op.
+    pub(crate) fn is_assumption(&self) -> bool {
+        self.source.starts_with("the assumption")
+    }
 }
 
 /// What is known about the sizes of a graph. All of it follows from [`Self::constraints`], each of

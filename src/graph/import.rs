@@ -1,13 +1,14 @@
 //! What a user asks of a model as it is read, whatever its format.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
+use num_complex::Complex64;
 
 use super::{Builder, Graph};
-use crate::dim::Dim;
-use crate::error::{Result, did_you_mean, ensure, error, join};
+use crate::dim::{Dim, show_shape};
+use crate::error::{Result, did_you_mean, ensure, join};
 use crate::lang::Rules;
 use crate::op::NodeId;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Tensor, element_count};
 
 /// Shapes that replace the declared ones, by the name of the input.
 pub type Shapes = IndexMap<String, Vec<Dim>>;
@@ -22,6 +23,8 @@ pub struct Import {
     pub rules: Rules,
     pub assumptions: Vec<String>,
     pub shapes: Shapes,
+    /// Constants that take the place of inputs, by their names.
+    pub values: IndexMap<String, Tensor>,
     /// Whether an input with a default value becomes that constant.
     pub freeze: bool,
 }
@@ -40,10 +43,15 @@ impl Import {
         declared: Option<Vec<Dim>>,
         default: Option<Tensor>,
     ) -> Result<NodeId> {
-        if let Some(data) = &default
-            && self.freeze
-        {
-            let constant = builder.constant(data.clone())?;
+        let mut fixed = None;
+        if let Some(value) = self.values.get(name) {
+            let fitted = fit(value, dtype, declared.as_deref());
+            fixed = Some(fitted.map_err(|error| error.at(format!("the value of `{name}`")))?);
+        } else if self.freeze {
+            fixed.clone_from(&default);
+        }
+        if let Some(data) = fixed {
+            let constant = builder.constant(data)?;
             builder.name(constant, name);
             return Ok(constant);
         }
@@ -60,15 +68,13 @@ impl Import {
 
     /// Applies the assumptions, once all the inputs are there.
     pub fn assume(&self, builder: &mut Builder) -> Result<()> {
-        let names = || builder.graph().inputs.iter().map(|input| input.name());
+        let inputs = &builder.graph().inputs;
         for name in self.shapes.keys() {
-            ensure!(
-                names().any(|own| own == name),
-                Input,
-                "there is no input `{name}` (there are: {}){}",
-                join(names(), ", "),
-                did_you_mean(name, names())
-            );
+            check_listed(name, inputs.iter().map(|input| input.name()))?;
+        }
+        // So far only the inputs have names, those that became constants included.
+        for name in self.values.keys() {
+            check_listed(name, builder.graph().names.keys().map(|name| &**name))?;
         }
         for condition in &self.assumptions {
             builder.assume(condition)?;
@@ -77,63 +83,49 @@ impl Import {
     }
 }
 
-impl Graph {
-    /// Makes the named tensors the outputs, and drops the inputs that then serve no purpose.
-    pub(crate) fn cut(&mut self, outputs: &[String]) -> Result<()> {
-        let find = |name: &String| match self.names.get_key_value(name.as_str()) {
-            Some((name, &id)) => Ok((name.clone(), id)),
-            None => Err(error!(
-                Input,
-                "there is no tensor `{name}`{}",
-                did_you_mean(name, self.names.keys())
-            )),
-        };
-        self.outputs = outputs.iter().map(find).collect::<Result<_>>()?;
+fn check_listed<'a>(name: &str, inputs: impl Iterator<Item = &'a str>) -> Result<()> {
+    let inputs: Vec<&str> = inputs.collect();
+    ensure!(
+        inputs.contains(&name),
+        Input,
+        "there is no input `{name}` (there are: {}){}",
+        join(&inputs, ", "),
+        did_you_mean(name, &inputs)
+    );
+    Ok(())
+}
 
-        let mut needed = self.needed_inputs(0).into_iter();
-        self.inputs.retain(|_| needed.next() == Some(true));
-        self.drop_unused_names();
-        Ok(())
+/// `value` with the dtype and the shape of an input. One number fills the sizes that are fixed.
+fn fit(value: &Tensor, dtype: Option<DType>, declared: Option<&[Dim]>) -> Result<Tensor> {
+    let converted = value.cast(dtype.unwrap_or(value.dtype()))?;
+    let dtype = converted.dtype();
+    let wanted = value.widen::<Complex64>()?;
+    for (at, found) in converted.widen::<Complex64>()?.into_iter().enumerate() {
+        let is_rounded = dtype.real().is_float() && found.is_finite() == wanted[at].is_finite();
+        ensure!(
+            found == wanted[at] || is_rounded,
+            Input,
+            "{} is no `{dtype}`",
+            value.show_element(at)
+        );
     }
 
-    /// For each input, whether a run needs it, given that it has the first `given` ones.
-    pub(crate) fn needed_inputs(&self, given: usize) -> Vec<bool> {
-        let live = self.live(&|_| true);
-        let mut needed: Vec<bool> = Vec::new();
-        for (at, input) in self.inputs.iter().enumerate() {
-            needed.push(at < given || live.binary_search(&input.node).is_ok());
-        }
-        let mut symbols = IndexSet::new();
-        for node in live.iter().map(|&id| self.node(id)) {
-            let shape = node.info.ty.iter().flat_map(|ty| &ty.shape);
-            symbols.extend(shape.flat_map(Dim::symbols));
-            node.args().for_each_leaf(|leaf| {
-                symbols.extend(leaf.as_dim().map(Dim::symbols).unwrap_or_default())
-            });
-        }
-        for constraint in self.constraints() {
-            symbols.extend(constraint.condition.symbols());
-        }
-        for (input, _) in self.inputs.iter().zip(&needed).filter(|pair| *pair.1) {
-            symbols.extend(input.symbols());
-        }
-        // An input that nothing reads may still be the only one to give some size its value.
-        let mut next = 0;
-        while let Some(symbol) = symbols.get_index(next).cloned() {
-            let binders = (0..needed.len()).filter(|&at| self.inputs[at].binds(&symbol));
-            if let Some(binder) = binders.min_by_key(|&at| !needed[at]) {
-                needed[binder] = true;
-                symbols.extend(self.inputs[binder].symbols());
-            }
-            next += 1;
-        }
-        needed
+    let Some(declared) = declared else {
+        return Ok(converted);
+    };
+    let mut given = vec![1; declared.len().saturating_sub(value.shape().len())];
+    given.extend(value.shape());
+    let mut shape = Vec::new();
+    for (size, &own) in declared.iter().zip(&given) {
+        shape.push(size.as_int().map_or(own, |size| size as usize));
     }
-
-    /// Forgets the names of the tensors that are neither inputs nor needed by an output.
-    pub(crate) fn drop_unused_names(&mut self) {
-        let mut kept: IndexSet<NodeId> = self.live(&|_| true).into_iter().collect();
-        kept.extend(self.inputs.iter().map(|input| input.node));
-        self.names.retain(|_, id| kept.contains(id));
-    }
+    ensure!(
+        shape == given || value.len() == 1,
+        Input,
+        "it has the shape {:?}, but the input has {}",
+        value.shape(),
+        show_shape(declared)
+    );
+    let count = element_count(&shape)?;
+    converted.select(&shape, (0..count).map(|at| at % value.len()))
 }

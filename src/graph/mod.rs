@@ -5,10 +5,11 @@
 //! it was written and in primitives; a reader picks which by where it follows those links.
 //!
 //! `control` has the ops that hold graphs, `foreign` gives foreign calls their meanings or their types,
-//! and `replay` builds the nodes of one graph again in another.
+//! `replay` builds the nodes of one graph again in another, and `cut` gives a graph other ends.
 
 mod builder;
 pub mod control;
+mod cut;
 mod dot;
 mod evaluate;
 mod foreign;
@@ -30,6 +31,7 @@ use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 pub use builder::{Arguments, Builder};
+pub use cut::Selection;
 pub use evaluate::{Resolver, Slot, evaluate_node};
 pub use import::{Import, Reread, Shapes};
 pub use partial::PartialType;

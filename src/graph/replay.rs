@@ -59,14 +59,20 @@ impl<'g> Replay<'g> {
     /// The nodes to replay for the source's outputs, in order: those that were written, and the
     /// meanings that no form would give again.
     pub fn order(source: &Graph) -> Vec<NodeId> {
+        Self::order_from(source, &FxHashSet::default())
+    }
+
+    /// As [`Self::order`], where the tensors `given` are there as the inputs are.
+    pub fn order_from(source: &Graph, given: &FxHashSet<NodeId>) -> Vec<NodeId> {
         let mut needed = vec![false; source.nodes.len()];
         for (_, id) in &source.outputs {
             needed[id.index()] = true;
         }
-        for input in &source.inputs {
-            needed[input.node.index()] = false;
+        let mut inputs = given.clone();
+        inputs.extend(source.inputs.iter().map(|input| input.node));
+        for input in &inputs {
+            needed[input.index()] = false;
         }
-        let inputs: FxHashSet<NodeId> = source.inputs.iter().map(|input| input.node).collect();
         for id in source.ids().rev() {
             if !needed[id.index()] {
                 continue;
@@ -115,7 +121,8 @@ impl<'g> Replay<'g> {
         Ok(())
     }
 
-    fn record(&mut self, builder: &mut Builder, id: NodeId, copy: NodeId) {
+    /// Notes that `id` has become `copy`.
+    pub fn record(&mut self, builder: &mut Builder, id: NodeId, copy: NodeId) {
         self.copies.insert(id, copy);
         if let Some(label) = self.source.labels.get(&id) {
             builder.label(copy, label);

@@ -30,7 +30,7 @@ pub use padding::zero_padded_outputs;
 pub use profile::Profile;
 pub use site::Site;
 
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error, join};
 use crate::graph::{Graph, Resolver, Signature};
 use crate::kernel::{Cpu, Level, close_slab};
 use crate::tensor::Tensor;
@@ -63,7 +63,7 @@ impl Plan {
     /// Plans `graph`, which may be dropped afterwards. `resolver` runs its foreign ops.
     pub fn new(graph: &Graph, settings: Settings, resolver: Arc<Resolver>) -> Result<Self> {
         let machine = Arc::new(Machine {
-            cpu: Cpu::new(Level::best(), settings.threads),
+            cpu: Cpu::new(level()?, settings.threads),
             resolver,
             weights: Default::default(),
         });
@@ -125,6 +125,21 @@ impl Plan {
         lock(&self.idle).push(workspace);
         Ok(outputs)
     }
+}
+
+/// The instruction set to run on: the best that the CPU has, unless `EGGSHAPE_ISA` names a lower one.
+fn level() -> Result<Level> {
+    let cap = std::env::var("EGGSHAPE_ISA").unwrap_or_default();
+    if cap.is_empty() {
+        return Ok(Level::best());
+    }
+    Level::best_up_to(&cap).ok_or_else(|| {
+        let known = join(Level::CAPS, ", ");
+        error!(
+            Input,
+            "EGGSHAPE_ISA is `{cap}`, but must be one of: {known}"
+        )
+    })
 }
 
 /// Our locks guard only lists of spare memory, which a panic cannot leave in a bad state.

@@ -5,6 +5,7 @@ mod arrays;
 mod bad_input;
 mod bodies;
 mod cli;
+mod cuts;
 mod embedding;
 mod export;
 mod files;

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from eggshape import _native
 from eggshape._loading import RuleSources, load
@@ -18,7 +20,11 @@ MAX_THREADS = 1024
 class Settings:
     options: SessionOptions
     assume: list[str]
+    value: dict[str, Any]
+    inputs: list[str]
+    outputs: list[str]
     exact: bool
+    ignore_padding: bool
 
 
 class Compiled:
@@ -29,14 +35,24 @@ class Compiled:
         self.source = Source(model, rule_sources)
         self.mapped = list(self.source.mapped.values())
 
-        graph = load(self.source.model, rules, assume=settings.assume)
+        read = partial(
+            load,
+            self.source.model,
+            rules,
+            assume=settings.assume,
+            value=settings.value,
+            inputs=settings.inputs,
+            outputs=settings.outputs,
+        )
+        graph = read()
         # onnxruntime passes over the override of a size that the model does not have.
         names = {size for info in graph.inputs() for size in info["declared"] or info["shape"] or []}
         if dims := {name: size for name, size in options._dims.items() if name in names}:
-            graph = load(self.source.model, rules, assume=settings.assume, dim=dims)
+            graph = read(dim=dims)
         self.model = graph.compile(
             threads=min(max(options.intra_op_num_threads, 0), MAX_THREADS),
             exact=settings.exact,
+            ignore_padding=settings.ignore_padding,
             optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
         )
         self.inputs = _with_fixed_sizes(graph)

@@ -44,8 +44,8 @@ class ModelMetadata:
 class InferenceSession:
     """A model that is optimized for the CPU and ready to run. Threads may share one, and it can be pickled.
 
-    `rules`, `skip`, `assume` and `exact` are those of `eggshape.optimize`. Other keywords concern
-    providers and optimizers that only onnxruntime has, and are ignored.
+    The named keywords are the options of `eggshape run`. Others concern providers and optimizers that
+    only onnxruntime has, and are ignored.
     """
 
     def __init__(
@@ -58,14 +58,26 @@ class InferenceSession:
         rules: RulesLike = (),
         skip: Names = (),
         assume: Names = (),
+        value: Mapping[str, Any] | None = None,
+        inputs: Names = (),
+        outputs: Names = (),
         exact: bool = False,
+        ignore_padding: bool = False,
         **kwargs: Any,
     ) -> None:
         warn_of_others(providers)
         options = SessionOptions() if sess_options is None else copy.deepcopy(sess_options)
         if options.enable_profiling:
             warnings.warn("`enable_profiling` has no effect; see `eggshape bench --profile`", stacklevel=2)
-        settings = Settings(options, listed(assume), bool(exact))
+        settings = Settings(
+            options=options,
+            assume=listed(assume),
+            value=copy.deepcopy(dict(value or {})),
+            inputs=listed(inputs),
+            outputs=listed(outputs),
+            exact=bool(exact),
+            ignore_padding=bool(ignore_padding),
+        )
         model = source_of(path_or_bytes)
         # These are private to onnxruntime, but programs read them.
         self._model_path = str(model) if isinstance(model, Path) else None
@@ -86,6 +98,9 @@ class InferenceSession:
                 rules=[*rule_sources.files, *rule_sources.texts],
                 skip=rule_sources.skip,
                 assume=settings.assume,
+                value=settings.value,
+                inputs=settings.inputs,
+                outputs=settings.outputs,
                 exact=exact,
             )
 

@@ -231,6 +231,43 @@ impl Level {
         Self::all()[0]
     }
 
+    /// The fastest level that this CPU has, and that is no higher than the one called `cap`.
+    /// `None` if that is not among [`Self::CAPS`].
+    pub fn best_up_to(cap: &str) -> Option<Self> {
+        let rank = |name: &str| {
+            Self::CAPS
+                .iter()
+                .position(|own| own.eq_ignore_ascii_case(name))
+        };
+        let highest = rank(cap)?;
+        let mut levels = Self::all().into_iter();
+        levels.find(|level| rank(level.cap()).is_some_and(|rank| rank <= highest))
+    }
+
+    /// The names of the levels, from the lowest.
+    pub const CAPS: [&str; 6] = [
+        "portable",
+        "neon",
+        "avx2",
+        "avx2-vnni",
+        "avx512",
+        "avx512-vnni",
+    ];
+
+    fn cap(self) -> &'static str {
+        match self {
+            Self::Portable(_) => "portable",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_) => "neon",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_, vnni) => vnni.map_or("avx2", |_| "avx2-vnni"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_, vnni) => vnni.map_or("avx512", |_| "avx512-vnni"),
+            #[cfg(all(test, target_arch = "x86_64"))]
+            Self::Wide(_) => "avx512",
+        }
+    }
+
     /// Floats in a vector.
     pub fn lanes(self) -> usize {
         dispatch!(self, isa => lanes_and_registers(isa).0)

@@ -22,17 +22,13 @@ pub struct Assumptions {
     pub notes: Vec<String>,
 }
 
-fn is_users(constraint: &Constraint) -> bool {
-    constraint.source().starts_with("the assumption")
-}
-
 /// What follows from the user's assumptions alone.
 pub fn users_facts(graph: &Graph) -> Result<Facts> {
     let mut facts = Facts::default();
     for symbol in graph.inputs.iter().flat_map(|input| input.symbols()) {
         facts.declare(&symbol);
     }
-    for constraint in graph.constraints().iter().filter(|own| is_users(own)) {
+    for constraint in graph.constraints().iter().filter(|own| own.is_assumption()) {
         facts.assume(constraint.condition.clone(), &constraint.source)?;
     }
     Ok(facts)
@@ -43,7 +39,7 @@ impl Assumptions {
     /// sentinels in its shapes, or names that its runtimes do not check.
     pub fn of(graph: &Graph, written: &proto::Graph, came_from_onnx: bool) -> Self {
         let mut assumptions = Self::default();
-        let stated = graph.constraints().iter().filter(|own| is_users(own));
+        let stated = graph.constraints().iter().filter(|own| own.is_assumption());
         assumptions.conditions.extend(stated.map(Constraint::check));
         let graphs = graph.with_bodies();
         let in_all =

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{IR_WITHOUT_LISTED_WEIGHTS, Importer, Scope, sparse_name};
 use crate::dim::{Dim, identifier};
 use crate::error::Result;
-use crate::graph::Import;
+use crate::graph::{Import, Selection};
 use crate::onnx::scopes::{self, Names};
 use crate::onnx::{data, proto};
 
@@ -111,8 +111,14 @@ pub fn shares_names(graph: &proto::Graph) -> bool {
         .any(|name| !seen.insert(name))
 }
 
-/// Makes `names` the outputs, and drops the nodes, weights and inputs that they do not need.
-pub fn cut(graph: &mut proto::Graph, names: &[String]) -> Result<()> {
+/// Makes outputs of the tensors that `selections` name, and drops the nodes, weights and inputs that
+/// they do not need.
+pub fn cut(graph: &mut proto::Graph, selections: &[String]) -> Result<()> {
+    let mut names = IndexSet::new();
+    for text in selections {
+        let is_tensor = |name: &str| scopes::defined(graph).any(|own| own == name);
+        names.insert(Selection::parse(text, &is_tensor)?.tensor.to_owned());
+    }
     let declared = |name: &String| {
         let known = graph
             .output
@@ -124,12 +130,7 @@ pub fn cut(graph: &mut proto::Graph, names: &[String]) -> Result<()> {
             ..Default::default()
         })
     };
-    graph.output = names
-        .iter()
-        .collect::<IndexSet<_>>()
-        .into_iter()
-        .map(declared)
-        .collect();
+    graph.output = names.iter().map(declared).collect();
     graph.node = scopes::sorted(graph, &|_| false, true)?
         .into_iter()
         .cloned()
