@@ -52,7 +52,11 @@ fn read_array(path: &Path) -> Result<(Option<String>, Tensor)> {
             let bytes = std::fs::read(path).map_err(|cause| Error::io(path, cause))?;
             Ok((None, read_npy(bytes.into())?))
         }
-        "pb" => crate::onnx::read_tensor(path),
+        "pb" => {
+            // Within the file its elements may lie at any address, and then each run would copy them.
+            let (name, tensor) = crate::onnx::read_tensor(path)?;
+            Ok((name, tensor.copied()?))
+        }
         "npz" => bail!(
             Input,
             "this is an archive of arrays; save each with `numpy.save`"

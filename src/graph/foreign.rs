@@ -165,11 +165,12 @@ impl Builder {
         let opened = self.open(&parameters, &captures, None).ok()?;
         let mut scratch = opened.builder;
         let (without_sizes, exact) = opened.arguments.split_at(operands.len());
+        let is_data = |at| at == 0 && self.type_of(operands[0]).is_some_and(|ty| ty.rank() > 0);
         let mut stand_ins = Vec::new();
         for (at, &id) in operands.iter().enumerate() {
             stand_ins.push(if is_replaced(at) {
                 scratch.stand_in(exact[at], at, probe).ok()?
-            } else if is_symbolic || (at > 0 && self.info(id).is_known()) {
+            } else if is_symbolic || (!is_data(at) && self.info(id).is_known()) {
                 exact[at]
             } else {
                 without_sizes[at]

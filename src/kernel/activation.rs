@@ -13,6 +13,8 @@ macro_rules! activations {
             Identity,
             /// `min(max(x, low), high)`.
             Clamp(f32, f32),
+            /// A leaky ReLU of this slope.
+            Leaky(f32),
             $($variant,)*
         }
 
@@ -24,6 +26,7 @@ macro_rules! activations {
                 match self {
                     Self::Identity => "identity",
                     Self::Clamp(..) => "clip",
+                    Self::Leaky(_) => "leaky-relu",
                     $(Self::$variant => $name,)*
                 }
             }
@@ -32,7 +35,7 @@ macro_rules! activations {
             pub fn flops(self) -> f64 {
                 match self {
                     Self::Identity => 0.0,
-                    Self::Clamp(..) => 2.0,
+                    Self::Clamp(..) | Self::Leaky(_) => 2.0,
                     $(Self::$variant => $flops,)*
                 }
             }
@@ -45,6 +48,9 @@ macro_rules! activations {
                     Self::Identity => {}
                     Self::Clamp(low, high) => {
                         update(isa, tile, #[inline(always)] |x| math::clamp(isa, x, low, high));
+                    }
+                    Self::Leaky(slope) => {
+                        update(isa, tile, #[inline(always)] |x| math::leaky(isa, x, isa.splat(slope)));
                     }
                     $(Self::$variant => update(isa, tile, #[inline(always)] |x| $function(isa, x)),)*
                 }
@@ -72,6 +78,7 @@ impl Activation {
 
 #[inline(always)]
 fn update<I: Isa>(isa: I, tile: &mut MatrixMut, function: impl Fn(I::Vector) -> I::Vector + Copy) {
+    let mut tile = tile.flattened();
     isa.enter(
         #[inline(always)]
         || {
@@ -103,8 +110,8 @@ mod tests {
         ] {
             inputs.extend([extreme, -extreme]);
         }
-        let clamp = Activation::Clamp(-1.0, 6.0);
-        for &activation in Activation::NAMED.iter().chain([&clamp]) {
+        let others = [Activation::Clamp(-1.0, 6.0), Activation::Leaky(0.25)];
+        for &activation in Activation::NAMED.iter().chain(&others) {
             let expected: Vec<f32> = inputs.iter().map(|&x| activate(activation, x)).collect();
             for cpu in cpus() {
                 let mut actual = inputs.clone();

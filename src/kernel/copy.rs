@@ -8,7 +8,7 @@ use fearless_simd::f32x4;
 use super::cpu::Disjoint;
 use super::layout::merge_axes;
 use super::simd::{Isa, MAX_LANES, Vector, dispatch};
-use super::{Cpu, Layout, Level, Matrix, MatrixMut, View};
+use super::{Axes, Cpu, Layout, Level, Matrix, MatrixMut, View};
 
 /// The side of the squares in which a transpose proceeds: one cache line of floats.
 const SQUARE: usize = 16;
@@ -52,12 +52,12 @@ fn copy_elements(from: Matrix, mut to: MatrixMut) {
 /// Copies a matrix whose columns are dense, in squares of whole vectors as far as they reach.
 #[inline(always)]
 fn transpose<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
-    let (rows, columns) = (
-        from.rows() / I::LANES * I::LANES,
-        from.columns() / I::LANES * I::LANES,
-    );
-    let (source, source_stride) = (from.as_ptr(), from.column_stride());
-    let (target, target_stride) = (to.as_mut_ptr(), to.row_stride());
+    let rows = from.rows() / I::LANES * I::LANES;
+    let columns = from.columns() / I::LANES * I::LANES;
+    let source = from.as_ptr();
+    let source_stride = from.column_stride();
+    let target = to.as_mut_ptr();
+    let target_stride = to.row_stride();
     for left in (0..columns).step_by(SQUARE) {
         for row in (0..rows).step_by(I::LANES) {
             for column in (left..columns.min(left + SQUARE)).step_by(I::LANES) {
@@ -109,9 +109,12 @@ fn shuffled<I: Isa>(lines: [I::Vector; MAX_LANES]) -> [I::Vector; MAX_LANES] {
 /// As [`transpose`], in blocks of 4 by 4.
 #[inline(always)]
 fn transpose_edge<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
-    let (rows, columns) = (from.rows() / 4 * 4, from.columns() / 4 * 4);
-    let (source, source_stride) = (from.as_ptr(), from.column_stride());
-    let (target, target_stride) = (to.as_mut_ptr(), to.row_stride());
+    let rows = from.rows() / 4 * 4;
+    let columns = from.columns() / 4 * 4;
+    let source = from.as_ptr();
+    let source_stride = from.column_stride();
+    let target = to.as_mut_ptr();
+    let target_stride = to.row_stride();
     for left in (0..columns).step_by(SQUARE) {
         for row in (0..rows).step_by(4) {
             for column in (left..columns.min(left + SQUARE)).step_by(4) {
@@ -122,8 +125,10 @@ fn transpose_edge<I: Isa>(isa: I, from: Matrix, mut to: MatrixMut) {
                         unsafe { *source.add((column + index) * source_stride + row).cast() };
                     *line = f32x4::load(isa.base(), &lanes);
                 }
-                let (low, high) = (block[0].interleave(block[2]), block[1].interleave(block[3]));
-                let (top, bottom) = (low.0.interleave(high.0), low.1.interleave(high.1));
+                let low = block[0].interleave(block[2]);
+                let high = block[1].interleave(block[3]);
+                let top = low.0.interleave(high.0);
+                let bottom = low.1.interleave(high.1);
                 for (index, line) in [top.0, top.1, bottom.0, bottom.1].into_iter().enumerate() {
                     // SAFETY: the block lies within `to`, which is as large as `from`.
                     line.store(unsafe {
@@ -204,38 +209,49 @@ unsafe fn copy_elements_in<T: Pod>(
     let width = source.shape[last];
     let source_step = source.strides[last];
     let target_step = target.strides[last];
-    // Finding a row takes a division for each axis, so the rows of one matrix are found by stepping.
-    let above = last.saturating_sub(1);
-    let height = if last == 0 { 1 } else { source.shape[above] };
+    // Finding a row takes a division for each axis, so all but the first are found by stepping.
+    let row = elements.start / width;
+    let mut source_row = source.position(last, row);
+    let mut target_row = target.position(last, row);
+    let mut counters = Axes::from_elem(0, last);
+    let mut outer = row;
+    for axis in (0..last).rev() {
+        counters[axis] = outer % source.shape[axis];
+        outer /= source.shape[axis];
+    }
+    let counters = &mut counters[..];
+    let [shape, source_strides, target_strides] =
+        [&source.shape[..], &source.strides, &target.strides];
 
-    let mut index = elements.start;
-    while index < elements.end {
-        let row = index / width;
-        let mut column = index % width;
-        let mut source_row = source.position(last, row);
-        let mut target_row = target.position(last, row);
-        for _ in row % height..height {
-            let len = (width - column).min(elements.end - index);
-            if len == 0 {
-                break;
-            }
-            let from = &from[source_row + column * source_step..];
-            let start = target_row + column * target_step;
-            // SAFETY: the caller's promise.
-            let to = unsafe { to.slice(start..start + (len - 1) * target_step + 1) };
-            match (source_step, target_step) {
-                (1, 1) if len > MAX_SHORT_ROW => to.copy_from_slice(&from[..len]),
-                (0, 1) => to.fill(from[0]),
-                _ => {
-                    for at in 0..len {
-                        to[at * target_step] = from[at * source_step];
-                    }
+    let mut column = elements.start % width;
+    let mut left = elements.len();
+    while left > 0 {
+        let len = (width - column).min(left);
+        let from = &from[source_row + column * source_step..];
+        let start = target_row + column * target_step;
+        // SAFETY: the caller's promise.
+        let to = unsafe { to.slice(start..start + (len - 1) * target_step + 1) };
+        match (source_step, target_step) {
+            (1, 1) if len > MAX_SHORT_ROW => to.copy_from_slice(&from[..len]),
+            (0, 1) => to.fill(from[0]),
+            _ => {
+                for at in 0..len {
+                    to[at * target_step] = from[at * source_step];
                 }
             }
-            index += len;
-            column = 0;
-            source_row += source.strides[above];
-            target_row += target.strides[above];
+        }
+        left -= len;
+        column = 0;
+        for axis in (0..last).rev() {
+            counters[axis] += 1;
+            source_row += source_strides[axis];
+            target_row += target_strides[axis];
+            if counters[axis] < shape[axis] {
+                break;
+            }
+            counters[axis] = 0;
+            source_row -= shape[axis] * source_strides[axis];
+            target_row -= shape[axis] * target_strides[axis];
         }
     }
 }
@@ -243,7 +259,8 @@ unsafe fn copy_elements_in<T: Pod>(
 /// Makes dense an array whose last axis but one is the dense one.
 fn transpose_last_axes(cpu: &Cpu, from: &[f32], layout: &Layout, to: &mut [f32]) {
     let outer = layout.rank() - 2;
-    let (rows, columns) = (layout.shape[outer], layout.shape[outer + 1]);
+    let rows = layout.shape[outer];
+    let columns = layout.shape[outer + 1];
     let grain = cpu
         .grain(to.len() / columns, columns)
         .next_multiple_of(SQUARE);
@@ -255,7 +272,8 @@ fn transpose_last_axes(cpu: &Cpu, from: &[f32], layout: &Layout, to: &mut [f32])
             let from = Matrix::strided(from, height, columns, 1, layout.strides[outer + 1]);
             let (to, rest) = chunk.split_at_mut(height * columns);
             copy_matrix(cpu.level(), from, MatrixMut::new(to, height, columns));
-            (row, chunk) = (row + height, rest);
+            row += height;
+            chunk = rest;
         }
     });
 }
@@ -272,7 +290,8 @@ pub fn gather<T: Pod + Send + Sync>(
         return;
     }
     cpu.chunks(to, cpu.grain(to.len() / run, run) * run, |offset, chunk| {
-        let (mut block, mut place) = (offset / run / indices.len(), offset / run % indices.len());
+        let mut block = offset / run / indices.len();
+        let mut place = offset / run % indices.len();
         for to in chunk.chunks_exact_mut(run) {
             let start = (block * size + indices[place]) * run;
             match to {
@@ -281,7 +300,8 @@ pub fn gather<T: Pod + Send + Sync>(
             }
             place += 1;
             if place == indices.len() {
-                (block, place) = (block + 1, 0);
+                block += 1;
+                place = 0;
             }
         }
     });
@@ -296,13 +316,15 @@ pub fn gather_elements<T: Pod + Send + Sync>(
     (indices, shape): (&[i64], &[usize]),
     to: &mut [T],
 ) {
-    let (size, last) = (from.layout.shape[axis] as i64, shape.len() - 1);
+    let size = from.layout.shape[axis] as i64;
+    let last = shape.len() - 1;
     let mut places = Layout {
         shape: shape.into(),
         ..from.layout.clone()
     };
     let stride = std::mem::take(&mut places.strides[axis]);
-    let (width, step) = (shape[last], places.strides[last]);
+    let width = shape[last];
+    let step = places.strides[last];
     cpu.chunks(
         to,
         cpu.grain(to.len() / width, 2 * width) * width,

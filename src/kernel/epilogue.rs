@@ -96,6 +96,15 @@ impl Stages<'_> {
         self.stages.is_empty()
     }
 
+    /// Removes the first stage if it is a clamp, and gives its bounds.
+    pub fn take_clamp(&mut self) -> Option<[f32; 2]> {
+        let [Stage::Activate(Activation::Clamp(low, high)), rest @ ..] = self.stages else {
+            return None;
+        };
+        self.stages = rest;
+        Some([*low, *high])
+    }
+
     /// The stages for the part of this part that starts at `row` and `column`.
     #[inline(always)]
     pub fn starting_at(self, row: usize, column: usize) -> Self {
@@ -125,6 +134,10 @@ impl Stages<'_> {
 
     #[inline(always)]
     fn update(&self, tile: &mut MatrixMut, terms: Terms, op: impl Fn(f32, f32) -> f32 + Copy) {
+        let tile = &mut match terms {
+            Terms::Number(_) => tile.flattened(),
+            _ => tile.part(0..tile.rows(), 0..tile.columns()),
+        };
         for row in 0..tile.rows() {
             let values = tile.row(row);
             match terms {

@@ -22,6 +22,8 @@ pub enum Unary {
     Exp,
     Log,
     Erf,
+    Sin,
+    Cos,
     Floor,
     Ceil,
     Round,
@@ -42,6 +44,8 @@ pub enum Binary {
     Unequal,
     Less,
     LessEqual,
+    /// The first, but times the second below 0.
+    Leaky,
 }
 
 /// One step of a program. Values are numbered: the inputs first, then the result of each step.
@@ -80,49 +84,60 @@ pub fn map(
     let width = layouts[0].shape[layouts[0].rank() - 1];
     let grain = cpu.grain(out.len(), program.len()).next_multiple_of(16);
     cpu.chunks(out, grain, |start, out| {
-        with_scratch((sources.len() + program.len()) * size, |scratch| {
-            let (staging, results) = scratch.split_at_mut(sources.len() * size);
-            let mut start = start;
-let mut out = out;
-let mut first = true;
-            while !out.is_empty() {
+        let staged = size + MIN_ROW;
+        let len = sources.len() * staged + program.len() * size;
+        with_scratch(len, |scratch| {
+            let (staging, results) = scratch.split_at_mut(sources.len() * staged);
+            let mut done = 0;
+            while done < out.len() {
+                let first = start + done;
+                let mut len = size.min(out.len() - done);
                 // A chunk that ends with its row lets `fetch` read a broadcast row in place.
-                let limit = if width < MIN_ROW { size } else { size.min(width - start % width) };
-                let (chunk, rest) = out.split_at_mut(limit.min(out.len()));
-                let inputs = sources.iter().zip(layouts).zip(staging.chunks_mut(size));
-                let fetch = |((&source, layout), staging)| {
-                    fetch(source, layout, (start, chunk.len()), staging, first)
-                };
-                let values = inputs.map(fetch).collect();
+                if width >= MIN_ROW {
+                    len = len.min(width - first % width);
+                }
+                let mut values = SmallVec::new();
+                for (at, staging) in staging.chunks_mut(staged).enumerate() {
+                    values.push(fetch(sources[at], &layouts[at], (first, len), staging, done == 0));
+                }
+                let chunk = &mut out[done..done + len];
                 dispatch!(cpu.level(), isa => run(isa, program, values, results.chunks_mut(size), chunk));
-                start += chunk.len();
-                out = rest;
-                first = false;
+                done += len;
             }
         });
     });
 }
 
-/// `len` elements of an input from `start` on: where they lie if they are adjacent, else in `staging`.
+/// `len` elements of an input from `start` on: where they lie if they are adjacent, else in `staging`,
+/// which has room for a short row more. It is `fresh` unless it holds what the last call left there.
 fn fetch<'a>(
     source: Source<'a>,
     layout: &Layout,
     (start, len): (usize, usize),
     staging: &'a mut [f32],
-    first: bool,
+    fresh: bool,
 ) -> &'a [f32] {
     let last = layout.rank() - 1;
     let width = layout.shape[last];
     let step = layout.strides[last];
-    // A single repeated value stays in `staging` from the first chunk on.
-    if layout.strides.iter().all(|&stride| stride == 0) {
-        if first {
+    let mut row = start / width;
+    let mut column = start % width;
+    // One repeated value, or one short row, is staged once for all chunks.
+    let rows_are_alike = layout.strides[..last].iter().all(|&stride| stride == 0);
+    if rows_are_alike && step == 0 {
+        if fresh {
             stage(source, layout.offset, 0, staging);
         }
         return &staging[..len];
     }
-    let mut row = start / width;
-    let mut column = start % width;
+    if rows_are_alike && last > 0 && width < MIN_ROW {
+        if fresh {
+            for run in staging.chunks_mut(width) {
+                stage(source, layout.offset, step, run);
+            }
+        }
+        return &staging[column..][..len];
+    }
     if let Source::Floats(values) = source
         && (step == 1 && column + len <= width || layout.is_dense())
     {
@@ -131,12 +146,8 @@ fn fetch<'a>(
     let mut done = 0;
     while done < len {
         let run = (width - column).min(len - done);
-        stage(
-            source,
-            layout.position(last, row) + column * step,
-            step,
-            &mut staging[done..done + run],
-        );
+        let position = layout.position(last, row) + column * step;
+        stage(source, position, step, &mut staging[done..done + run]);
         done += run;
         row += 1;
         column = 0;
@@ -254,6 +265,14 @@ impl Unary {
             Self::Exp => each!(x => math::exp(isa, x)),
             Self::Log => each!(x => math::log(isa, x)),
             Self::Erf => each!(x => math::erf(isa, x)),
+            Self::Sin => {
+                each!(x => math::sin(isa, x));
+                mend_large_angles(from, to, libm::sin);
+            }
+            Self::Cos => {
+                each!(x => math::cos(isa, x));
+                mend_large_angles(from, to, libm::cos);
+            }
             Self::Floor => each!(x => x.floor()),
             Self::Ceil => each!(x => x.ceil()),
             Self::Round => each!(x => x.round_ties_even()),
@@ -261,6 +280,23 @@ impl Unary {
             Self::Activation(activation) => {
                 to.copy_from_slice(from);
                 activation.apply(isa, &mut super::MatrixMut::new(to, 1, from.len()));
+            }
+        }
+    }
+}
+
+/// Computes those of `to` again, by `function`, whose angles are too large for a vector's.
+#[inline(always)]
+fn mend_large_angles(from: &[f32], to: &mut [f32], function: fn(f64) -> f64) {
+    let is_large = |angle: f32| angle.abs() > math::MAX_ANGLE;
+    // With no early exit, the search vectorizes.
+    if from
+        .iter()
+        .fold(false, |found, &angle| found | is_large(angle))
+    {
+        for (to, &angle) in to.iter_mut().zip(from) {
+            if is_large(angle) {
+                *to = function(angle.into()) as f32;
             }
         }
     }
@@ -287,6 +323,7 @@ impl Binary {
             Self::Div => each!(a, b => a / b),
             Self::Max => each!(a, b => math::max(isa, a, b)),
             Self::Min => each!(a, b => math::min(isa, a, b)),
+            Self::Leaky => each!(a, b => math::leaky(isa, a, b)),
             Self::Equal => each!(a, b => a.simd_eq(b).select(isa.splat(1.0), isa.splat(0.0))),
             Self::Unequal => each!(a, b => a.simd_eq(b).select(isa.splat(0.0), isa.splat(1.0))),
             Self::Less => each!(a, b => a.simd_lt(b).select(isa.splat(1.0), isa.splat(0.0))),
@@ -318,13 +355,15 @@ mod tests {
     #[test]
     fn unary_functions_match_the_scalar_ones() {
         type Scalar = fn(f64) -> f64;
-        let cases: [(Unary, Scalar); 10] = [
+        let cases: [(Unary, Scalar); 12] = [
             (Unary::Neg, |x| -x),
             (Unary::Abs, f64::abs),
             (Unary::Sqrt, f64::sqrt),
             (Unary::Exp, f64::exp),
             (Unary::Log, f64::ln),
             (Unary::Erf, libm::erf),
+            (Unary::Sin, f64::sin),
+            (Unary::Cos, f64::cos),
             (Unary::Floor, f64::floor),
             (Unary::Ceil, f64::ceil),
             (Unary::Round, f64::round_ties_even),
@@ -332,6 +371,7 @@ mod tests {
         ];
         let inputs: Vec<f32> = (-9000..9000)
             .map(|step| (step as f32 / 2000.0).powi(3))
+            .chain((1..3000).map(|step| step as f32 * 4.7123))
             .chain(EXTREMES)
             .collect();
         for (function, scalar) in cases {
@@ -364,7 +404,7 @@ mod tests {
     #[test]
     fn binary_functions_match_the_scalar_ones() {
         type Scalar = fn(f32, f32) -> f32;
-        let cases: [(Binary, Scalar); 10] = [
+        let cases: [(Binary, Scalar); 11] = [
             (Binary::Add, |a, b| a + b),
             (Binary::Sub, |a, b| a - b),
             (Binary::Mul, |a, b| a * b),
@@ -383,6 +423,7 @@ mod tests {
                     a.min(b)
                 }
             }),
+            (Binary::Leaky, |a, b| if a < 0.0 { a * b } else { a }),
             (Binary::Equal, |a, b| (a == b).into()),
             (Binary::Unequal, |a, b| (a != b).into()),
             (Binary::Less, |a, b| (a < b).into()),

@@ -3,7 +3,7 @@
 //! NaN and the infinities give what the scalar function gives. No floating-point mode is changed:
 //! only [`exp_weight`], and the sigmoid built on it, flush a denormal result to zero.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 use super::simd::{Isa, MANTISSA_BITS, Mask, ROUNDER, Vector};
 
@@ -45,6 +45,12 @@ pub fn min<I: Isa>(_: I, a: I::Vector, b: I::Vector) -> I::Vector {
 pub fn relu<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     // Without the addition, an update in place compiles to a masked store, which is slow on AMD.
     x.simd_lt(0.0).select(isa.splat(0.0), x + 0.0)
+}
+
+/// `x`, but times `slope` below 0.
+#[inline(always)]
+pub fn leaky<I: Isa>(_: I, x: I::Vector, slope: I::Vector) -> I::Vector {
+    x.simd_lt(0.0).select(x * slope, x)
 }
 
 /// `e^x` within half of ln 2 from 0.
@@ -195,7 +201,23 @@ pub fn hard_swish<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
 /// `x / 2 * (1 + erf(x / sqrt 2))`.
 #[inline(always)]
 pub fn gelu<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
-    x * erf(isa, x * FRAC_1_SQRT_2).mul_add(0.5, 0.5)
+    // The tail of the normal distribution past `|x|` is this polynomial to the power -16, within 2e-7:
+    // formula 26.2.19 of Abramowitz and Stegun, times the 16th root of its factor of 2.
+    const ROOT: [f32; 7] = [
+        5.6213258e-06,
+        5.1055172e-05,
+        3.9686163e-05,
+        0.0034227392,
+        0.022076998,
+        0.052075163,
+        1.0442738,
+    ];
+    let mut power = polynomial(isa, x.abs(), ROOT);
+    for _ in 0..4 {
+        power = power * power;
+    }
+    let tail = isa.splat(1.0) / power;
+    x * x.simd_lt(0.0).select(tail, isa.splat(1.0) - tail)
 }
 
 /// `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3)))`.
@@ -203,4 +225,50 @@ pub fn gelu<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
 pub fn gelu_tanh<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     const SLOPE: f32 = 0.797_884_6;
     x * tanh(isa, x * (x * x).mul_add(SLOPE * 0.044715, SLOPE)).mul_add(0.5, 0.5)
+}
+
+/// The largest magnitude that [`sin`] and [`cos`] are accurate for.
+pub const MAX_ANGLE: f32 = 12_000.0;
+
+/// `sin(x)`, up to [`MAX_ANGLE`].
+#[inline(always)]
+pub fn sin<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    let rounded = x.mul_add(FRAC_1_PI, ROUNDER);
+    let sine = sin_less_half_turns(isa, x, rounded - ROUNDER, rounded);
+    // Only this keeps the sign of a zero.
+    x.simd_eq(0.0).select(x, sine)
+}
+
+/// `cos(x)`, up to [`MAX_ANGLE`].
+#[inline(always)]
+pub fn cos<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    let rounded = x.mul_add(FRAC_1_PI, 0.5) + ROUNDER;
+    sin_less_half_turns(isa, x, (rounded - ROUNDER) - 0.5, rounded)
+}
+
+/// `sin(x - n pi)`, which must lie within a quarter turn of 0. It is negated if the integer that
+/// `rounded` holds, plus [`ROUNDER`], is odd.
+#[inline(always)]
+fn sin_less_half_turns<I: Isa>(
+    isa: I,
+    x: I::Vector,
+    n: I::Vector,
+    rounded: I::Vector,
+) -> I::Vector {
+    /// Pi in parts. All but the last have so few bits that their products with `n` are exact.
+    const PI: [f32; 4] = [3.140_625, 9.675_026e-4, 1.509_906_7e-7, 5.126_688e-12];
+    const SERIES: [f32; 5] = [
+        -2.393_127_7e-8,
+        2.752_778_8e-6,
+        -1.984_091_5e-4,
+        8.333_332e-3,
+        -0.166_666_67,
+    ];
+    let mut angle = x;
+    for part in PI {
+        angle = n.mul_add(-part, angle);
+    }
+    let square = angle * angle;
+    let sine = (angle * square).mul_add(polynomial(isa, square, SERIES), angle);
+    sine * I::Vector::from_bits((rounded.to_bits() << 31) + 1f32.to_bits())
 }

@@ -206,6 +206,17 @@ impl<'a> MatrixMut<'a> {
         unsafe { self.alias(rows, columns) }
     }
 
+    /// The same elements, as one row if there are no gaps between its own.
+    #[inline]
+    pub fn flattened(&mut self) -> MatrixMut<'_> {
+        let mut whole = self.part(0..self.rows, 0..self.columns);
+        if whole.row_stride == whole.columns {
+            whole.columns *= whole.rows;
+            whole.rows = whole.rows.min(1);
+        }
+        whole
+    }
+
     /// A rectangle of it, for one of several tasks.
     ///
     /// # Safety

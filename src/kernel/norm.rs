@@ -1,11 +1,22 @@
 //! Softmax, layer norm and RMS norm: a few passes over each row while it is in the cache.
 
+use super::copy::copy_matrix;
 use super::reduce::{fold, sum_of};
 use super::simd::{Isa, Vector, dispatch};
-use super::{Cpu, math};
+use super::{Cpu, Level, Matrix, MatrixMut, math};
 
 /// The work on one element, in elements of a simple loop.
 const WORK: usize = 3;
+
+/// The longest rows that a softmax takes side by side, one in each lane, and how many at once.
+const MAX_SHORT: usize = 32;
+const SIDE_BY_SIDE: usize = 64;
+
+/// Rows whose statistics are found together, as each is one long chain of dependent steps.
+const OVERLAPPED: usize = 4;
+
+/// The longest rows for which that pays, and whose sums need no more than single precision.
+const MAX_OVERLAPPED: usize = 512;
 
 /// What is done to each row.
 #[derive(Clone, Copy, Debug)]
@@ -30,13 +41,119 @@ pub fn normalize(cpu: &Cpu, norm: Norm, from: &[f32], width: usize, out: &mut [f
     if out.is_empty() {
         return;
     }
-    cpu.chunks(out, cpu.grain(out.len() / width, WORK * width) * width, |start, out| {
-        dispatch!(cpu.level(), isa => {
-            for (from, out) in from[start..].chunks_exact(width).zip(out.chunks_exact_mut(width)) {
-                normalize_row(isa, norm, from, out);
+    let grain = cpu.grain(out.len() / width, WORK * width);
+    cpu.chunks(out, grain * width, |start, out| {
+        let from = &from[start..][..out.len()];
+        let is_short = width <= MAX_OVERLAPPED && width.is_multiple_of(cpu.level().lanes());
+        match norm {
+            Norm::Softmax if width <= MAX_SHORT => {
+                softmax_of_short_rows(cpu.level(), from, width, out)
             }
-        });
+            Norm::Layer {
+                scale,
+                bias,
+                epsilon,
+            } if is_short => dispatch!(cpu.level(), isa => {
+                let len = OVERLAPPED * width;
+                for (from, out) in from.chunks(len).zip(out.chunks_mut(len)) {
+                    layer_norm_of_short_rows(isa, from, [scale, bias], epsilon, out);
+                }
+            }),
+            _ => dispatch!(cpu.level(), isa => {
+                for (from, out) in from.chunks_exact(width).zip(out.chunks_exact_mut(width)) {
+                    normalize_row(isa, norm, from, out);
+                }
+            }),
+        }
     });
+}
+
+/// Transposes the rows, so that no vector is left part empty and none is summed across its lanes.
+fn softmax_of_short_rows(level: Level, from: &[f32], width: usize, out: &mut [f32]) {
+    let mut block = [[0.0; SIDE_BY_SIDE]; MAX_SHORT];
+    let block = &mut block[..width];
+    let len = SIDE_BY_SIDE * width;
+    for (from, out) in from.chunks(len).zip(out.chunks_mut(len)) {
+        let rows = from.len() / width;
+        let lanes = MatrixMut::strided(block.as_flattened_mut(), width, rows, SIDE_BY_SIDE);
+        copy_matrix(level, Matrix::new(from, rows, width).transposed(), lanes);
+        dispatch!(level, isa => softmax_of_lanes(isa, block, rows));
+        let lanes = Matrix::strided(block.as_flattened(), width, rows, SIDE_BY_SIDE, 1);
+        copy_matrix(level, lanes.transposed(), MatrixMut::new(out, rows, width));
+    }
+}
+
+/// The softmax down each of the first `count` columns of `block`.
+#[inline(always)]
+fn softmax_of_lanes<I: Isa>(isa: I, block: &mut [[f32; SIDE_BY_SIDE]], count: usize) {
+    for left in (0..count).step_by(I::LANES) {
+        let mut top = isa.splat(f32::NEG_INFINITY);
+        for line in block.iter() {
+            top = top.max(isa.load(&line[left..]));
+        }
+        let mut total = isa.splat(0.0);
+        for line in block.iter_mut() {
+            let weights = math::exp_weight(isa, isa.load(&line[left..]) - top);
+            isa.store(weights, &mut line[left..]);
+            total += weights;
+        }
+        let factor = isa.splat(1.0) / total;
+        for line in block.iter_mut() {
+            isa.store(isa.load(&line[left..]) * factor, &mut line[left..]);
+        }
+    }
+}
+
+/// The layer norm of up to [`OVERLAPPED`] rows, each of whole vectors.
+#[inline(always)]
+fn layer_norm_of_short_rows<I: Isa>(
+    isa: I,
+    from: &[f32],
+    [scale, bias]: [&[f32]; 2],
+    epsilon: f32,
+    out: &mut [f32],
+) {
+    let width = scale.len();
+    assert!(width.is_multiple_of(I::LANES) && bias.len() == width && from.len() >= width);
+    // Where there are fewer rows, the last one is read again.
+    let rows: [_; OVERLAPPED] =
+        std::array::from_fn(|row| from[(row * width).min(from.len() - width)..].as_ptr());
+    let mut sums = [isa.splat(0.0); OVERLAPPED];
+    for at in (0..width).step_by(I::LANES) {
+        for (sum, row) in sums.iter_mut().zip(rows) {
+            // SAFETY: each row has `width` elements.
+            *sum += unsafe { isa.read(row.add(at)) };
+        }
+    }
+    let mut means = [0.0; OVERLAPPED];
+    for (mean, sum) in means.iter_mut().zip(&mut sums) {
+        *mean = sum.reduce_sum() / width as f32;
+        *sum = isa.splat(0.0);
+    }
+    for at in (0..width).step_by(I::LANES) {
+        for row in 0..OVERLAPPED {
+            // SAFETY: as above.
+            let centered = unsafe { isa.read(rows[row].add(at)) } - means[row];
+            sums[row] = centered.mul_add(centered, sums[row]);
+        }
+    }
+    let mut factors = [0.0; OVERLAPPED];
+    for (factor, squares) in factors.iter_mut().zip(sums) {
+        *factor = 1.0 / (squares.reduce_sum() / width as f32 + epsilon).sqrt();
+    }
+    for (row, out) in out.chunks_exact_mut(width).enumerate() {
+        for at in (0..width).step_by(I::LANES) {
+            // SAFETY: all four have `width` elements.
+            unsafe {
+                let normal = (isa.read(rows[row].add(at)) - means[row]) * factors[row];
+                let scaled = normal.mul_add(
+                    isa.read(scale.as_ptr().add(at)),
+                    isa.read(bias.as_ptr().add(at)),
+                );
+                isa.write(scaled, out.as_mut_ptr().add(at));
+            }
+        }
+    }
 }
 
 #[inline(always)]

@@ -25,8 +25,12 @@ use smallvec::SmallVec;
 /// so this outlasts the serial steps between two loops of a model.
 const SPIN_TIME: Duration = Duration::from_micros(500);
 
-/// Spins between two looks at the clock, or two offers of the core to another thread.
-const SPINS_PER_YIELD: usize = 128;
+/// Spins between two looks at the clock.
+const SPINS_PER_LOOK: usize = 128;
+
+/// How long a caller waits for a worker's last task before it takes that worker to have lost its core,
+/// and offers its own. Any other program may accept that offer too, and keep the core for milliseconds.
+const PATIENCE: Duration = Duration::from_millis(1);
 
 /// A loop on up to this many threads allocates nothing.
 const INLINE_THREADS: usize = 16;
@@ -119,9 +123,9 @@ struct Mailbox {
 
 impl Mailbox {
     /// The life of a worker.
-    fn serve(&self) -> ! {
+    fn serve(&self, has_own_core: bool) -> ! {
         loop {
-            self.wait_for_offer();
+            self.wait_for_offer(has_own_core);
             // SAFETY: `Helpers` borrows the job, and waits for `finished` unless it withdrew the offer.
             if let Some(job) = unsafe { self.offer.swap(null_mut(), Acquire).as_ref() } {
                 job.work(self.home.load(Relaxed));
@@ -132,16 +136,18 @@ impl Mailbox {
 
     /// Returns when there may be an offer. After a sleep it returns even if the offer has been
     /// withdrawn, so that the worker is spinning when the next one comes.
-    fn wait_for_offer(&self) {
+    fn wait_for_offer(&self, has_own_core: bool) {
         let start = Instant::now();
         while start.elapsed() < SPIN_TIME {
-            for _ in 0..SPINS_PER_YIELD {
+            for _ in 0..SPINS_PER_LOOK {
                 if !self.offer.load(Relaxed).is_null() {
                     return;
                 }
                 std::hint::spin_loop();
             }
-            thread::yield_now();
+            if !has_own_core {
+                thread::yield_now();
+            }
         }
         thread::park();
     }
@@ -150,9 +156,12 @@ impl Mailbox {
     fn dismiss(&self) {
         if self.offer.swap(null_mut(), Relaxed).is_null() {
             let mut spins = 0;
+            let mut start = None;
             while !self.finished.load(Acquire) {
                 spins += 1;
-                if spins % SPINS_PER_YIELD == 0 {
+                if spins % SPINS_PER_LOOK == 0
+                    && start.get_or_insert_with(Instant::now).elapsed() > PATIENCE
+                {
                     thread::yield_now();
                 } else {
                     std::hint::spin_loop();
@@ -174,11 +183,11 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(number: usize) -> Option<Box<Self>> {
+    fn start(number: usize, has_own_core: bool) -> Option<Box<Self>> {
         let mailbox = Arc::new(Mailbox::default());
         let own = Arc::clone(&mailbox);
         let builder = thread::Builder::new().name(format!("eggshape-{number}"));
-        let handle = builder.spawn(move || own.serve()).ok()?;
+        let handle = builder.spawn(move || own.serve(has_own_core)).ok()?;
         Some(Box::new(Self {
             mailbox,
             thread: handle.thread().clone(),
@@ -231,7 +240,8 @@ impl Pool {
         let mut link = &self.first;
         // Callers that run at once get more workers than each asks for, until the cores are full.
         for number in 1..shares.max(self.cores) {
-            let Some(worker) = link.get_or_init(|| Worker::start(number)) else {
+            let Some(worker) = link.get_or_init(|| Worker::start(number, number < self.cores))
+            else {
                 break;
             };
             link = &worker.next;

@@ -164,6 +164,27 @@ fn reduce_rows<I: Isa>(isa: I, reduction: Reduction, from: &[f32], size: usize, 
     }
 }
 
+/// Sets the first `width` of `out` to the reduction of that column of `rows` rows, which lie `stride` apart.
+#[inline(always)]
+fn reduce_run<I: Isa>(
+    isa: I,
+    reduction: Reduction,
+    values: &[f32],
+    (rows, stride): (usize, usize),
+    out: &mut [f32; COLUMNS],
+    width: usize,
+) {
+    // Lanes past `width` take in neighbours, and are not kept. The chains of the vectors overlap.
+    for left in (0..width).step_by(I::LANES) {
+        let mut partial = isa.splat(reduction.identity());
+        for row in 0..rows {
+            let next = isa.load_padded(&values[row * stride + left..], 0.0);
+            partial = reduction.combine_vectors(isa, partial, next);
+        }
+        isa.store(partial, &mut out[left..]);
+    }
+}
+
 /// Computes the results from number `start` on.
 #[inline(always)]
 fn reduce_columns<I: Isa>(
@@ -181,14 +202,34 @@ fn reduce_columns<I: Isa>(
         let mut totals = [f64::from(reduction.identity()); COLUMNS];
         for top in (0..size).step_by(RUN) {
             let mut partial = [reduction.identity(); COLUMNS];
-            for row in top..size.min(top + RUN) {
-                let values = &from[(block * size + row) * inner + column..];
-                // Lanes past `width` take in neighbours, and are not kept.
-                for left in (0..width).step_by(I::LANES) {
-                    let next = isa.load_padded(&values[left..], 0.0);
-                    let combined = reduction.combine_vectors(isa, isa.load(&partial[left..]), next);
-                    isa.store(combined, &mut partial[left..]);
-                }
+            let values = &from[(block * size + top) * inner + column..];
+            let rows = RUN.min(size - top);
+            // Each case has its own loop, with no choice left in it.
+            match reduction {
+                Reduction::Sum => reduce_run(
+                    isa,
+                    Reduction::Sum,
+                    values,
+                    (rows, inner),
+                    &mut partial,
+                    width,
+                ),
+                Reduction::Max => reduce_run(
+                    isa,
+                    Reduction::Max,
+                    values,
+                    (rows, inner),
+                    &mut partial,
+                    width,
+                ),
+                Reduction::Min => reduce_run(
+                    isa,
+                    Reduction::Min,
+                    values,
+                    (rows, inner),
+                    &mut partial,
+                    width,
+                ),
             }
             for (total, &partial) in totals.iter_mut().zip(&partial[..width]) {
                 *total = reduction.combine(*total, partial.into());

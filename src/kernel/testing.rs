@@ -52,6 +52,8 @@ pub fn activate(activation: Activation, x: f32) -> f32 {
         Activation::Identity => x,
         Activation::Relu => x.clamp(0.0, f64::INFINITY),
         Activation::Clamp(low, high) => x.clamp(low.into(), high.into()),
+        Activation::Leaky(slope) if x < 0.0 => x * f64::from(slope),
+        Activation::Leaky(_) => x,
         Activation::Sigmoid => sigmoid,
         Activation::Tanh => x.tanh(),
         Activation::Silu => x * sigmoid,

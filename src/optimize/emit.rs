@@ -6,7 +6,7 @@ use super::chosen::Chosen;
 use super::costs::Costs;
 use super::extract::{Class, Extraction};
 use crate::egraph::{EGraph, ENode};
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::graph::{Builder, Graph};
 use crate::lang::{self, Rules};
 use crate::op::{Context, INPUT, NodeId};
@@ -87,9 +87,5 @@ fn fold(costs: &Costs, classes: &[Class]) -> Result<Vec<Tensor>> {
         emitted.insert(class, add(&mut builder, enode, &emitted)?);
     }
     let wanted: Vec<NodeId> = classes.iter().map(|class| emitted[class]).collect();
-    let no_foreign = |_: &_, _: &_| Err(error!(Model, "only primitives are folded"));
-    builder
-        .graph()
-        .evaluate_nodes(&[], &wanted, &no_foreign)
-        .map_err(|error| error.at("folding constants"))
+    super::fold::values(builder, &wanted).map_err(|error| error.at("folding constants"))
 }

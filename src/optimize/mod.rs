@@ -11,6 +11,7 @@ mod costs;
 mod emit;
 mod explain;
 mod extract;
+mod fold;
 mod report;
 mod search;
 mod targets;

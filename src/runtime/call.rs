@@ -148,7 +148,11 @@ fn storage_order(layout: &Layout) -> Option<Axes<usize>> {
     if !layout.is_dense() {
         order.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis]));
     }
-    layout.permuted(&order).is_dense().then_some(order)
+    if layout.permuted(&order).is_dense() {
+        Some(order)
+    } else {
+        None
+    }
 }
 
 /// Scratch memory, which goes back to the workspace when it is dropped.

@@ -174,7 +174,9 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn new(schedule: &Schedule) -> Self {
-        let buffers = (0..schedule.buffers).map(|_| Buffer::default()).collect();
+        // The last ones are for the outputs that must be copied.
+        let count = schedule.buffers + schedule.outputs.len();
+        let buffers = (0..count).map(|_| Buffer::default()).collect();
         Self {
             values: schedule.values.clone(),
             buffers,
@@ -202,9 +204,9 @@ impl Workspace {
             spares,
             returned,
         } = self;
-        lock(returned)
-            .drain(..)
-            .for_each(|(index, buffer)| buffers[index] = buffer);
+        for (index, buffer) in lock(returned).drain(..) {
+            buffers[index] = buffer;
+        }
         for (value, input) in values.iter_mut().zip(inputs) {
             *value = Value::of(input)?;
         }
@@ -250,42 +252,65 @@ impl Workspace {
                 buffers[index] = buffer;
             }
             values[scheduled.result] = value;
-            scheduled
-                .last_uses
-                .iter()
-                .for_each(|&slot| values[slot].storage = Storage::Nothing);
+            for &slot in &scheduled.last_uses {
+                values[slot].storage = Storage::Nothing;
+            }
         }
-        let output = |(at, &slot)| {
-            self.output(schedule, &machine.cpu, slot)
-                .map_err(|error| error.at(format!("output {at}")))
+        let output = |at| {
+            let tensor = self.output(schedule, &machine.cpu, at);
+            tensor.map_err(|error| error.at(format!("output {at}")))
         };
-        let outputs = schedule.outputs.iter().enumerate().map(output).collect();
+        let outputs = (0..schedule.outputs.len()).map(output).collect();
         for slot in (0..inputs.len()).chain(schedule.computed_outputs()) {
             self.values[slot].storage = Storage::Nothing;
         }
         outputs
     }
 
-    /// A value as a tensor. One that fills most of its buffer takes the buffer along.
-    fn output(&mut self, schedule: &Schedule, cpu: &Cpu, slot: usize) -> Result<Tensor> {
+    /// Output number `at`. One that fills most of its buffer takes the buffer along.
+    fn output(&mut self, schedule: &Schedule, cpu: &Cpu, at: usize) -> Result<Tensor> {
+        let slot = schedule.outputs[at];
         let operand = self.values[slot].operand(&self.buffers);
-        if let Storage::Buffer(index) = operand.value.storage
-            && operand
-                .dense_bytes()
-                .is_some_and(|bytes| bytes.len() > operand.bytes.len() / 2)
-        {
-            let buffer = std::mem::take(&mut self.buffers[index]);
-            let bytes = Memory::heap(Loan {
-                buffer,
-                index,
-                home: Arc::downgrade(&self.returned),
-            });
-            for &other in &schedule.outputs {
-                if matches!(self.values[other].storage, Storage::Buffer(own) if own == index) {
-                    self.values[other].storage = Storage::Shared(bytes.clone());
+        match (&operand.value.storage, operand.dense_bytes()) {
+            (Storage::Shared(_), Some(_)) | (Storage::Nothing, _) => {}
+            (&Storage::Buffer(index), Some(bytes)) if bytes.len() > operand.bytes.len() / 2 => {
+                let bytes = self.lend(index);
+                for &other in &schedule.outputs {
+                    if matches!(self.values[other].storage, Storage::Buffer(own) if own == index) {
+                        self.values[other].storage = Storage::Shared(bytes.clone());
+                    }
                 }
             }
+            _ => return self.copied_output(cpu, slot, schedule.buffers + at),
         }
         self.values[slot].operand(&self.buffers).to_tensor(cpu)
+    }
+
+    /// A value in row-major order, in the buffer with this index.
+    fn copied_output(&mut self, cpu: &Cpu, slot: usize, index: usize) -> Result<Tensor> {
+        let Value { dtype, layout, .. } = self.values[slot].clone();
+        let len = layout.count() * dtype.size();
+        let mut buffer = std::mem::take(&mut self.buffers[index]);
+        // A small output must not keep the memory of an earlier large one alive.
+        if buffer.len() / 2 > len {
+            buffer = Buffer::default();
+        }
+        let operand = self.values[slot].operand(&self.buffers);
+        operand.copy_to(
+            cpu,
+            reserve(&mut buffer, len)?,
+            &Layout::dense(&layout.shape),
+        );
+        self.buffers[index] = buffer;
+        let bytes = self.lend(index);
+        Tensor::from_memory(dtype, &layout.shape, bytes.slice_ref(&bytes[..len]))
+    }
+
+    fn lend(&mut self, index: usize) -> Memory {
+        Memory::heap(Loan {
+            buffer: std::mem::take(&mut self.buffers[index]),
+            index,
+            home: Arc::downgrade(&self.returned),
+        })
     }
 }

@@ -78,10 +78,12 @@ impl Schedule {
 
     /// Returns, for each value, the last step that reads it or a view of it; for an output, none.
     fn find_last_uses(&mut self) -> Vec<usize> {
-        let (mut ends, first_result) = (vec![0; self.values.len()], self.first_result());
+        let first_result = self.first_result();
+        let mut ends = vec![0; self.values.len()];
         let mut seen = vec![false; self.values.len()];
         for &slot in &self.outputs {
-            (ends[slot], seen[slot]) = (usize::MAX, true);
+            ends[slot] = usize::MAX;
+            seen[slot] = true;
         }
         for (at, scheduled) in self.steps.iter_mut().enumerate().rev() {
             let end = if matches!(scheduled.step.action, Action::View(_)) {
@@ -111,16 +113,21 @@ impl Schedule {
             };
             if let Some((pool, ty)) = pool.zip(scheduled.step.ty.as_ref()) {
                 // An output leaves with its buffer, so it has one of its own.
-                let freed = freed_after.get_mut(ends[scheduled.result]);
-                let reused = freed
-                    .as_ref()
-                    .and_then(|_| pools[pool].take(typical_bytes(ty)));
+                let end = ends[scheduled.result];
+                let is_output = end == usize::MAX;
+                let reused = if is_output {
+                    None
+                } else {
+                    pools[pool].take(typical_bytes(ty))
+                };
                 let (bytes, buffer) = reused.unwrap_or((typical_bytes(ty), self.buffers));
-                self.buffers += usize::from(reused.is_none());
+                if reused.is_none() {
+                    self.buffers += 1;
+                }
                 scheduled.buffer = Some(buffer);
-                freed
-                    .into_iter()
-                    .for_each(|freed| freed.push((pool, bytes, buffer)));
+                if !is_output {
+                    freed_after[end].push((pool, bytes, buffer));
+                }
             }
             for (pool, bytes, buffer) in std::mem::take(&mut freed_after[at]) {
                 pools[pool].0.entry(bytes).or_default().push(buffer);

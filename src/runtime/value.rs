@@ -120,9 +120,10 @@ impl<'a> Operand<'a> {
     pub fn dense_bytes(self) -> Option<&'a [u8]> {
         let Value { layout, dtype, .. } = self.value;
         let start = layout.offset * dtype.size();
-        layout
-            .is_dense()
-            .then(|| &self.bytes[start..][..layout.count() * dtype.size()])
+        if !layout.is_dense() {
+            return None;
+        }
+        Some(&self.bytes[start..][..layout.count() * dtype.size()])
     }
 
     /// Copies the elements to the places of `out` that `layout` names.

@@ -278,9 +278,12 @@ impl<F: Fold> Sliding<'_, F> {
         }
         for vector in 0..COUNT {
             let first = channel + vector * I::LANES;
-            let sums = folded.iter().map(|folded| folded[vector]);
+            let mut sums = [isa.splat(0.0); ACROSS];
+            for (sum, folded) in sums.iter_mut().zip(&folded) {
+                *sum = folded[vector];
+            }
             // SAFETY: this call of `run` alone has the pixels.
-            unsafe { output.store(isa, (window.pixel, 1), first..first + len, sums) };
+            unsafe { output.store(isa, (window.pixel, 1), first..first + len, &sums) };
         }
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::output::Output;
-use super::tile::{self, LINE, MAX_ROWS, STEPS_PER_PREFETCH, Sums, VECTORS, with_rows};
+use super::tile::{self, LINE, MAX_ROWS, STEPS_PER_PREFETCH, VECTORS, with_rows};
 use super::{Filters, Images, Slide};
 use crate::kernel::Cpu;
 use crate::kernel::simd::{Isa, dispatch};
@@ -90,6 +90,7 @@ impl Direct<'_> {
         let step = input.offset(0, 0, columns.stride);
         let weights = self.filters.panel(panel);
         let (group, channels) = self.filters.channels_of(panel);
+        let is_half = channels.len() <= I::LANES;
         let next = self.filters.panel((panel + 1) % self.filters.panels());
         let mut prefetched = 0;
 
@@ -101,7 +102,7 @@ impl Direct<'_> {
         let mut next_corner =
             input.offset(image, y * rows.stride, x * columns.stride) + first_channel;
         let mut pixel = pixels.start;
-        let mut sums = [[isa.splat(0.0); VECTORS]; MAX_ROWS];
+        let mut sums = [[isa.splat(0.0); MAX_ROWS]; VECTORS];
         while pixel < pixels.end {
             let height = tile::next_height::<I>(pixels.end - pixel);
             let mut corners = [0; MAX_ROWS];
@@ -111,21 +112,20 @@ impl Direct<'_> {
                 x += 1;
                 if x == columns.outputs {
                     x = 0;
-                    y = y + 1;
+                    y += 1;
                     if y == rows.outputs {
                         y = 0;
-                        image = image + 1;
+                        image += 1;
                     }
                     next_corner = input.offset(image, y * rows.stride, 0) + first_channel;
                 }
             }
             let ahead = next.get(prefetched..).unwrap_or(weights).as_ptr();
             prefetched += weights.len() / (VECTORS * I::LANES * STEPS_PER_PREFETCH) * LINE;
-            with_rows!(I, height, ROWS => isa.enter(#[inline(always)] || self.tile::<I, ROWS>(isa, &corners, weights, ahead, &mut sums)));
-            for (vector, channel) in channels.clone().step_by(I::LANES).enumerate() {
-                let sums = sums[..height].iter().map(|sums| sums[vector]);
+            with_rows!(I, height, ROWS => isa.enter(#[inline(always)] || self.tile::<I, ROWS>(isa, &corners, (weights, is_half), ahead, &mut sums)));
+            for (sums, channel) in sums.iter().zip(channels.clone().step_by(I::LANES)) {
                 // SAFETY: this call alone has this panel of these pixels.
-                unsafe { output.store(isa, (pixel, 1), channel..channels.end, sums) };
+                unsafe { output.store(isa, (pixel, 1), channel..channels.end, &sums[..height]) };
             }
             pixel += height;
         }
@@ -137,9 +137,9 @@ impl Direct<'_> {
         &self,
         isa: I,
         corners: &[usize; MAX_ROWS],
-        weights: &[f32],
+        (weights, is_half): (&[f32], bool),
         ahead: *const f32,
-        out: &mut [Sums<I>; MAX_ROWS],
+        out: &mut [[I::Vector; MAX_ROWS]; VECTORS],
     ) {
         let reach = self.runs[self.runs.len() - 1] + self.run_len;
         let windows: [_; ROWS] =
@@ -152,8 +152,13 @@ impl Direct<'_> {
             let panel = weights.as_ptr().wrapping_add(index * weights_per_run);
             let ahead = ahead.wrapping_add(index * self.run_len * (LINE / STEPS_PER_PREFETCH));
             // SAFETY: each window was sliced to the end of the last run, and the weights counted.
-            unsafe { tile::accumulate(isa, &mut sums, rows, panel, self.run_len, ahead) };
+            unsafe {
+                tile::accumulate_part(isa, &mut sums, rows, (panel, is_half), self.run_len, ahead)
+            };
         }
-        out[..ROWS].copy_from_slice(&sums);
+        for (row, [low, high]) in sums.into_iter().enumerate() {
+            out[0][row] = low;
+            out[1][row] = high;
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::kernel::copy::copy_matrix;
+use crate::kernel::simd::dispatch;
 use crate::kernel::{Cpu, Level, Matrix, MatrixMut, with_scratch};
 
 /// How a window slides along one axis. Whatever it covers outside the input is padding.
@@ -131,11 +132,11 @@ impl<'a> Images<'a> {
                 cpu.grain(rows, row_len) * row_len,
                 |offset, band| {
                     for (row, values) in (offset / row_len..).zip(band.chunks_mut(row_len)) {
-                        let Some(y) = (row % height).checked_sub(top).filter(|&y| y < self.height)
-                        else {
+                        let y = (row % height).wrapping_sub(top);
+                        if y >= self.height {
                             values.fill(0.0);
                             continue;
-                        };
+                        }
                         let (before, rest) = values.split_at_mut(left * self.channels);
                         let (inside, after) = rest.split_at_mut(self.width * self.channels);
                         before.fill(0.0);
@@ -156,14 +157,15 @@ impl<'a> Images<'a> {
         let from = &self.values[self.offset(image, y, 0)..];
         if (pixel_stride, channel_stride) == (self.channels, 1) {
             to.copy_from_slice(&from[..to.len()]);
-        } else if pixel_stride == 1 && self.channels < 4 {
+        } else if pixel_stride == 1 && self.channels == 3 {
             // Too narrow for the blocks of a transpose, and what every colour image is.
-            for channel in 0..self.channels {
-                let plane = &from[channel * channel_stride..][..self.width];
-                for (pixel, &value) in to.chunks_exact_mut(self.channels).zip(plane) {
-                    pixel[channel] = value;
-                }
-            }
+            let pixels = to.as_chunks_mut::<3>().0;
+            let planes = [0, 1, 2].map(|channel| &from[channel * channel_stride..][..pixels.len()]);
+            dispatch!(level, _isa => for x in 0..pixels.len() {
+                pixels[x] = [planes[0][x], planes[1][x], planes[2][x]];
+            });
+        } else if pixel_stride == 1 && self.channels == 1 {
+            to.copy_from_slice(&from[..to.len()]);
         } else {
             let from = Matrix::strided(
                 from,

@@ -4,12 +4,14 @@
 //! Filters are packed once, at their own size, and serve inputs of every size.
 
 mod channelwise;
+mod depthwise;
 mod direct;
 mod image;
 mod output;
 #[cfg(test)]
 mod tests;
 pub(super) mod tile;
+mod toom;
 mod winograd;
 
 use std::ops::Range;
@@ -172,8 +174,14 @@ pub fn convolve(
         return;
     }
     Output::fill(cpu, out, channels, epilogue, |output| {
-        if filters.is_depthwise() {
+        if filters.is_depthwise() && depthwise::takes(cpu, channels, slides) {
+            depthwise::convolve(cpu, input, &filters.values, slides, output);
+        } else if filters.is_depthwise() {
             channelwise::convolve(cpu, input, &filters.values, slides, output);
+        } else if !filters.exact
+            && let Some(signals) = toom::Signals::of(input, filters, slides)
+        {
+            toom::convolve(cpu, input, filters, signals, output);
         } else if !filters.exact && winograd::pays(input.batch, filters, slides) {
             winograd::convolve(cpu, input, filters, slides, output);
         } else {

@@ -21,9 +21,48 @@ pub(super) struct Output<'a> {
     bias: Option<&'a [f32]>,
     /// The first element, and the distance between two pixels.
     residual: Option<(*const f32, usize)>,
-    /// None, a clamp or a hard swish.
-    activation: Activation,
+    activation: Cheap,
     borrow: PhantomData<&'a mut [f32]>,
+}
+
+/// The activations that cost less than a pass over memory.
+#[derive(Clone, Copy)]
+enum Cheap {
+    Identity,
+    Clamp(f32, f32),
+    /// A leaky ReLU of this slope, and then a clamp.
+    Leaky(f32, [f32; 2]),
+    HardSwish,
+}
+
+impl Cheap {
+    /// Takes what it can from the start of `epilogue`, after its bias and its residual.
+    fn take(epilogue: &mut Epilogue) -> Self {
+        let cheap = match epilogue.activation {
+            Activation::Relu => Self::Clamp(0.0, f32::INFINITY),
+            Activation::Clamp(low, high) => Self::Clamp(low, high),
+            Activation::HardSwish => Self::HardSwish,
+            Activation::Leaky(slope) => {
+                let unbounded = [f32::NEG_INFINITY, f32::INFINITY];
+                Self::Leaky(slope, epilogue.rest.take_clamp().unwrap_or(unbounded))
+            }
+            _ => return Self::Identity,
+        };
+        epilogue.activation = Activation::Identity;
+        cheap
+    }
+
+    #[inline(always)]
+    fn apply<I: Isa>(self, isa: I, x: I::Vector) -> I::Vector {
+        match self {
+            Self::Identity => x,
+            Self::Clamp(low, high) => math::clamp(isa, x, low, high),
+            Self::Leaky(slope, [low, high]) => {
+                math::clamp(isa, math::leaky(isa, x, isa.splat(slope)), low, high)
+            }
+            Self::HardSwish => math::hard_swish(isa, x),
+        }
+    }
 }
 
 // SAFETY: the residual is only read, and callers of `store` keep their writes apart.
@@ -36,17 +75,12 @@ impl Output<'_> {
         cpu: &Cpu,
         values: &mut [f32],
         channels: usize,
-        epilogue: Epilogue,
+        mut epilogue: Epilogue,
         compute: impl FnOnce(Output),
     ) {
         let pixels = values.len() / channels;
-        let (activation, late) = match epilogue.activation {
-            Activation::Relu => (Activation::Clamp(0.0, f32::INFINITY), Activation::Identity),
-            cheap @ (Activation::Clamp(..) | Activation::HardSwish) => {
-                (cheap, Activation::Identity)
-            }
-            other => (Activation::Identity, other),
-        };
+        let activation = Cheap::take(&mut epilogue);
+        let late = epilogue.activation;
         let bias = epilogue.bias.map(|bias| &bias[..channels]);
         let residual = epilogue.residual.map(|residual| {
             assert!(residual.has_dense_rows());
@@ -91,47 +125,78 @@ impl Output<'_> {
         isa: I,
         (first, step): (usize, usize),
         channels: Range<usize>,
-        sums: impl ExactSizeIterator<Item = I::Vector>,
+        sums: &[I::Vector],
     ) {
         let channel = channels.start;
         let len = channels.len().min(I::LANES);
         assert!(first + sums.len() * step < self.pixels + step && channel + len <= self.channels);
+        if len < I::LANES {
+            // SAFETY: the caller's promise, and the assertion.
+            return isa.enter(
+                #[inline(always)]
+                || unsafe { self.store_part(isa, (first, step), channel..channel + len, sums) },
+            );
+        }
         // Adding a negative zero changes nothing, not even the sign of a zero.
         let bias = match self.bias {
-            Some(bias) => isa.load_padded(&bias[channel..channel + len], 0.0),
+            Some(bias) => isa.load(&bias[channel..]),
             None => isa.splat(-0.0),
         };
         // A loop for each case, as a tile of few input channels takes no longer than its stores.
         macro_rules! each {
-            ($len:expr, $x:ident => $activated:expr) => {
-                for (index, sums) in sums.enumerate() {
+            ($activation:expr) => {
+                for (index, &sums) in sums.iter().enumerate() {
                     let pixel = first + index * step;
-                    let mut $x = sums + bias;
+                    let mut x = sums + bias;
                     // SAFETY: `fill` checked that the residual covers the output, which the
                     // assertion keeps us within.
                     unsafe {
                         if let Some((residual, stride)) = self.residual {
-                            $x += isa.load_padded(
-                                from_raw_parts(residual.add(pixel * stride + channel), $len),
-                                0.0,
-                            );
+                            x += isa.read(residual.add(pixel * stride + channel));
                         }
                         let to = self.values.add(pixel * self.channels + channel);
-                        isa.store_clipped($activated, from_raw_parts_mut(to, $len));
+                        isa.write($activation.apply(isa, x), to);
                     }
                 }
             };
         }
-        match (self.activation, len == I::LANES) {
-            (Activation::Clamp(low, high), true) => {
-                each!(I::LANES, x => math::clamp(isa, x, low, high))
+        match self.activation {
+            Cheap::Identity => each!(Cheap::Identity),
+            Cheap::Clamp(low, high) => each!(Cheap::Clamp(low, high)),
+            Cheap::Leaky(slope, bounds) => each!(Cheap::Leaky(slope, bounds)),
+            Cheap::HardSwish => each!(Cheap::HardSwish),
+        }
+    }
+
+    /// [`Self::store`] for fewer channels than a vector has.
+    ///
+    /// # Safety
+    /// As there, and the pixels and channels must exist.
+    #[inline(always)]
+    unsafe fn store_part<I: Isa>(
+        &self,
+        isa: I,
+        (first, step): (usize, usize),
+        channels: Range<usize>,
+        sums: &[I::Vector],
+    ) {
+        let bias = match self.bias {
+            Some(bias) => isa.load_padded(&bias[channels.clone()], 0.0),
+            None => isa.splat(-0.0),
+        };
+        for (index, &sums) in sums.iter().enumerate() {
+            let pixel = first + index * step;
+            let mut x = sums + bias;
+            // SAFETY: the caller's promise, and `fill` checked that the residual covers the output.
+            unsafe {
+                if let Some((residual, stride)) = self.residual {
+                    let terms = residual.add(pixel * stride + channels.start);
+                    x += isa.load_padded(from_raw_parts(terms, channels.len()), 0.0);
+                }
+                let to = self.values.add(pixel * self.channels + channels.start);
+                let to = from_raw_parts_mut(to, channels.len());
+                isa.store_clipped(self.activation.apply(isa, x), to);
             }
-            (Activation::Clamp(low, high), false) => {
-                each!(len, x => math::clamp(isa, x, low, high))
-            }
-            (Activation::HardSwish, _) => each!(len, x => math::hard_swish(isa, x)),
-            (_, true) => each!(I::LANES, x => x),
-            (_, false) => each!(len, x => x),
         }
     }
 }

@@ -140,6 +140,73 @@ fn convolutions_match_the_plain_loop() {
             [[0, 1, 1, 1, 1, 1], [0, 2, 1, 1, 2, 1]],
         ),
         ("no images", 0, 1, 2, 3, [same(4); 2]),
+        (
+            "depthwise, strided",
+            1,
+            17,
+            1,
+            1,
+            [[9, 3, 2, 1, 1, 0], [35, 3, 2, 1, 0, 1]],
+        ),
+        (
+            "depthwise, 5 taps",
+            2,
+            16,
+            1,
+            1,
+            [[4, 5, 1, 1, 2, 2], [17, 5, 1, 1, 2, 2]],
+        ),
+        (
+            "depthwise, 5 taps, strided",
+            1,
+            35,
+            1,
+            1,
+            [[5, 2, 1, 2, 4, 0], [20, 5, 2, 1, 27, 30]],
+        ),
+        ("depthwise, 7 taps", 1, 20, 1, 1, [[3, 7, 1, 1, 3, 3]; 2]),
+        ("toom, 2 taps", 1, 1, 70, 72, [FLAT, [203, 2, 1, 1, 1, 1]]),
+        (
+            "toom, 3 taps, rows",
+            2,
+            1,
+            25,
+            24,
+            [[9, 1, 1, 1, 0, 0], [23, 3, 1, 1, 1, 1]],
+        ),
+        (
+            "toom, 4 taps, columns",
+            2,
+            1,
+            24,
+            33,
+            [[19, 4, 1, 1, 0, 3], [5, 1, 1, 1, 0, 0]],
+        ),
+        (
+            "toom, 5 taps, many blocks",
+            1,
+            1,
+            16,
+            19,
+            [FLAT, [1301, 5, 1, 1, 9, 0]],
+        ),
+        (
+            "toom, 7 taps, dilated",
+            3,
+            1,
+            17,
+            16,
+            [FLAT, [130, 7, 1, 3, 9, 9]],
+        ),
+        ("toom, 9 taps", 2, 1, 16, 16, [FLAT, [70, 9, 1, 1, 0, 0]]),
+        (
+            "toom, 11 taps",
+            1,
+            1,
+            16,
+            40,
+            [FLAT, [90, 11, 1, 2, 10, 10]],
+        ),
         ("winograd, ragged", 1, 1, 67, 35, [same(11), same(15)]),
         ("winograd, few patches", 1, 1, 130, 40, [same(8), same(7)]),
         (
@@ -157,6 +224,8 @@ fn convolutions_match_the_plain_loop() {
         Activation::Relu,
         Activation::Silu,
         Activation::Clamp(-0.5, 0.5),
+        Activation::Leaky(0.1),
+        Activation::HardSwish,
     ];
     let cpus = cpus();
     for (index, (name, batch, groups, inputs, outputs, axes)) in cases.into_iter().enumerate() {
@@ -208,6 +277,10 @@ fn convolutions_match_the_plain_loop() {
                         name.starts_with("winograd"),
                         "{name}"
                     );
+                    if name.starts_with("toom") {
+                        let signals = toom::Signals::of(input, &filters, scene.slides);
+                        assert!(signals.is_some(), "{name}");
+                    }
                     let mut actual = vec![f32::NAN; expected.len()];
                     convolve(cpu, input, &filters, scene.slides, epilogue, &mut actual);
                     assert_close(cpu, &actual, &expected, tolerance, (name, planar, exact));

@@ -100,3 +100,45 @@ pub(in crate::kernel) unsafe fn accumulate<I: Isa, const ROWS: usize>(
         step!(last);
     }
 }
+
+/// As [`accumulate`], for a panel that may be a half: one whose second vector holds no channels.
+///
+/// # Safety
+/// As for [`accumulate`].
+#[inline(always)]
+pub(super) unsafe fn accumulate_part<I: Isa, const ROWS: usize>(
+    isa: I,
+    sums: &mut [Sums<I>; ROWS],
+    rows: [*const f32; ROWS],
+    (panel, is_half): (*const f32, bool),
+    depth: usize,
+    ahead: *const f32,
+) {
+    if !is_half {
+        // SAFETY: the caller's promise.
+        return unsafe { accumulate(isa, sums, rows, panel, depth, ahead) };
+    }
+    // One sum for each row would wait on itself, so the idle second ones take every other step.
+    macro_rules! step {
+        ($step:expr, $side:literal) => {
+            // SAFETY: the step is below `depth`, so the caller's promise covers these reads.
+            unsafe {
+                let weights = isa.read(panel.add($step * VECTORS * I::LANES));
+                for row in 0..ROWS {
+                    let input = isa.splat(*rows[row].add($step));
+                    sums[row][$side] = input.mul_add(weights, sums[row][$side]);
+                }
+            }
+        };
+    }
+    for pair in 0..depth / 2 {
+        step!(2 * pair, 0);
+        step!(2 * pair + 1, 1);
+    }
+    if depth % 2 == 1 {
+        step!(depth - 1, 0);
+    }
+    for sums in sums {
+        *sums = [sums[0] + sums[1], isa.splat(0.0)];
+    }
+}

@@ -198,6 +198,7 @@ impl Block<'_> {
         let input_stride = self.point_stride(DEPTH);
         let sum_stride = self.point_stride(width);
         let plain = self.filters.panel(panel);
+        let is_half = self.filters.channels_of(panel).1.len() <= I::LANES;
         for (slab, first) in (0..channels).step_by(DEPTH).enumerate() {
             let depth = DEPTH.min(channels - first);
             let taps = &plain[first * width..];
@@ -224,7 +225,7 @@ impl Block<'_> {
                         let inputs = &inputs[patch * DEPTH..];
                         let sums = &mut sums[patch * width..][..height * width];
                         let weights = &weights[..depth * width];
-                        with_rows!(I, height, ROWS => multiply_tile::<I, ROWS>(isa, inputs, weights, sums, slab > 0, ahead));
+                        with_rows!(I, height, ROWS => multiply_tile::<I, ROWS>(isa, inputs, (weights, is_half), sums, slab > 0, ahead));
                         ahead = ahead.wrapping_add(if width > LINE && patch == 0 {
                             DEPTH / 4 * LINE
                         } else {
@@ -270,7 +271,7 @@ impl Block<'_> {
                             isa,
                             pixels,
                             start..channels.end,
-                            values.into_iter().take(rows - top),
+                            &values[..PATCH.min(rows - top)],
                         )
                     };
                 }
@@ -292,7 +293,7 @@ fn column_of<T: Copy, const WIDTH: usize>(rows: &[[T; WIDTH]; SIDE], column: usi
 fn multiply_tile<I: Isa, const ROWS: usize>(
     isa: I,
     inputs: &[f32],
-    weights: &[f32],
+    (weights, is_half): (&[f32], bool),
     sums: &mut [f32],
     resume: bool,
     ahead: *const f32,
@@ -308,7 +309,16 @@ fn multiply_tile<I: Isa, const ROWS: usize>(
         }
     }
     // SAFETY: `inputs` was sliced to `ROWS` rows of `DEPTH`, and `depth` is what `weights` holds.
-    unsafe { tile::accumulate::<I, ROWS>(isa, &mut tile, rows, weights.as_ptr(), depth, ahead) };
+    unsafe {
+        tile::accumulate_part(
+            isa,
+            &mut tile,
+            rows,
+            (weights.as_ptr(), is_half),
+            depth,
+            ahead,
+        )
+    };
     for (row, [low, high]) in tile.into_iter().enumerate() {
         if let Some(sums) = sums.get_mut(row * width..(row + 1) * width) {
             isa.store(low, sums);

@@ -43,6 +43,7 @@ const FUNCTIONS: &[(&str, Function, f64)] = &[
     ("div", Function::Binary(Binary::Div), 8.0),
     ("maximum", Function::Binary(Binary::Max), 1.0),
     ("minimum", Function::Binary(Binary::Min), 1.0),
+    ("leaky-relu", Function::Binary(Binary::Leaky), 2.0),
     ("equal", Function::Binary(Binary::Equal), 1.0),
     ("less", Function::Binary(Binary::Less), 1.0),
     ("less-equal", Function::Binary(Binary::LessEqual), 1.0),
@@ -55,6 +56,8 @@ const FUNCTIONS: &[(&str, Function, f64)] = &[
     ("exp", Function::Unary(Unary::Exp), 40.0),
     ("log", Function::Unary(Unary::Log), 48.0),
     ("erf", Function::Unary(Unary::Erf), 48.0),
+    ("sin", Function::Unary(Unary::Sin), 40.0),
+    ("cos", Function::Unary(Unary::Cos), 40.0),
     ("floor", Function::Unary(Unary::Floor), 1.0),
     ("ceil", Function::Unary(Unary::Ceil), 1.0),
     ("round", Function::Unary(Unary::Round), 1.0),
@@ -98,12 +101,14 @@ fn function(site: &Site) -> Option<Function> {
     let fits = match function {
         _ if !types.all(|ty| matches!(ty.dtype, DType::F32 | DType::Bool)) => false,
         // The `cpu` target has no 0-D arithmetic, and rules lift only that of primitives.
-        Function::Unary(Unary::Activation(_)) => site.is_f32() && site.result.rank() > 0,
+        Function::Unary(Unary::Activation(_)) | Function::Binary(Binary::Leaky) => {
+            site.is_f32() && site.result.rank() > 0
+        }
         Function::Power => exponent(site).is_some(),
         Function::FromTruth => site.is_f32() && site.operands[0].dtype == DType::Bool,
         _ => true,
     };
-    fits.then_some(function)
+    if fits { Some(function) } else { None }
 }
 
 /// The exponent of a `pow`, if it is 2 or 3.

@@ -71,6 +71,7 @@ fn read(site: &Site) -> Option<Vec<Item<NodeId>>> {
         let item = match name.as_text()? {
             "add" => Item::Add(spread(site, operand()?)?, operand()?),
             "mul" => Item::Multiply(spread(site, operand()?)?, operand()?),
+            "leaky-relu" => Item::Activate(Activation::Leaky(bound()?)),
             "maximum" => Item::Activate(Activation::Clamp(bound()?, f32::INFINITY)),
             "minimum" => {
                 // With the lower bound before it, it is one clamp.
