@@ -12,9 +12,33 @@ use crate::tensor::{MAX_RANK, Tensor};
 /// An operand of up to this many elements may be one that gives sizes, axes or scales.
 const MAX_PROBED: usize = 2 * MAX_RANK;
 
+/// How much of a call's results all engines must agree on for a form to give them. Forms read it as
+/// the setting `"agreement"`, and refuse a call that is disputed, which then stays opaque until it runs.
+#[derive(Clone, Copy)]
+pub enum Agreement {
+    Values,
+    Sizes,
+    /// A run must take a side.
+    None,
+}
+
+impl From<Agreement> for Value {
+    fn from(agreement: Agreement) -> Self {
+        match agreement {
+            Agreement::Values => "values".into(),
+            Agreement::Sizes => "sizes".into(),
+            Agreement::None => Self::None,
+        }
+    }
+}
+
 /// What takes the place of the operands that a form needs to know, to see what type it then gives.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Probe {
+    /// Nothing does. That gives the type of a call whose values alone are disputed.
+    AgreedSizes,
+    /// Nothing does, and only the dtype and the rank hold.
+    DisputedSizes,
     /// Any integers at all, in the operands from this position on. The sizes that do not depend on
     /// them hold in every run.
     Symbols(usize),
@@ -24,6 +48,16 @@ enum Probe {
     Ones,
 }
 
+impl Probe {
+    fn gives_sizes(self) -> bool {
+        matches!(self, Self::AgreedSizes | Self::Symbols(_))
+    }
+
+    fn replaces_operands(self) -> bool {
+        !matches!(self, Self::AgreedSizes | Self::DisputedSizes)
+    }
+}
+
 impl Builder {
     /// The outputs of a foreign op by its `op` forms, or `None` if it has none. If they refuse it,
     /// the builder stays as it was.
@@ -31,8 +65,12 @@ impl Builder {
         &mut self,
         foreign: &Foreign,
         inputs: &[Value],
+        agreement: Agreement,
     ) -> Result<Option<Vec<NodeId>>> {
-        let mut settings = vec![("outputs", foreign.outputs.into())];
+        let mut settings = vec![
+            ("outputs", foreign.outputs.into()),
+            ("agreement", agreement.into()),
+        ];
         if let Some((domain, _)) = foreign.name.rsplit_once('.')
             && foreign.version != 0
         {
@@ -49,7 +87,7 @@ impl Builder {
     pub(crate) fn meanings(&mut self, call: NodeId) -> Result<Option<Vec<NodeId>>> {
         let node = self.graph().node(call).clone();
         let foreign = node.op.as_foreign().expect("only a foreign call has forms");
-        let error = match self.define(foreign, &node.args) {
+        let error = match self.define(foreign, &node.args, Agreement::Values) {
             Ok(meanings) => return Ok(meanings),
             Err(error) => error,
         };
@@ -120,8 +158,10 @@ impl Builder {
             return Vec::new();
         }
         [
+            Probe::AgreedSizes,
             Probe::Symbols(1),
             Probe::Symbols(0),
+            Probe::DisputedSizes,
             Probe::Counting,
             Probe::Ones,
         ]
@@ -136,7 +176,6 @@ impl Builder {
         inputs: &[Value],
         probe: Probe,
     ) -> Option<Vec<Option<PartialType>>> {
-        let is_symbolic = matches!(probe, Probe::Symbols(_));
         let operands: Vec<NodeId> = inputs.iter().filter_map(Value::as_tensor).collect();
         let is_replaced = |at: usize| {
             let info = self.info(operands[at]);
@@ -144,13 +183,13 @@ impl Builder {
                 let count = ty.count().as_size();
                 let fits = match probe {
                     Probe::Symbols(first) => at >= first && ty.dtype.is_integer(),
-                    _ => true,
+                    _ => probe.replaces_operands(),
                 };
                 fits && ty.rank() <= 1 && count.is_some_and(|count| count <= MAX_PROBED)
             });
             is_small && info.contents.is_none() && info.constant.is_none()
         };
-        if !(0..operands.len()).any(is_replaced) {
+        if probe.replaces_operands() && !(0..operands.len()).any(is_replaced) {
             return None;
         }
 
@@ -166,11 +205,12 @@ impl Builder {
         let mut scratch = opened.builder;
         let (without_sizes, exact) = opened.arguments.split_at(operands.len());
         let is_data = |at| at == 0 && self.type_of(operands[0]).is_some_and(|ty| ty.rank() > 0);
+        let keeps_sizes = !matches!(probe, Probe::Counting | Probe::Ones);
         let mut stand_ins = Vec::new();
         for (at, &id) in operands.iter().enumerate() {
             stand_ins.push(if is_replaced(at) {
                 scratch.stand_in(exact[at], at, probe).ok()?
-            } else if is_symbolic || (!is_data(at) && self.info(id).is_known()) {
+            } else if keeps_sizes || (!is_data(at) && self.info(id).is_known()) {
                 exact[at]
             } else {
                 without_sizes[at]
@@ -180,12 +220,17 @@ impl Builder {
         let mut replace = |input: &Value| input.as_tensor().and_then(|_| stand_ins.next()).into();
         let inputs: Vec<Value> = inputs.iter().map(&mut replace).collect();
 
-        let Ok(Some(outputs)) = scratch.define(foreign, &inputs) else {
+        let agreement = if probe.gives_sizes() {
+            Agreement::Sizes
+        } else {
+            Agreement::None
+        };
+        let Ok(Some(outputs)) = scratch.define(foreign, &inputs, agreement) else {
             return None;
         };
         let outer = |sizes: &Substitution, id: NodeId| {
             let ty = scratch.type_of(id)?;
-            Some(if is_symbolic {
+            Some(if probe.gives_sizes() {
                 sizes.apply_to_type(ty)
             } else {
                 PartialType::of_rank(ty.dtype, ty.rank())
@@ -204,6 +249,7 @@ impl Builder {
         let numbers: Vec<f64> = match probe {
             Probe::Counting => (0..count).map(|number| number as f64).collect(),
             Probe::Ones => vec![1.0; count],
+            Probe::AgreedSizes | Probe::DisputedSizes => return Ok(operand),
             Probe::Symbols(_) => {
                 // A symbol is never negative, but the difference of two may be.
                 let mut integer = |element: usize| {

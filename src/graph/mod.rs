@@ -33,6 +33,7 @@ use smallvec::SmallVec;
 pub use builder::{Arguments, Builder};
 pub use cut::Selection;
 pub use evaluate::{Resolver, Slot, evaluate_node};
+pub use foreign::Agreement;
 pub use import::{Import, Reread, Shapes};
 pub use partial::PartialType;
 pub use replay::Replay;
@@ -66,7 +67,7 @@ pub struct Graph {
     pub(crate) envelope: Option<Bytes>,
     /// For a body that cannot be run to its end, the error that it meets.
     pub(crate) failure: Option<Error>,
-    /// Reads the model again, if its format does not hold it to the names of its sizes.
+    /// Reads the model again, if its format takes inputs that break the constraints.
     pub(crate) reread: Option<Arc<Reread>>,
 }
 

@@ -20,3 +20,4 @@ mod rules;
 mod semantics;
 mod support;
 mod wire;
+mod written;

@@ -7,11 +7,22 @@ use crate::dim::Dim;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::onnx::{data, proto};
-use crate::op::Type;
+use crate::op::{NodeId, Type};
+use crate::tensor::DType;
 
 /// The entry of `value_info` for a tensor. A size that is not fixed is written as its expression.
 pub fn value_info(name: &str, ty: &Type) -> proto::ValueInfo {
     with_type(named(name), ty, |_| None)
+}
+
+/// The entry of `value_info` for a tensor of which only the dtype is stated.
+pub fn without_shape(name: &str, dtype: DType) -> proto::ValueInfo {
+    let mut info = named(name);
+    info.ty.get_or_insert_default().tensor = Some(proto::TensorType {
+        elem_type: data::code(dtype),
+        shape: None,
+    });
+    info
 }
 
 /// The inputs as the source declared them. A size is fixed only if the user has fixed it: what the
@@ -36,8 +47,13 @@ pub fn inputs(graph: &Graph, declared: &[proto::ValueInfo]) -> Result<Vec<proto:
     Ok(infos)
 }
 
-/// The outputs as the source declared them, but for what is now known better.
-pub fn outputs(graph: &Graph, source: &proto::Graph) -> Vec<proto::ValueInfo> {
+/// The outputs as the source declared them, but for what is now known better. One that is
+/// `misinferred` states no size.
+pub fn outputs(
+    graph: &Graph,
+    source: &proto::Graph,
+    misinferred: &FxHashSet<NodeId>,
+) -> Vec<proto::ValueInfo> {
     let input_dims = source.input.iter().filter_map(|info| info.dims()).flatten();
     let input_sizes: FxHashSet<&str> = input_dims.filter_map(|dim| dim.name()).collect();
     // An output may not claim to have an input's size, or a fixed one, unless inference agrees.
@@ -45,11 +61,28 @@ pub fn outputs(graph: &Graph, source: &proto::Graph) -> Vec<proto::ValueInfo> {
         |dim: &&proto::Dimension| dim.name().is_some_and(|name| !input_sizes.contains(name));
     let declared = by_name(&source.output);
     let mut infos = Vec::new();
-    for (name, ty) in graph.outputs() {
+    for (name, id) in &graph.outputs {
         let mut info = declared_or_new(&declared, name);
-        if let Some(ty) = ty {
-            let own = dims_at_rank(&info, ty.rank());
-            info = with_type(info, ty, |axis| own.get(axis).filter(is_own_name).cloned());
+        match graph.ty(*id) {
+            Some(ty) if !misinferred.contains(id) => {
+                let own = dims_at_rank(&info, ty.rank());
+                info = with_type(info, ty, |axis| own.get(axis).filter(is_own_name).cloned());
+            }
+            Some(ty) => {
+                // An output must state a rank. The source's sizes may be those of another opset.
+                let rank = info.dims().map_or(ty.rank(), <[_]>::len);
+                let own = dims_at_rank(&info, rank);
+                let open = Type::new(ty.dtype, vec![Dim::symbol("open"); rank]);
+                info = with_type(info, &open, |axis| {
+                    Some(
+                        own.get(axis)
+                            .filter(is_own_name)
+                            .cloned()
+                            .unwrap_or_default(),
+                    )
+                });
+            }
+            None => {}
         }
         infos.push(info);
     }

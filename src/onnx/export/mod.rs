@@ -2,12 +2,14 @@
 //!
 //! The `onnx` target and `rules/export.rules` chose the calls. `nodes` names them and moves them to
 //! the opset, `sizes` spells dims as nodes, `bodies` writes subgraphs, and `interface` declares
-//! types. On the finished message, `weights` settles the initializers, `verify` checks each node,
-//! and `versions` and `assumptions` complete the header. `file` writes the bytes.
+//! the types that `inference` does not contradict. On the finished message, `weights` settles the
+//! initializers, `verify` checks each node, and `versions` and `assumptions` complete the header.
+//! `file` writes the bytes.
 
 mod assumptions;
 mod bodies;
 mod file;
+mod inference;
 mod interface;
 mod nodes;
 mod sizes;

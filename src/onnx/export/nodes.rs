@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::sizes::Sizes;
-use super::{bodies, interface, operands};
+use super::{bodies, inference, interface, operands};
 use crate::error::{Result, bail};
 use crate::graph::Graph;
 use crate::lang::Foreign;
@@ -70,6 +70,7 @@ struct Writer<'g> {
     node_names: Names,
     /// The `result` node of each output of a call that has one.
     results: FxHashMap<(NodeId, usize), NodeId>,
+    misinferred: FxHashSet<NodeId>,
 }
 
 /// `source` has the inputs, outputs and metadata of the model. A body keeps its own interface,
@@ -93,7 +94,7 @@ pub fn write(
         written.output = source.output;
     } else {
         written.input = interface::inputs(graph, &source.input)?;
-        written.output = interface::outputs(graph, &source);
+        written.output = interface::outputs(graph, &source, &writer.misinferred);
         bodies::share_weights(&mut written);
     }
     written.name = if source.name.is_empty() {
@@ -120,6 +121,7 @@ impl<'g> Writer<'g> {
             tensor_names: FxHashMap::default(),
             node_names: Names::default(),
             results: FxHashMap::default(),
+            misinferred: inference::misinferred(graph),
         }
     }
 
@@ -320,7 +322,11 @@ impl<'g> Writer<'g> {
                 self.tensor_names.insert(result, name.clone());
                 if let Some(ty) = self.graph.ty(result) {
                     self.sizes.observe(&name, &ty.shape);
-                    let info = interface::value_info(&name, ty);
+                    let info = if self.misinferred.contains(&result) {
+                        interface::without_shape(&name, ty.dtype)
+                    } else {
+                        interface::value_info(&name, ty)
+                    };
                     self.out.graph.value_info.push(info);
                 }
             }

@@ -99,16 +99,14 @@ impl Symbols {
     }
 }
 
-/// Whether two axes of the inputs have one name.
-pub fn shares_names(graph: &proto::Graph) -> bool {
-    let dims = graph
+/// Whether some input has a size that is not fixed.
+pub fn has_open_size(graph: &proto::Graph) -> bool {
+    let mut dims = graph
         .input
         .iter()
         .filter_map(|input| input.dims())
         .flatten();
-    let mut seen = FxHashSet::default();
-    dims.filter_map(|dim| dim.name())
-        .any(|name| !seen.insert(name))
+    dims.any(|dim| dim.value.is_none_or(|size| size < 0))
 }
 
 /// Makes outputs of the tensors that `selections` name, and drops the nodes, weights and inputs that

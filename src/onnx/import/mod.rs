@@ -82,7 +82,7 @@ pub fn envelope(graph: &Graph) -> proto::Model {
 
 /// The graph of a model, which is cut to the outputs `cut` if there are any.
 pub fn model(model: proto::Model, maps: Maps, options: &Import, cut: &[String]) -> Result<Graph> {
-    if !model.graph.as_ref().is_some_and(inputs::shares_names) {
+    if !model.graph.as_ref().is_some_and(inputs::has_open_size) {
         return convert(model, maps, options, cut);
     }
     let mut graph = convert(model.clone(), maps.clone(), options, cut)?;

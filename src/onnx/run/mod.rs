@@ -16,7 +16,7 @@ pub use support::unsupported;
 
 use crate::cancel;
 use crate::error::{ErrorKind, Result, error};
-use crate::graph::{Builder, Graph, Resolver};
+use crate::graph::{Agreement, Builder, Graph, Resolver};
 use crate::lang::{Foreign, Rules};
 use crate::tensor::Tensor;
 use operands::{Detail, Operand};
@@ -139,7 +139,7 @@ fn meaning(rules: &Rules, foreign: &Foreign, operands: &[Operand]) -> Result<Gra
         inputs.push(operands::add(&mut builder, at, operand)?);
     }
     let Foreign { name, version, .. } = foreign;
-    let outputs = builder.define(foreign, &inputs)?;
+    let outputs = builder.define(foreign, &inputs, Agreement::None)?;
     let outputs = outputs.ok_or_else(|| {
         error!(
             Unsupported,
