@@ -77,6 +77,10 @@ class Finding(TypedDict):
     instances: int
     failures: list[str]
     counterexample: str | None
+    proved: bool
+    proved_over_reals: bool
+    tested_only: str | None
+    unreached: list[str]
     text: str
 
 @final
@@ -86,6 +90,7 @@ class Rules:
     ) -> Rules: ...
     def __len__(self) -> int: ...
     def check(self, only: str) -> list[Finding]: ...
+    def prove(self, only: str) -> list[Finding]: ...
 
 @final
 class Graph:

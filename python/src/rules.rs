@@ -15,9 +15,13 @@ struct Finding {
     place: String,
     passed: bool,
     failed: bool,
+    proved: bool,
+    proved_over_reals: bool,
+    tested_only: Option<String>,
     instances: usize,
     failures: Vec<String>,
     counterexample: Option<String>,
+    unreached: Vec<String>,
     text: String,
 }
 
@@ -27,11 +31,15 @@ impl From<eggshape::Finding> for Finding {
             text: finding.to_string(),
             passed: finding.passed(),
             failed: finding.failed(),
+            proved: finding.proved(),
+            proved_over_reals: finding.proved_over_reals(),
+            tested_only: finding.tested_only().map(String::from),
             name: finding.name,
             place: finding.place,
             instances: finding.instances,
             failures: finding.failures,
             counterexample: finding.counterexample,
+            unreached: finding.unreached,
         }
     }
 }
@@ -63,12 +71,23 @@ impl Rules {
     }
 
     fn check(&self, py: Python, only: &str) -> PyResult<Vec<Finding>> {
-        let mut remaining = self.0.check_only(only);
-        let mut findings = Vec::new();
-        while let Some(finding) = perform(py, || Ok(remaining.next()))? {
-            findings.push(finding.into());
-            py.check_signals()?;
-        }
-        Ok(findings)
+        collect(py, self.0.check_only(only).map(Ok))
     }
+
+    fn prove(&self, py: Python, only: &str) -> PyResult<Vec<Finding>> {
+        collect(py, perform(py, || self.0.prove_only(only))?)
+    }
+}
+
+/// Takes one finding at a time, so that Ctrl-C is heard between them.
+fn collect(
+    py: Python,
+    mut remaining: impl Iterator<Item = eggshape::Result<eggshape::Finding>> + Send,
+) -> PyResult<Vec<Finding>> {
+    let mut findings = Vec::new();
+    while let Some(finding) = perform(py, || remaining.next().transpose())? {
+        findings.push(finding.into());
+        py.check_signals()?;
+    }
+    Ok(findings)
 }

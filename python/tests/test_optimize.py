@@ -121,6 +121,13 @@ def test_rules_may_be_texts_files_or_folders(tmp_path):
     assert [finding.name for finding in eggshape.check(only="fold-reshapes")] == ["fold-reshapes"]
 
 
+def test_rules_are_proved():
+    (finding,) = eggshape.check("(rule mine (abs (neg ?x)) => (abs ?x) (when (is-float ?x)))", prove=True)
+    assert (finding.proved, finding.proved_over_reals, finding.tested_only) == (True, False, None)
+    (finding,) = eggshape.check("(rule mine (exp ?x) => (exp ?x) (within 0.1))", prove=True)
+    assert finding.passed and not finding.proved and "approximates" in finding.tested_only
+
+
 def test_a_wrong_rule_is_caught_by_both_checks(tmp_path):
     (finding,) = eggshape.check(WRONG)
     assert finding.failed and "(neg" in finding.counterexample

@@ -23,6 +23,21 @@ enum Specials {
 }
 
 impl DType {
+    /// Whether it is a float of 8 bits or fewer.
+    pub(crate) fn is_minifloat(self) -> bool {
+        self.minifloat().is_some()
+    }
+
+    /// The least positive float that has all its digits.
+    pub(crate) fn least_normal(self) -> f64 {
+        match (self.minifloat(), self.real()) {
+            (Some(format), _) => libm::ldexp(1.0, 1 - format.bias),
+            (None, Self::F16) => half::f16::MIN_POSITIVE.into(),
+            (None, Self::Bf16 | Self::F32) => f32::MIN_POSITIVE.into(),
+            (None, _) => f64::MIN_POSITIVE,
+        }
+    }
+
     pub(super) fn minifloat(self) -> Option<Minifloat> {
         let (exponent_bits, mantissa_bits, bias, specials) = match self {
             Self::F8E4M3Fn => (4, 3, 7, Specials::LastIsNan),

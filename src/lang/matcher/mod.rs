@@ -189,7 +189,10 @@ impl<'a> Matcher<'a> {
         match &self.host.info(*id).constant {
             Some(found) if found.shape().is_empty() => {
                 let written = array(found.dtype(), &[], std::slice::from_ref(literal));
-                written.is_ok_and(|written| written == **found)
+                // A dtype that has no infinity turns one into a NaN, or into its greatest number.
+                let is_kept = !found.dtype().is_minifloat()
+                    || found.widen::<f64>().ok() == literal.as_float().map(|number| vec![number]);
+                is_kept && written.is_ok_and(|written| written == **found)
             }
             _ => false,
         }

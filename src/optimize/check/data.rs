@@ -46,6 +46,8 @@ pub enum Data<'a> {
     Edges,
     /// The greatest value throughout, so that sums grow as fast as they can.
     Greatest,
+    /// One value throughout, of which two can be added and three cannot.
+    Heavy,
 }
 
 impl Data<'_> {
@@ -56,7 +58,7 @@ impl Data<'_> {
     pub fn with_room_to_round(self, dtype: DType) -> Self {
         match self {
             // Models do reach the end of `f16`, so a rule must not add up halves that were not.
-            Self::Greatest if dtype == DType::F16 => self,
+            Self::Greatest if dtype == DType::F16 => Self::Heavy,
             Self::Edges | Self::Greatest if dtype.range().is_none() => Self::Huge,
             other => other,
         }
@@ -84,7 +86,7 @@ impl Data<'_> {
     /// It may be out of range, and then it wraps.
     fn integer(self, (least, most): (i128, i128), random: &mut Random) -> i128 {
         match self {
-            Self::Greatest => most,
+            Self::Greatest | Self::Heavy => most,
             Self::Positive if most == 1 => 1,
             _ if most == 1 => random.below(2) as i128,
             Self::Ordinary | Self::Tiny => random.between(-6, 6).into(),
@@ -111,6 +113,7 @@ impl Data<'_> {
             Self::Tiny => signed * format.epsilon.powf(0.75),
             Self::Huge => signed * format.greatest.powf(0.65),
             Self::Greatest => format.greatest,
+            Self::Heavy => 0.4 * format.greatest,
             Self::Edges => {
                 let end = 2f64.powi(*random.pick(&DTYPE_ENDS) as i32)
                     + random.between(-2, 2) as f64 / 2.0;
@@ -146,16 +149,12 @@ pub struct Format {
 
 impl Format {
     pub fn of(dtype: DType) -> Self {
-        let [epsilon, least_normal, greatest] = match dtype.real() {
-            DType::F16 => {
-                [half::f16::EPSILON, half::f16::MIN_POSITIVE, half::f16::MAX].map(f64::from)
-            }
-            DType::F32 => [f32::EPSILON, f32::MIN_POSITIVE, f32::MAX].map(f64::from),
-            _ => [f64::EPSILON, f64::MIN_POSITIVE, f64::MAX],
-        };
+        let (digits, greatest) = dtype
+            .precision()
+            .unwrap_or((f64::MANTISSA_DIGITS, f64::MAX));
         Self {
-            epsilon,
-            least_normal,
+            epsilon: 2f64.powi(1 - digits as i32),
+            least_normal: dtype.least_normal(),
             greatest,
         }
     }

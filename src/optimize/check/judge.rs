@@ -213,12 +213,20 @@ impl Run<'_> {
         Ok(suspects.first().map(|&at| (at, how(at))))
     }
 
-    /// Whether a matrix product or a convolution of the left side is not finite. To what follows
-    /// it, that is as an infinity in the data, which may spread.
+    /// Whether a matrix product or a convolution of the left side, or a multiple of one, is not
+    /// finite. To what follows it, that is as an infinity in the data, which may spread.
     fn has_infinite_product(&self) -> Result<bool> {
         let graph = self.graph;
         let mut products = graph.needed_by([self.sides[0]], &|_| false);
-        products.retain(|&id| graph.node(id).op.is("matmul") || graph.node(id).op.is("conv"));
+        let is_product = |id: NodeId| {
+            let op = &graph.node(graph.resolve(id, &|_| false)).op;
+            op.is("matmul") || op.is("conv")
+        };
+        products.retain(|&id| {
+            let node = graph.node(id);
+            let mut factors = node.args().operands().into_iter();
+            is_product(id) || (node.op.is("mul") && factors.any(is_product))
+        });
         let values =
             graph.evaluate_nodes(self.inputs, &products, &*crate::onnx::resolver(graph))?;
         Ok(!all_floats(&values, |z| z.is_finite())?)

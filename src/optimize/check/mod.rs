@@ -13,6 +13,8 @@ mod finding;
 mod invent;
 mod judge;
 mod landmarks;
+#[cfg(test)]
+mod mutants;
 mod ops;
 mod probe;
 mod prove;
@@ -32,8 +34,8 @@ use tensors::Search;
 use trial::Trial;
 
 /// A search stops after this many instances that pass the guards, or this many attempts at one.
-const INSTANCES: usize = 150;
-const ATTEMPTS: usize = 3000;
+const INSTANCES: usize = 400;
+const ATTEMPTS: usize = 6000;
 
 impl Rules {
     /// Tests each form that was added to the built-in ones or, if none was, each built-in one.

@@ -157,8 +157,11 @@ fn the_prover_alone_proves_no_wrong_rule() {
     for entry in rules.checkable("").filter(|entry| is_claim(entry)) {
         let mut trial = Trial::new(Landmarks::of(&entry.form));
         let proof = prove(&rules, &entry.form, &mut trial).unwrap();
-        let is_excused =
-            proof == Proof::ProvedOverReals && only_round_badly.contains(&&*entry.name);
+        let is_excused = match &*entry.name {
+            // It is true at the ranks that proofs cover.
+            "global-max-rank-5" => true,
+            name => proof == Proof::ProvedOverReals && only_round_badly.contains(&name),
+        };
         assert!(
             matches!(proof, Proof::TestedOnly(_)) || is_excused,
             "{} is {proof:?}",
@@ -215,8 +218,8 @@ fn each_rule_gets_one_verdict() {
             "it fires on no case",
         ),
         (
-            "(cumulative-sum ?x ?axis) => (cumulative-sum ?x ?axis)",
-            "proofs do not cover `cumulative-sum`",
+            "(cast ?x float8e5m2) => (cast (neg (neg ?x)) float8e5m2) (when (= (dtype ?x) f32))",
+            "proofs do not cover `float8e5m2`",
         ),
         ("(abs (neg ?x)) => (abs ?x)", "is wrong"),
     ] {

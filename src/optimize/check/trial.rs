@@ -249,7 +249,8 @@ impl Trial {
                 data = data.with_room_to_round(dtype);
             }
             // The product of two huge numbers overflows, in whatever order it is taken.
-            let is_vast = matches!(data, Data::Huge | Data::Greatest) && dtype.range().is_none();
+            let is_vast = matches!(data, Data::Huge | Data::Greatest | Data::Heavy)
+                && dtype.range().is_none();
             let is_alone = !is_for_all || (is_vast && claim != Claim::Exact);
             if is_alone && position != singled_out && kind != Data::Positive {
                 data = *random.pick(&[Data::Ordinary, Data::Positive, Data::AWKWARD]);

@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::equal::Zeros;
-use super::path::{Outcome, Path};
+use super::path::{Outcome, Path, Stop};
 use super::solver::{Answer, Solver};
 use super::terms::{Head, Scalar, Term};
 use crate::error::join;
@@ -133,8 +133,11 @@ fn read_value(text: &str, dtype: DType) -> Option<Tensor> {
                 bits = bits << (digit_bits * digits.len())
                     | u128::from_str_radix(digits, 1 << digit_bits).ok()?;
             }
-            return Tensor::from_bytes(dtype, &[], bits.to_le_bytes()[..dtype.size()].to_vec())
-                .ok();
+            let mut bytes = bits.to_le_bytes()[..dtype.size()].to_vec();
+            if dtype.bits() < 8 {
+                bytes[0] = dtype.low_bits(bytes[0]);
+            }
+            return Tensor::from_bytes(dtype, &[], bytes).ok();
         }
     };
     Tensor::narrow(dtype, &[], &[number]).ok()
@@ -165,7 +168,7 @@ fn width(dtype: DType) -> usize {
     if dtype == DType::Bool {
         1
     } else {
-        8 * dtype.size()
+        dtype.bits()
     }
 }
 
@@ -177,6 +180,7 @@ fn is_signed(dtype: DType) -> bool {
 fn float_format(dtype: DType) -> Option<&'static str> {
     match dtype.real() {
         DType::F16 => Some("5 11"),
+        DType::Bf16 => Some("8 8"),
         DType::F32 => Some("8 24"),
         DType::F64 => Some("11 53"),
         _ => None,
@@ -236,6 +240,9 @@ impl Encoder<'_, '_> {
             return Ok(known.clone());
         }
         let dtype = self.path.dtype(self.path.terms.element_dtype(term))?;
+        if dtype.is_minifloat() {
+            return Err(Stop::Unproved(format!("proofs do not cover `{dtype}`")));
+        }
         let sort = self.sort(dtype);
         let parts = match (self.classes.get(&term), self.path.terms.head(term)) {
             (Some(&leader), _) if leader != term => self.element(leader)?.parts,
@@ -285,6 +292,8 @@ impl Encoder<'_, '_> {
             .iter()
             .rev()
             .fold(0u128, |bits, &byte| bits << 8 | u128::from(byte));
+        // An integer of less than a byte is stored with its sign extended.
+        let bits = bits % (1 << width(dtype));
         let vector = format!("(_ bv{bits} {})", width(dtype));
         match float_format(dtype) {
             Some(format) => format!("((_ to_fp {format}) {vector})"),

@@ -41,8 +41,10 @@ impl DTypes {
         )
     }
 
+    /// Any dtype but the floats of 8 bits and fewer, which the solver has no arithmetic for.
     pub fn fresh(&mut self) -> DTypeVar {
-        self.0.push(State::OneOf(set_of(|_| true)));
+        self.0
+            .push(State::OneOf(set_of(|dtype| !dtype.is_minifloat())));
         DTypeVar(self.0.len() - 1)
     }
 

@@ -82,7 +82,7 @@ impl Path<'_> {
                 let is_constant = self.constant_flag(x);
                 Truth(self.guard(is_constant))
             }
-            ("feeds" | "is-spectrum", _) => {
+            ("feeds" | "feeds-keys" | "is-spectrum", _) => {
                 let feeds = self.fresh_flag();
                 Truth(self.guard(feeds))
             }

@@ -327,7 +327,7 @@ fn is_forced(shared: &mut Shared, op: &'static str, operands: &[Tensor], result:
 #[test]
 #[ignore = "needs z3"]
 fn the_solver_computes_elements_as_plain_evaluation_does() {
-    use DType::{Bool, F16, F32, F64, I8, I32, U8, U32};
+    use DType::{Bf16, Bool, F16, F32, F64, I4, I8, I32, U2, U8, U32};
     let rules = Rules::builtin();
     let mut random = Random::new(0);
     let mut draw = |dtype: DType, turn: usize| {
@@ -336,7 +336,7 @@ fn the_solver_computes_elements_as_plain_evaluation_does() {
     };
     let ops = "add sub mul div neg abs sign sqrt floor ceil round maximum minimum equal less less-equal \
                is-nan real imag conj bit-and bit-or bit-xor mod rem";
-    for dtype in [F16, F32, F64, I8, U8, I32, U32, Bool] {
+    for dtype in [F16, Bf16, F32, F64, I4, U2, I8, U8, I32, U32, Bool] {
         let mut shared = Shared::new(&rules, None);
         for op in ops.split_whitespace().map(|name| PRIMITIVES[name]) {
             let is_opaque = dtype.is_float() && matches!(op.name, "mod" | "rem");
@@ -349,7 +349,7 @@ fn the_solver_computes_elements_as_plain_evaluation_does() {
                 }
             }
         }
-        for (to, turn) in [F16, F32, F64, I8, U8, I32, Bool]
+        for (to, turn) in [F16, Bf16, F32, F64, I4, I8, U8, I32, Bool]
             .into_iter()
             .cycle()
             .zip(0..84)
