@@ -92,7 +92,8 @@ fn proves_refutes_or_does_not_know() {
 
 #[test]
 fn the_least_integer_is_read_back_and_is_negative() {
-    let (least, n) = (Dim::from(i64::MIN), Dim::symbol("n"));
+    let least = Dim::from(i64::MIN);
+    let n = Dim::symbol("n");
     for size in [
         least.clone(),
         &n + &least,
@@ -144,7 +145,8 @@ const NAMES: [&str; 3] = ["a", "b", "c"];
 /// A random dim, with its value at each of `points` worked out apart from the normal form.
 fn random_dim(random: &mut Random, depth: u32, points: &[Sizes]) -> (Dim, Vec<Option<i64>>) {
     if depth == 0 || random.below(4) == 0 {
-        let (name, value) = (*random.pick(&NAMES), random.between(-2, 6));
+        let name = *random.pick(&NAMES);
+        let value = random.between(-2, 6);
         return match random.below(5) {
             0..3 => (
                 Dim::symbol(name),
@@ -159,8 +161,11 @@ fn random_dim(random: &mut Random, depth: u32, points: &[Sizes]) -> (Dim, Vec<Op
     let operator = *random.pick(&Operator::ALL);
     let subtract = operator == Operator::Add && random.below(2) == 0;
     let values = a_values.into_iter().zip(b_values).map(|(a, b)| {
-        let (a, b) = (a?, b?);
-        let floor = (b != 0).then(|| (a as f64 / b as f64).floor() as i64);
+        let (a, b) = a.zip(b)?;
+        let floor = match b {
+            0 => None,
+            _ => Some((a as f64 / b as f64).floor() as i64),
+        };
         match operator {
             Operator::Add => Some(if subtract { a - b } else { a + b }),
             Operator::Mul => Some(a * b),
@@ -213,10 +218,12 @@ fn no_simplification_changes_a_value_and_nothing_proved_is_false() {
         })
         .collect();
     let seeds = std::env::var("EGGSHAPE_SEEDS").map_or(2000, |seeds| seeds.parse().unwrap());
-    let (mut decided, mut simplified) = (0, 0);
+    let mut decided = 0;
+    let mut simplified = 0;
     for seed in 0..seeds {
         let random = &mut Random::new(seed);
-        let (mut facts, mut allowed) = (Facts::default(), vec![true; points.len()]);
+        let mut facts = Facts::default();
+        let mut allowed = vec![true; points.len()];
         for _ in 0..random.below(5) {
             let cases: Vec<_> = (0..=random.below(4) / 3)
                 .map(|_| random_relation(random, &points))

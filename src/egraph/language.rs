@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use std::cell::RefCell;
+
 use egg::{DidMerge, Id};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -11,6 +13,9 @@ use crate::dim::{Condition, Dim, Facts, Operator};
 use crate::error::Result;
 use crate::lang::Op;
 use crate::op::{CONSTANT, Context, Info, Kind, NodeId, SIZES, Type, Value};
+
+/// From this many operands on, a list is worth remembering.
+const LONG_LIST: usize = 64;
 
 pub type Egg = egg::EGraph<Term, Analysis>;
 
@@ -70,6 +75,9 @@ pub struct Analysis {
     pub inferred: Option<Info>,
     /// The classes that were added to, or merged, since this was last emptied.
     pub changed: Vec<Id>,
+    /// The long lists of operands as values, until the next rebuild. Each of the thousands of users of
+    /// a wide `concat` would otherwise read its list again.
+    pub long_lists: RefCell<FxHashMap<Id, Value>>,
 }
 
 pub fn class(tensor: NodeId) -> Id {
@@ -101,7 +109,18 @@ pub fn value(egg: &Egg, class: Id) -> Value {
     match &class.data {
         Data::Tensor { .. } => tensor(class.id).into(),
         Data::Parameter(value) => value.clone(),
-        Data::Operands => Value::List(args::<Vec<_>>(egg, &class.nodes[0]).into()),
+        Data::Operands => {
+            let list = &class.nodes[0];
+            if let Some(known) = egg.analysis.long_lists.borrow().get(&class.id) {
+                return known.clone();
+            }
+            let value = Value::List(args::<Vec<_>>(egg, list).into());
+            if list.children.len() >= LONG_LIST {
+                let mut lists = egg.analysis.long_lists.borrow_mut();
+                lists.insert(class.id, value.clone());
+            }
+            value
+        }
     }
 }
 
@@ -344,7 +363,9 @@ pub fn needs(egg: &Egg, term: &Term, class: Id) -> bool {
         if other.id == class {
             return true;
         }
-        if matches!(other.data, Data::Operands) || depth(egg, other.id) > floor {
+        if matches!(other.data, Data::Operands) {
+            open.extend(other.nodes[0].children.iter().copied().take(REACH));
+        } else if depth(egg, other.id) > floor {
             let least = other.iter().map(|term| height(&term)).min();
             let shortest = other.iter().filter(|term| Some(height(term)) == least);
             let children = shortest.flat_map(|term| &term.children);

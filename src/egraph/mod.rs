@@ -124,6 +124,7 @@ impl EGraph {
     /// 200 ms to calibrate itself, so it gets one that stands still.
     fn rebuild(&mut self) {
         quanta::with_clock(&quanta::Clock::mock().0, || self.egg.rebuild());
+        self.egg.analysis.long_lists.get_mut().clear();
         self.feeds.rebuild(&self.egg);
         self.refocus();
         self.mark_exact();

@@ -40,8 +40,13 @@ fn refers_to(file: &Path, side_file: &Path) -> Option<bool> {
     }
     let name = file_name(side_file);
     let contents = MappedFile::open(file).ok()?;
-    let mut windows = contents.as_ref().windows(name.len());
-    Some(windows.any(|window| window == name.as_bytes()))
+    let holds = |text: &str| {
+        let mut windows = contents.as_ref().windows(text.len());
+        windows.any(|window| window == text.as_bytes())
+    };
+    // A `.graph` file escapes quotes and backslashes, as JSON does.
+    let quoted = serde_json::Value::from(name.as_str()).to_string();
+    Some(holds(&name) || (quoted.contains('\\') && holds(&quoted)))
 }
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {

@@ -31,7 +31,8 @@ fn arrays(folder: &Path, stem: &str) -> Vec<Tensor> {
 
 /// How the outputs of a case differ from Paddle's: with and without rewrites, and in plain loops.
 fn faults(case: &Path, plainly: bool) -> Result<Vec<String>> {
-    let (graph, mut faults) = (Graph::load(case)?, Vec::new());
+    let graph = Graph::load(case)?;
+    let mut faults = Vec::new();
     let optimized = graph.compile()?;
     let lowered = Compiler::new().optimize(false).compile(&graph)?;
     let unpacked = tempfile::Builder::new()
@@ -46,7 +47,8 @@ fn faults(case: &Path, plainly: bool) -> Result<Vec<String>> {
     let sets = folders_in(unpacked.path());
     assert!(!sets.is_empty(), "{} has no data", case.display());
     for set in sets {
-        let (given, wanted) = (arrays(&set, "input"), arrays(&set, "output"));
+        let given = arrays(&set, "input");
+        let wanted = arrays(&set, "output");
         let inputs = || {
             given
                 .iter()
@@ -147,10 +149,8 @@ fn the_axes_of_a_mean_may_be_an_input() {
         .unwrap();
     ops[1]["A"] = serde_json::json!([{"N": "name", "AT": {"#": "0.a_str", "D": "axes"}}]);
     let graph = load(&Loader::new(), &[("m.json", json.to_string().as_bytes())]).unwrap();
-    let (model, x) = (
-        graph.compile().unwrap(),
-        Tensor::new(&[2, 2], vec![1f32, 2., 5., 8.]).unwrap(),
-    );
+    let model = graph.compile().unwrap();
+    let x = Tensor::new(&[2, 2], vec![1f32, 2., 5., 8.]).unwrap();
     for (axis, means) in [(0i64, [3.0, 5.0]), (-1, [1.5, 6.5])] {
         let outputs = model
             .run([("x0", x.clone()), ("axes", Tensor::vector(vec![axis]))])
@@ -180,10 +180,8 @@ fn a_long_mean_of_floats_does_not_drift() {
 #[test]
 fn broken_models_are_refused_with_the_reason() {
     let mlp = |old, new| edited("model_mlp", old, new);
-    let (program, weights) = (
-        mlp("", ""),
-        fs::read(data("cases/model_mlp/model.pdiparams")).unwrap(),
-    );
+    let program = mlp("", "");
+    let weights = fs::read(data("cases/model_mlp/model.pdiparams")).unwrap();
     let unknown = mlp("1.relu", "1.first").replace("1.softmax", "2.second");
     let longer = [&weights[..], b"more"].concat();
     let cases: [(&str, &[u8], &str); 12] = [
@@ -288,17 +286,16 @@ fn a_changed_value_gives_a_graph_or_an_error() {
     )
     .unwrap();
     let rounds = std::env::var("EGGSHAPE_SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
-    let (mut random, mut outcomes) = (crate::random::Random::new(1), [0; 2]);
+    let mut random = crate::random::Random::new(1);
+    let mut outcomes = [0; 2];
     for case in [data("cases"), data("layers")]
         .iter()
         .flat_map(|folder| folders_in(folder))
     {
         let original: Json =
             serde_json::from_slice(&fs::read(case.join("model.json")).unwrap()).unwrap();
-        let (weights, mut all) = (
-            fs::read(case.join("model.pdiparams")).unwrap_or_default(),
-            Vec::new(),
-        );
+        let weights = fs::read(case.join("model.pdiparams")).unwrap_or_default();
+        let mut all = Vec::new();
         places(&original, String::new(), &mut all);
         all.retain(|place| {
             !["/OA", "/DA", "/QA", "/N"]

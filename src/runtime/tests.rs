@@ -74,7 +74,11 @@ fn assert_agree(found: &[Tensor], expected: &[Tensor], case: impl std::fmt::Debu
             "{case:?}"
         );
         if found.dtype() != DType::F32 {
-            assert_eq!(found, expected, "{case:?}");
+            // The bits of a NaN may differ.
+            let numbers = |tensor: &Tensor| format!("{:?}", tensor.widen::<f64>());
+            let is_same = found == expected
+                || (found.dtype().is_float() && numbers(found) == numbers(expected));
+            assert!(is_same, "{case:?}: {found}, not {expected}");
             continue;
         }
         for (found, expected) in found.values::<f32>().iter().zip(&*expected.values::<f32>()) {

@@ -124,6 +124,16 @@ fn sizes_are_computed_by_nodes_at_every_opset() {
 }
 
 #[test]
+fn an_average_before_a_convolution_saturates() {
+    let text = "(graph 1) (input x f32 N 2 6) (let w (reshape (cast (iota 400) f32) (list 200 2 1)))
+        (let pooled (onnx.AveragePool x (:kernel_shape (list 3)) (:strides (list 3)) (:pads (list 0 0))))
+        (let y (onnx.Conv pooled w)) (output y)";
+    let optimizer = Optimizer::new().target(Target::onnx(18));
+    let (_, report) = optimizer.optimize(&Graph::parse(text).unwrap()).unwrap();
+    assert_eq!(report.stop, eggshape::Stop::Saturated);
+}
+
+#[test]
 fn names_and_symbolic_shapes_are_kept() {
     let text = "(graph 1) (input x f32 N 3) (let hidden (tanh (neg (neg x)))) (let y (flatten hidden 0 1)) (output y x)";
     let read = written(&Graph::parse(text).unwrap(), 18);

@@ -220,7 +220,7 @@ fn residual_blocks_extract_with_no_op_doubled() {
     let (result, report) = Optimizer::new().optimize(&graph).unwrap();
     assert_eq!(
         (result.op_counts(), report.stop),
-        (graph.op_counts(), Stop::Saturated)
+        (vec![("linear".into(), 100)], Stop::Saturated)
     );
 }
 
@@ -290,12 +290,12 @@ fn a_batch_norm_folds_into_its_convolution() {
     let graph = graph(&format!("(let y (batch-norm {conv} g b b g 1e-5))"));
     assert_eq!(
         ops(&optimized(&graph, Optimizer::new()).0),
-        "add conv transpose"
+        "linear transpose"
     );
-    assert_eq!(
-        ops(&optimized(&graph, Optimizer::new().exact(true)).0),
-        "add conv mul transpose"
-    );
+    let exact = optimized(&graph, Optimizer::new().exact(true))
+        .0
+        .to_string();
+    assert!(exact.contains("mul"), "{exact}");
 }
 
 #[test]

@@ -62,10 +62,12 @@ fn rounding_goes_on_where_no_jump_reads_the_bits() {
 
 #[test]
 fn causal_attention_builds_no_mask() {
-    let body = "(input q f32 1 2 S 8) (let y (onnx.Attention q q q (:is_causal 1)))";
-    let ops = optimized_ops(body);
-    assert!(ops.contains(&"causal-attention".into()), "{ops:?}");
-    assert!(!ops.contains(&"where".into()), "{ops:?}");
+    for length in ["S", "2000"] {
+        let call = "(let y (onnx.Attention q q q (:is_causal 1)))";
+        let ops = optimized_ops(&format!("(input q f32 1 2 {length} 8) {call}"));
+        assert!(ops.contains(&"causal-attention".into()), "{ops:?}");
+        assert!(!ops.contains(&"where".into()), "{ops:?}");
+    }
 }
 
 #[test]

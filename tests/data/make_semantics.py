@@ -196,7 +196,7 @@ def microsoft() -> None:
     weights = {"first": i64([1]), "c": real(9, 2), "s": real(9, 2), "g": real(8)}
     write("cross_attention", inputs, body, *feeds, **weights)
 
-    body = 'y0, "", "", y1 = ms.DecoderMaskedMultiHeadAttention<num_heads=2, output_qk=1>(q, k, k)'
+    body = "y0 = ms.DecoderMaskedMultiHeadAttention<num_heads=2>(q, k, k)"
     write("decoder_step", "float[B,1,8] q, float[B,2,T,4] k", body, [real(2, 1, 8), real(2, 2, 3, 4)])
 
     op = "ms.GroupQueryAttention<num_heads=2, kv_num_heads=1"

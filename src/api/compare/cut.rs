@@ -76,7 +76,7 @@ impl Pair {
         }
         if !ops.is_empty() {
             pair.notes.push(format!(
-                "{} did not run: its operands were compared, and its results made up where their types are known",
+                "{} did not run: the operands were compared, and the results made up where their types are known",
                 join(ops, ", ")
             ));
         }

@@ -40,6 +40,8 @@ pub static FUNCTIONS: &[Function] = &[
     function("feeds", "x op position", &[Tensor, Sort::Text, Sort::Axis], Bool,
         "Whether the model computes from it that argument, counted from 0, of some op of that name.",
         |host, args| Ok(host.feeds(args.tensor(0), args.text(1), args.size(2)).into())),
+    function("feeds-keys", "x", &[Tensor], Bool, "The same for the right operand of a product, such as attention's keys.",
+        |host, args| Ok(host.feeds(args.tensor(0), "matmul", 1).into())),
     function("is-spectrum", "x", &[Tensor], Bool, "Whether its elements are results of Fourier transforms, or their parts.",
         |host, args| Ok(host.info(args.tensor(0)).is_spectrum.into())),
     function("values", "x", &[Any], List, "The elements of a small constant, or the sizes that a shape tensor holds.",
