@@ -80,6 +80,10 @@ pub fn borrow_all(
             continue;
         }
         let name: PyBackedStr = name.extract()?;
+        if let Some(cache) = as_cache(&value) {
+            tensors.push((name, cache));
+            continue;
+        }
         let array = match as_dense(&value) {
             Some(array) => array,
             None => to_dense(&name, &value, declared)?,
@@ -101,6 +105,33 @@ fn to_dense<'py>(
     Ok(module
         .call_method1("to_dense", (name, value, dtype))?
         .cast_into()?)
+}
+
+/// The cache that grows in place, if `value` is all of one, just as a run returned it.
+fn as_cache(value: &Bound<PyAny>) -> Option<Tensor> {
+    let array = value.cast::<PyUntypedArray>().ok()?;
+    // SAFETY: `array` is a live NumPy array, which holds its base, and the GIL is held.
+    let (data, base) = unsafe {
+        let fields = &*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr());
+        (
+            fields.data,
+            Bound::from_borrowed_ptr_or_opt(value.py(), fields.base)?,
+        )
+    };
+    let Elements::Cache(cache) = &base.cast::<OutputMemory>().ok()?.get().0 else {
+        return None;
+    };
+    let (bytes, strides) = cache.strided_bytes()?;
+    let is_whole = bytes.as_ptr().addr() == data.addr()
+        && array.shape() == cache.shape()
+        && array
+            .strides()
+            .iter()
+            .map(|&stride| stride as usize)
+            .eq(strides);
+    let has_dtype = dtype_of(&array.dtype()) == Some(cache.dtype())
+        && array.dtype().is_native_byteorder() != Some(false);
+    (is_whole && has_dtype).then(|| cache.clone())
 }
 
 /// `value` itself, if it is an array whose elements lie as a tensor's do.
@@ -139,14 +170,18 @@ fn borrow(name: &str, array: &Bound<PyUntypedArray>) -> PyResult<Tensor> {
 pub struct Output {
     dtype: DType,
     shape: Vec<npyffi::npy_intp>,
-    bytes: OwnedBytes,
+    elements: Elements,
+}
+
+enum Elements {
+    Own(OwnedBytes),
+    /// A cache that grows in place. It shares its memory with the results of other runs.
+    Cache(Tensor),
 }
 
 /// The `base` of an output array, which frees the memory when the last view of it goes.
 #[pyclass(frozen, module = "eggshape._native")]
-struct OutputMemory {
-    _bytes: OwnedBytes,
-}
+struct OutputMemory(Elements);
 
 impl Output {
     /// Needs no GIL. It copies the elements only if something else can still read them.
@@ -154,20 +189,29 @@ impl Output {
         Ok(Self {
             dtype: tensor.dtype(),
             shape: tensor.shape().iter().map(|&size| size as _).collect(),
-            bytes: tensor.into_bytes()?,
+            elements: match tensor.strided_bytes() {
+                Some(_) => Elements::Cache(tensor),
+                None => Elements::Own(tensor.into_bytes()?),
+            },
         })
     }
 
-    /// A writable array that owns the memory.
+    /// An array that owns the memory. It is writable, unless it is a cache.
     pub fn into_array(mut self, py: Python) -> PyResult<Bound<PyAny>> {
         let Some(&(_, _, number)) = DTYPES.iter().find(|row| row.0 == self.dtype) else {
             let message = format!("NumPy has no dtype for an output of {}", self.dtype);
             return Err(exception(py, "UnsupportedError", message));
         };
-        let data = self.bytes.as_mut_ptr();
-        let base = Bound::new(py, OutputMemory { _bytes: self.bytes })?;
-        // SAFETY: `data` is aligned, holds the elements of this shape and dtype in row-major order,
-        // and stays in place while `base` lives. The first call steals the reference to the
+        let (data, mut strides, flags) = match &mut self.elements {
+            Elements::Own(bytes) => (bytes.as_mut_ptr(), None, NPY_ARRAY_WRITEABLE),
+            Elements::Cache(cache) => {
+                let (bytes, strides) = cache.strided_bytes().expect("`new` has asked");
+                (bytes.as_ptr().cast_mut(), Some(strides), 0)
+            }
+        };
+        let base = Bound::new(py, OutputMemory(self.elements))?;
+        // SAFETY: `data` is aligned, holds the elements of this shape and dtype at these strides or
+        // else in row-major order, and stays in place while `base` lives. The first call steals the reference to the
         // descriptor, and the second the one to `base`, even if they fail.
         unsafe {
             let array = PY_ARRAY_API.PyArray_NewFromDescr(
@@ -176,9 +220,11 @@ impl Output {
                 PY_ARRAY_API.PyArray_DescrFromType(py, number as c_int),
                 self.shape.len() as c_int,
                 self.shape.as_mut_ptr(),
-                null_mut(),
+                strides
+                    .as_mut()
+                    .map_or(null_mut(), |strides| strides.as_mut_ptr().cast()),
                 data.cast(),
-                NPY_ARRAY_WRITEABLE,
+                flags,
                 null_mut(),
             );
             let array = Bound::from_owned_ptr_or_err(py, array)?;

@@ -1,8 +1,9 @@
-//! The yardstick of the benchmarks: arithmetic that waits for nothing.
+//! The yardsticks of the benchmarks: arithmetic that waits for nothing, and reads that do nothing else.
 
 use std::hint::black_box;
 
 use super::Level;
+use super::integer::dot::{Dot, dispatch_dot};
 use super::simd::{Isa, Vector, dispatch};
 
 /// Independent sums: more than the latency of a multiply-add times the units that do one.
@@ -29,4 +30,46 @@ fn spin<I: Isa>(isa: I, rounds: usize) {
     for sum in sums {
         black_box(sum);
     }
+}
+
+/// Does `rounds` rounds of the exact multiply-add of bytes, and returns the integer operations done.
+pub fn byte_multiply_adds(level: Level, rounds: usize) -> usize {
+    dispatch_dot!(level, isa => spin_on_bytes(isa, rounds))
+}
+
+#[inline(always)]
+fn spin_on_bytes<I: Dot>(isa: I, rounds: usize) -> usize {
+    let mut sums = [isa.words(0); CHAINS];
+    for sum in &mut sums {
+        *sum = isa.words(black_box(1));
+    }
+    let weights = isa.words(black_box(3));
+    for _ in 0..rounds {
+        for sum in &mut sums {
+            // Each product depends on its sum, or else one would serve for all.
+            *sum = isa.dot(*sum, *sum, weights);
+        }
+    }
+    for sum in sums {
+        black_box(sum);
+    }
+    2 * rounds * CHAINS * I::TERMS * I::LANES
+}
+
+/// Adds up `values` as several streams, which is the fastest way to read them from memory.
+pub fn read_memory(level: Level, values: &[f32]) -> f32 {
+    dispatch!(level, isa => sum_streams(isa, values))
+}
+
+#[inline(always)]
+fn sum_streams<I: Isa>(isa: I, values: &[f32]) -> f32 {
+    const STREAMS: usize = 4;
+    let len = values.len() / STREAMS;
+    let mut sums = [isa.splat(0.0); STREAMS];
+    for at in 0..len / I::LANES {
+        for (stream, sum) in sums.iter_mut().enumerate() {
+            *sum += isa.load(&values[stream * len + at * I::LANES..]);
+        }
+    }
+    (sums[0] + sums[1] + sums[2] + sums[3]).reduce_sum()
 }

@@ -20,6 +20,15 @@ pub fn noise(len: usize, seed: u64) -> Vec<f32> {
     (0..len).map(|_| next()).collect()
 }
 
+/// Bytes with many at the ends of both ranges, where a saturating multiply goes wrong.
+pub fn bytes(len: usize, seed: u64) -> Vec<u8> {
+    let byte = |value: f32| match (value.abs() * 512.0) as usize {
+        plain @ 0..256 => plain as u8,
+        extreme => [0, 127, 128, 255][extreme % 4],
+    };
+    noise(len, seed).into_iter().map(byte).collect()
+}
+
 /// Asserts that each value is within `tolerance * (1 + |expected|)`. NaN and the infinities must
 /// match exactly.
 #[track_caller]

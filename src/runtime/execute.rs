@@ -60,6 +60,9 @@ impl Context<'_> {
         let (storage, layout) = match &step.action {
             _ if bytes == 0 => (Storage::Nothing, Layout::dense(&shape)),
             Action::Run(routine) => {
+                if let Some(value) = routine.run_elsewhere(&call)? {
+                    return Ok(value);
+                }
                 let layout = routine.run(&call, reserve(buffer, bytes)?)?;
                 (Storage::Buffer(index), layout)
             }

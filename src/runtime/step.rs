@@ -6,6 +6,7 @@ use super::call::Call;
 use super::control::Bodies;
 use super::cost::{Cost, Formula, SizeOf};
 use super::kernels::View;
+use super::value::Value;
 use crate::error::Result;
 use crate::kernel::Layout;
 use crate::lang::Node;
@@ -16,6 +17,11 @@ pub trait Routine: Send + Sync {
     /// Fills `out`, which is aligned, not empty and just the size of the result. Returns how the
     /// result lies there: any order of the axes will do.
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout>;
+
+    /// Is asked first, and gives the result if that lies in memory that outlives the run.
+    fn run_elsewhere(&self, _: &Call) -> Result<Option<Value>> {
+        Ok(None)
+    }
 }
 
 pub enum Action {

@@ -3,6 +3,7 @@
 mod cases;
 mod fusion;
 mod images;
+mod narrow;
 mod padding;
 mod quantized;
 mod sequences;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::call::stored_as;
 use crate::error::{Result, error};
 use crate::kernel::copy::copy;
-use crate::kernel::{Buffer, Cpu, Layout, View};
+use crate::kernel::{Axes, Buffer, Cpu, Layout, View};
 use crate::tensor::{DType, Memory, Tensor};
 
 /// Evaluates `$body` with `$T` as a plain type of the size of `$dtype`, for moving elements.
@@ -60,6 +61,13 @@ impl Value {
     /// Shares the elements of `tensor`, or copies them if they are not aligned, as in a mapped file.
     pub fn of(tensor: &Tensor) -> Result<Self> {
         let dtype = tensor.dtype();
+        if let Some((memory, axis)) = tensor.as_growing() {
+            return Ok(Self {
+                storage: Storage::Shared(memory.clone()),
+                dtype,
+                layout: growing_layout(tensor.shape(), axis),
+            });
+        }
         let mut bytes = tensor.memory().clone();
         if !bytes.as_ptr().addr().is_multiple_of(dtype.size().min(8)) {
             bytes = Memory::copy_of(&bytes)?;
@@ -78,6 +86,19 @@ impl Value {
             storage: Storage::Results(results.into()),
             ..Self::default()
         }
+    }
+
+    /// Whether it is all of some memory that grows, as one entry of `axis` after another.
+    pub fn fills_growing_memory(&self, axis: usize) -> bool {
+        let Storage::Shared(memory) = &self.storage else {
+            return false;
+        };
+        memory.is_growing()
+            && memory.len() == self.layout.count() * self.dtype.size()
+            && self
+                .layout
+                .permuted(&outermost(axis, self.layout.rank()))
+                .is_dense()
     }
 
     /// The value with its memory at hand.
@@ -138,6 +159,12 @@ impl<'a> Operand<'a> {
             dtype,
             layout,
         } = self.value;
+        if let Storage::Shared(memory) = storage
+            && let Some(axis) =
+                (0..layout.rank()).find(|&axis| self.value.fills_growing_memory(axis))
+        {
+            return Ok(Tensor::growing(*dtype, &layout.shape, axis, memory.clone()));
+        }
         let bytes = match (storage, self.dense_bytes()) {
             (Storage::Shared(all), Some(part)) => all.slice_ref(part),
             _ => {
@@ -148,6 +175,17 @@ impl<'a> Operand<'a> {
         };
         Tensor::from_memory(*dtype, &layout.shape, bytes)
     }
+}
+
+/// The axes of a tensor with `axis` moved to the front.
+pub fn outermost(axis: usize, rank: usize) -> Axes<usize> {
+    let others = (0..rank).filter(|&other| other != axis);
+    [axis].into_iter().chain(others).collect()
+}
+
+/// How a tensor lies in memory that grows along `axis`.
+pub fn growing_layout(shape: &[usize], axis: usize) -> Layout {
+    stored_as(shape, &outermost(axis, shape.len()))
 }
 
 /// Aligned zeros, or an error where an allocation would abort.

@@ -36,7 +36,7 @@ impl Tensor {
             let size = self.dtype.size();
             let differs = |&at: &usize| {
                 let element = at * size..(at + 1) * size;
-                self.bytes[element.clone()] != wanted.bytes[element]
+                self.bytes()[element.clone()] != wanted.bytes()[element]
             };
             return Ok(offsets.filter(differs).collect());
         };

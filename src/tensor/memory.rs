@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::MappedFile;
+use super::growing::{Prefix, Room};
 use crate::error::{Result, error};
 use crate::kernel::Buffer;
 
@@ -25,6 +26,8 @@ enum Owner {
     File(MappedFile),
     /// An aligned allocation, which its last holder may write to.
     Heap(Arc<dyn Allocation>),
+    /// An aligned allocation that may be appended to.
+    Growing(Arc<Room>),
 }
 
 trait Allocation: DerefMut<Target = [u8]> + Send + Sync {}
@@ -60,6 +63,20 @@ impl Memory {
         Self {
             bytes,
             owner: Owner::File(file),
+        }
+    }
+
+    pub(super) fn in_room(prefix: Prefix) -> Self {
+        Self {
+            owner: Owner::Growing(Arc::clone(&prefix.room)),
+            bytes: Bytes::from_owner(prefix),
+        }
+    }
+
+    pub(super) fn room(&self) -> Option<&Arc<Room>> {
+        match &self.owner {
+            Owner::Growing(room) => Some(room),
+            _ => None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod compare;
 mod dtype;
+mod growing;
 mod index;
 mod mapped;
 mod memory;
@@ -12,6 +13,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -45,7 +47,9 @@ pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     /// Little-endian, and not always aligned: it may lie anywhere in a mapped file.
-    bytes: Memory,
+    stored: Memory,
+    /// With this, the stored bytes are not in row-major order.
+    growth: Option<Arc<growing::Growth>>,
 }
 
 /// Shows an owner of elements as one of bytes.
@@ -170,7 +174,8 @@ impl Tensor {
         Ok(Self {
             dtype,
             shape: shape.to_vec(),
-            bytes,
+            stored: bytes,
+            growth: None,
         })
     }
 
@@ -186,17 +191,17 @@ impl Tensor {
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.bytes.len() / self.dtype.size()
+        self.stored.len() / self.dtype.size()
     }
 
     /// Whether some axis has size 0.
     pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+        self.stored.is_empty()
     }
 
     /// The elements as little-endian bytes.
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        self.memory()
     }
 
     /// The elements as little-endian bytes that may be written, and that outlive the model.
@@ -204,26 +209,24 @@ impl Tensor {
     /// What a run has computed is handed over as it is. Elements that anything else can still
     /// read, such as an input, a weight or a clone of this tensor, are copied.
     pub fn into_bytes(self) -> Result<OwnedBytes> {
-        self.bytes.into_owned()
+        let memory = self.memory().clone();
+        drop(self);
+        memory.into_owned()
     }
 
     pub(crate) fn shared_bytes(&self) -> Bytes {
-        self.bytes.shared_bytes()
-    }
-
-    pub(crate) fn memory(&self) -> &Memory {
-        &self.bytes
+        self.memory().shared_bytes()
     }
 
     /// An equal tensor with memory of its own. Whatever outlives a run must keep this in place of
     /// an input, whose owner may be an array that its program goes on to overwrite.
     pub(crate) fn copied(&self) -> Result<Self> {
-        Self::from_memory(self.dtype, &self.shape, Memory::copy_of(&self.bytes)?)
+        Self::from_memory(self.dtype, &self.shape, Memory::copy_of(self.bytes())?)
     }
 
     /// Lets the system take back the pages of a mapped tensor. They return if it is read again.
     pub(crate) fn release(&self) {
-        self.bytes.release();
+        self.stored.release();
     }
 
     /// The elements. An error if they are not of type `T`.
@@ -231,7 +234,7 @@ impl Tensor {
     /// They are borrowed, unless they are not aligned, as a weight within a file may not be.
     pub fn as_slice<T: Element>(&self) -> Result<Cow<'_, [T]>> {
         self.expect_dtype(T::DTYPE)?;
-        match bytemuck::checked::try_cast_slice(&self.bytes) {
+        match bytemuck::checked::try_cast_slice(self.bytes()) {
             Ok(values) => Ok(Cow::Borrowed(values)),
             Err(_) => self.to_vec().map(Cow::Owned),
         }
@@ -255,14 +258,14 @@ impl Tensor {
 
     /// The bytes read as `T`s, which are copied only if they are not aligned.
     pub(crate) fn values<T: bytemuck::Pod>(&self) -> Cow<'_, [T]> {
-        match bytemuck::try_cast_slice(&self.bytes) {
+        match bytemuck::try_cast_slice(self.bytes()) {
             Ok(values) => Cow::Borrowed(values),
-            Err(_) => Cow::Owned(bytemuck::pod_collect_to_vec(&self.bytes)),
+            Err(_) => Cow::Owned(bytemuck::pod_collect_to_vec(self.bytes())),
         }
     }
 
     fn elements<T: Element>(&self) -> impl Iterator<Item = T> {
-        self.bytes.chunks_exact(size_of::<T>()).map(T::read)
+        self.bytes().chunks_exact(size_of::<T>()).map(T::read)
     }
 
     /// The same data under another shape with as many elements.
@@ -276,8 +279,10 @@ impl Tensor {
             show_shape(shape)
         );
         Ok(Self {
+            dtype: self.dtype,
             shape: shape.to_vec(),
-            ..self.clone()
+            stored: self.memory().clone(),
+            growth: None,
         })
     }
 
@@ -300,18 +305,18 @@ impl Tensor {
         let mut bytes = allocate(element_count(shape)? * self.dtype.size())?;
         let offsets = offsets.into_iter();
         match self.dtype.size() {
-            1 => copy::<1>(&self.bytes, &mut bytes, offsets),
-            2 => copy::<2>(&self.bytes, &mut bytes, offsets),
-            4 => copy::<4>(&self.bytes, &mut bytes, offsets),
-            8 => copy::<8>(&self.bytes, &mut bytes, offsets),
-            _ => copy::<16>(&self.bytes, &mut bytes, offsets),
+            1 => copy::<1>(self.bytes(), &mut bytes, offsets),
+            2 => copy::<2>(self.bytes(), &mut bytes, offsets),
+            4 => copy::<4>(self.bytes(), &mut bytes, offsets),
+            8 => copy::<8>(self.bytes(), &mut bytes, offsets),
+            _ => copy::<16>(self.bytes(), &mut bytes, offsets),
         }
         Self::from_bytes(self.dtype, shape, bytes)
     }
 
     /// The first element as a 0-D tensor, if all the others have the same bits.
     pub(crate) fn uniform(&self) -> Option<Self> {
-        let mut elements = self.bytes.chunks_exact(self.dtype.size());
+        let mut elements = self.bytes().chunks_exact(self.dtype.size());
         let first = elements.next()?;
         if elements.any(|other| other != first) {
             return None;
@@ -327,7 +332,7 @@ impl PartialEq for Tensor {
             return false;
         }
         // Comparing a weight with itself must not read it.
-        self.bytes.as_ptr() == other.bytes.as_ptr() || self.bytes() == other.bytes()
+        self.bytes().as_ptr() == other.bytes().as_ptr() || self.bytes() == other.bytes()
     }
 }
 
@@ -338,7 +343,7 @@ impl Hash for Tensor {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.dtype.hash(state);
         self.shape.hash(state);
-        self.bytes[..self.bytes.len().min(HASHED_BYTES)].hash(state);
+        self.bytes()[..self.bytes().len().min(HASHED_BYTES)].hash(state);
     }
 }
 

@@ -235,7 +235,7 @@ impl Tensor {
     /// The elements, converted to a wide type.
     pub(crate) fn widen<W: Wide>(&self) -> Result<Vec<W>> {
         let mut values = collect(self.len(), repeat_n(W::default(), self.len()))?;
-        read_wide(self.dtype, &self.bytes, 1, &mut values);
+        read_wide(self.dtype, self.bytes(), 1, &mut values);
         Ok(values)
     }
 

@@ -11,7 +11,7 @@ use std::ops::Range;
 use band::{Band, max_queries, scratch_len};
 
 use super::copy::copy_matrix;
-use super::simd::{MAX_LANES, dispatch};
+use super::simd::dispatch;
 use super::{Cpu, Level, Matrix, MatrixMut, View, with_scratch};
 
 /// `softmax(scale * query * transposed key + mask) * value`.
@@ -56,6 +56,13 @@ impl Attention<'_> {
         if out.is_empty() || keys == 0 {
             return out.fill(0.0);
         }
+        if self.is_single(cpu.level().lanes()) {
+            self.compute_single(cpu, out);
+            // Which NaNs the guard hides takes a closer look, and there seldom are any.
+            if !self.guard || !out.iter().any(|value| value.is_nan()) {
+                return;
+            }
+        }
         let (count, group_size) = (batches * groups, heads / groups);
         // The queries of a head are split only when there are too few heads to share out evenly.
         let uneven = !count.is_multiple_of(cpu.threads()) && count < 4 * cpu.threads();
@@ -83,17 +90,19 @@ impl Attention<'_> {
         });
     }
 
-    /// How many keys each of some queries sees, or nothing if they see them all.
-    fn keys_seen(&self, batch: usize, head: usize, queries: Range<usize>) -> Vec<usize> {
-        let Some(View { values, layout }) = &self.last_keys else {
-            return Vec::new();
-        };
+    /// How many keys a query sees, unless all queries see them all.
+    fn count_seen(&self, batch: usize, head: usize, query: usize) -> Option<usize> {
+        let View { values, layout } = self.last_keys.as_ref()?;
         let keys = self.key.layout.shape[2] as i64;
         let start = layout.offset + batch * layout.strides[0] + head * layout.strides[1];
-        let last = |query: usize| values[start + query * layout.strides[2]];
-        queries
-            .map(|query| (last(query).clamp(-1, keys - 1) + 1) as usize)
-            .collect()
+        let last = values[start + query * layout.strides[2]];
+        Some((last.clamp(-1, keys - 1) + 1) as usize)
+    }
+
+    /// How many keys each of some queries sees, or nothing if they see them all.
+    fn keys_seen(&self, batch: usize, head: usize, queries: Range<usize>) -> Vec<usize> {
+        let counts = queries.map_while(|query| self.count_seen(batch, head, query));
+        counts.collect()
     }
 
     /// Fills `out` with the heads of one group, for the queries from `first` on.
@@ -115,7 +124,7 @@ impl Attention<'_> {
         );
         // Rows that lie far apart crowd a few sets of the cache, so those that are read often are copied.
         let copied = if bands * group_size > 2 { keys } else { 0 };
-        let band_len = scratch_len(level, depth, width).max(keys.next_multiple_of(MAX_LANES));
+        let band_len = scratch_len(level, depth, width);
         with_scratch(band_len + copied * (depth + width), |scratch| {
             let (scratch, copies) = scratch.split_at_mut(band_len);
             let (key_copy, value_copy) = copies.split_at_mut(copied * depth);
@@ -143,12 +152,8 @@ impl Attention<'_> {
                         scale: self.scale,
                         guard: self.guard,
                     };
-                    let mut out = out.part(top..end, member * width..(member + 1) * width);
-                    if self.query.layout.shape[2] == 1 && band.is_single(lanes) {
-                        dispatch!(level, isa => band.compute_single(isa, &mut scratch[..keys], out.row(0)));
-                    } else {
-                        dispatch!(level, isa => band.compute(isa, scratch, out));
-                    }
+                    let out = out.part(top..end, member * width..(member + 1) * width);
+                    dispatch!(level, isa => band.compute(isa, scratch, out));
                 }
             }
         });
@@ -232,6 +237,7 @@ mod tests {
             (70, 70, -3),
             (1, 80, 40),
             (1, 9, -1),
+            (1, 200, 130),
             (5, 3, 0),
         ] {
             let last: Vec<i64> = (first..).take(queries).collect();
@@ -286,6 +292,8 @@ mod tests {
             [1, 2, 1, 150, 151, 7, 11],
             [1, 1, 1, 20, 80, 0, 3],
             [2, 2, 1, 1, 23, 32, 16],
+            [1, 4, 2, 1, 131, 16, 16],
+            [1, 1, 1, 1, 27, 16, 208],
         ];
         for case @ [batch, heads, groups, queries, keys, depth, width] in cases {
             let values = noise(8000, 1);

@@ -38,7 +38,7 @@ impl Slide {
 
     /// The taps of window `output` that fall inside an input of length `len`.
     #[inline(always)]
-    pub(super) fn taps_inside(self, output: usize, len: usize) -> Range<usize> {
+    pub(in crate::kernel) fn taps_inside(self, output: usize, len: usize) -> Range<usize> {
         let start = output * self.stride;
         if start >= self.before && start + (self.taps - 1) * self.dilation < self.before + len {
             return 0..self.taps;
@@ -53,7 +53,7 @@ impl Slide {
 
     /// Where a tap that falls inside the input reads it.
     #[inline(always)]
-    pub(super) fn position(self, output: usize, tap: usize) -> usize {
+    pub(in crate::kernel) fn position(self, output: usize, tap: usize) -> usize {
         output * self.stride + tap * self.dilation - self.before
     }
 }

@@ -2,19 +2,28 @@
 //!
 //! The right operand is packed, once if it is a weight; the left is read where it lies. A block of
 //! the left operand stays in the second-level cache while the panels of the right pass by it, each
-//! fetched from memory during the work on the one before.
+//! fetched from memory during the work on the one before. Weights may be packed as `halves` or as
+//! `blocks` of codes, which are widened as they are read. A lone `row` is bound by memory alone.
 
+mod blocks;
+mod coarse;
+mod halves;
 mod pack;
+mod row;
+#[cfg(test)]
+mod tests;
 mod tile;
 
-use std::ops::DerefMut;
+use std::ops::Deref;
 
+pub use blocks::{BlockMatrix, Blocks, Zeros};
+pub use coarse::gemm_coarsely;
+pub use halves::{Element, Stored, StoredAs, Weights};
 pub use pack::{Packed, packed_len};
-use tile::{Strip, TILE_ROWS};
+use tile::{Strip, TILE_ROWS, Upcoming};
 
 use super::copy::copy_matrix;
 use super::cpu::l2_cache_bytes;
-use super::simd::dispatch;
 use super::{Activation, Cpu, Epilogue, Level, Matrix, MatrixMut, Stages, with_scratch};
 
 /// The most depth that a tile sums before it is stored. Fitted to the `gemm` benchmarks.
@@ -27,22 +36,42 @@ const MIN_SHARED_ROWS: usize = 96;
 const PRODUCTS_PER_ELEMENT: usize = 8;
 
 /// The size of the fewest equal parts of `total` that are no larger than `limit`, in whole `unit`s.
-fn even_part(total: usize, limit: usize, unit: usize) -> usize {
+pub(super) fn even_part(total: usize, limit: usize, unit: usize) -> usize {
     total
         .div_ceil(total.div_ceil(limit.max(unit)).max(1))
         .next_multiple_of(unit)
         .max(unit)
 }
 
+/// A right operand in some format. A column that is passed to it is the first of a panel.
+trait Panels: Sync {
+    /// How many rows and columns it has, and how many columns a panel.
+    fn shape(&self) -> [usize; 3];
+
+    /// Where a panel goes on from `row`.
+    fn upcoming(&self, row: usize, column: usize) -> Upcoming;
+
+    /// Computes `strip` with one panel, from `row` on.
+    fn multiply_strip(&self, level: Level, strip: Strip, row: usize, column: usize);
+
+    /// Fills `out` with the product of the row `a` and the columns from `column` on.
+    fn multiply_row(&self, level: Level, a: &[f32], column: usize, out: &mut [f32]);
+}
+
 /// `out = epilogue(a * b)`.
-pub fn gemm(
+pub fn gemm<E: Element>(
     cpu: &Cpu,
     a: Matrix,
-    b: &Packed<impl DerefMut<Target = [f32]>>,
+    b: &Packed<impl Deref<Target = [E]> + Sync>,
     out: MatrixMut,
     epilogue: &Epilogue,
 ) {
-    multiply(cpu, a, &b.borrowed(), out, epilogue);
+    multiply(cpu, a, b, out, epilogue);
+}
+
+/// [`gemm`] for a right operand of codes.
+pub fn gemm_blocks(cpu: &Cpu, a: Matrix, b: &Blocks, out: MatrixMut, epilogue: &Epilogue) {
+    multiply(cpu, a, b, out, epilogue);
 }
 
 /// [`gemm`] for a right operand that changes from call to call.
@@ -88,12 +117,11 @@ pub fn matmul_batch<'a>(
     });
 }
 
-fn multiply(cpu: &Cpu, a: Matrix, b: &Packed<&[f32]>, out: MatrixMut, epilogue: &Epilogue) {
+fn multiply(cpu: &Cpu, a: Matrix, b: &dyn Panels, out: MatrixMut, epilogue: &Epilogue) {
     let rows = a.rows();
-    let depth = a.columns();
-    let columns = b.columns();
-    assert!(b.rows() == depth && out.rows() == rows && out.columns() == columns);
-    assert_eq!(b.width(), tile::panel_width(cpu.level()));
+    let [depth, columns, width] = b.shape();
+    assert!(a.columns() == depth && out.rows() == rows && out.columns() == columns);
+    assert_eq!(width, tile::panel_width(cpu.level()));
     if rows == 0 || columns == 0 {
         return;
     }
@@ -103,12 +131,17 @@ fn multiply(cpu: &Cpu, a: Matrix, b: &Packed<&[f32]>, out: MatrixMut, epilogue: 
             multiply(cpu, Matrix::new(dense, rows, depth), b, out, epilogue);
         });
     }
+    if rows == 1 {
+        return row::share_out(cpu, b.shape(), out, epilogue, &|column, out| {
+            b.multiply_row(cpu.level(), a.row(0), column, out);
+        });
+    }
     let block_depth = even_part(depth, MAX_DEPTH, 16);
     let mut block_rows = even_part(rows, l2_cache_bytes() / 2 / (4 * block_depth), TILE_ROWS);
     // Threads split the columns first, so that each reads its own part of the weights.
-    let panels = columns.div_ceil(b.width());
+    let panels = columns.div_ceil(width);
     let tiles = rows.div_ceil(TILE_ROWS) * panels;
-    let tile_work = TILE_ROWS * b.width() * depth / PRODUCTS_PER_ELEMENT;
+    let tile_work = TILE_ROWS * width * depth / PRODUCTS_PER_ELEMENT;
     let tasks = tiles.div_ceil(cpu.grain(tiles, tile_work));
     let down = rows.div_ceil(block_rows);
     let mut block_panels = panels.div_ceil(tasks.div_ceil(down));
@@ -124,7 +157,7 @@ fn multiply(cpu: &Cpu, a: Matrix, b: &Packed<&[f32]>, out: MatrixMut, epilogue: 
     }
     cpu.tiles(
         out,
-        (block_rows, block_panels * b.width()),
+        (block_rows, block_panels * width),
         |row, column, out| {
             let a = a.part(row..row + out.rows(), 0..depth);
             let epilogue = epilogue.starting_at(row, column);
@@ -137,7 +170,7 @@ fn multiply(cpu: &Cpu, a: Matrix, b: &Packed<&[f32]>, out: MatrixMut, epilogue: 
 fn multiply_block(
     level: Level,
     a: Matrix,
-    (b, first): (&Packed<&[f32]>, usize),
+    (b, first): (&dyn Panels, usize),
     block_depth: usize,
     mut out: MatrixMut,
     epilogue: &Epilogue,
@@ -145,10 +178,11 @@ fn multiply_block(
     let rows = a.rows();
     let depth = a.columns();
     let columns = out.columns();
+    let [.., width] = b.shape();
     for start in (0..depth.max(1)).step_by(block_depth) {
         let end = depth.min(start + block_depth);
-        for left in (0..columns).step_by(b.width()) {
-            let right = columns.min(left + b.width());
+        for left in (0..columns).step_by(width) {
+            let right = columns.min(left + width);
             let bias = epilogue
                 .bias
                 .map(|bias| Matrix::strided(&bias[left..], rows, right - left, 0, 1));
@@ -157,16 +191,15 @@ fn multiply_block(
                 .map(|residual| residual.part(0..rows, left..right));
             let mut strip = Strip {
                 a: a.part(0..rows, start..end),
-                b: b.starting_at(start, first + left),
                 out: out.part(0..rows, left..right),
                 accumulate: start > 0,
                 addends: [None; 2],
                 activation: Activation::Identity,
                 rest: Stages::default(),
                 upcoming: match (right < columns, end < depth) {
-                    (true, _) => b.starting_at(start, first + right),
-                    (false, true) => b.starting_at(end, first),
-                    (false, false) => b.starting_at(0, first + left + b.width()),
+                    (true, _) => b.upcoming(start, first + right),
+                    (false, true) => b.upcoming(end, first),
+                    (false, false) => b.upcoming(0, first + left + width),
                 },
             };
             if start == 0 {
@@ -176,120 +209,7 @@ fn multiply_block(
                 strip.activation = epilogue.activation;
                 strip.rest = epilogue.rest.starting_at(0, left);
             }
-            dispatch!(level, isa => strip.compute(isa));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::kernel::testing::{activate, assert_close, cpus, noise};
-
-    fn plain(a: Matrix, b: Matrix, epilogue: &Epilogue) -> Vec<f32> {
-        let element = |index: usize| {
-            let row = index / b.columns();
-            let column = index % b.columns();
-            let products = (0..a.columns()).map(|k| f64::from(a.at(row, k) * b.at(k, column)));
-            let bias = epilogue.bias.map_or(0.0, |bias| bias[column]);
-            let residual = epilogue
-                .residual
-                .map_or(0.0, |residual| residual.at(row, column));
-            activate(
-                epilogue.activation,
-                products.sum::<f64>() as f32 + bias + residual,
-            )
-        };
-        (0..a.rows() * b.columns()).map(element).collect()
-    }
-
-    #[test]
-    fn products_match_the_plain_loop() {
-        let mut sizes = vec![
-            (0, 3, 4),
-            (3, 0, 4),
-            (3, 4, 0),
-            (1, 1, 1),
-            (1, 900, 200),
-            (7, 1601, 65),
-            (400, 390, 17),
-        ];
-        for rows in [1, 2, 3, 4, 5, 6, 7, 13] {
-            sizes.extend([7, 8, 15, 16, 17, 63, 64, 65].map(|columns| (rows, rows + 2, columns)));
-        }
-        for (rows, depth, columns) in sizes {
-            let a = noise(rows * depth, 1);
-            let b = noise(depth * columns, 2);
-            let bias = noise(columns, 3);
-            let residual = noise(rows * columns, 4);
-            let fused = Epilogue {
-                bias: Some(&bias),
-                residual: Some(Matrix::new(&residual, rows, columns)),
-                activation: Activation::Relu,
-                ..Epilogue::default()
-            };
-            let layouts = [
-                (
-                    Matrix::new(&a, rows, depth),
-                    Matrix::new(&b, depth, columns),
-                    fused,
-                ),
-                (
-                    Matrix::new(&a, depth, rows).transposed(),
-                    Matrix::new(&b, columns, depth).transposed(),
-                    Epilogue::default(),
-                ),
-            ];
-            for (a, b, epilogue) in layouts {
-                let expected = plain(a, b, &epilogue);
-                for cpu in cpus() {
-                    let mut out = vec![f32::NAN; rows * columns];
-                    matmul(
-                        &cpu,
-                        a,
-                        b,
-                        MatrixMut::new(&mut out, rows, columns),
-                        &epilogue,
-                    );
-                    // Up to 1,601 roundings of sums near 10.
-                    assert_close(&cpu, &out, &expected, 1e-4, (rows, depth, columns));
-                }
-            }
-        }
-    }
-
-    #[test]
-    fn parts_packed_side_by_side_multiply_as_one_matrix() {
-        let a = noise(5 * 40, 1);
-        let b = noise(40 * 100, 2);
-        let a = Matrix::new(&a, 5, 40);
-        let b = Matrix::new(&b, 40, 100);
-        for cpu in cpus() {
-            let mut packed = Packed::zeroed(cpu.level(), 40, 100);
-            for columns in [70..100, 0..3, 3..70] {
-                for rows in [33..40, 0..33] {
-                    packed.fill(
-                        &cpu,
-                        (rows.start, columns.start),
-                        b.part(rows, columns.clone()),
-                    );
-                }
-            }
-            let mut out = vec![0.0; 500];
-            gemm(
-                &cpu,
-                a,
-                &packed,
-                MatrixMut::new(&mut out, 5, 100),
-                &Epilogue::default(),
-            );
-            assert_close(
-                &cpu,
-                &out,
-                &plain(a, b, &Epilogue::default()),
-                1e-5,
-                "parts",
-            );
+            b.multiply_strip(level, strip, start, first + left);
         }
     }
 }

@@ -3,17 +3,24 @@
 //! Columns are grouped in panels as wide as a tile. A panel holds its rows one after another, and
 //! the last is padded to full width.
 
-use super::tile::panel_width;
+use std::ops::Deref;
+
+use super::tile::{Strip, Upcoming, panel_width};
+use super::{Element, Panels, row};
 use crate::kernel::copy::copy_matrix;
-use crate::kernel::{Buffer, Cpu, Level, Matrix, MatrixMut};
+use crate::kernel::simd::{Narrow, dispatch};
+use crate::kernel::{Buffer, Cpu, Level, Matrix, MatrixMut, with_scratch};
 
 /// Rows packed into one panel before moving to the next, so that the pages being read stay in the
 /// first-level TLB.
 const ROWS_PER_PASS: usize = 32;
 
+/// The fewest rows for which a panel of halves is widened once, and not again in every tile.
+const MIN_WIDENED_ROWS: usize = 96;
+
 /// A packed matrix, in memory of its own or in scratch memory.
 pub struct Packed<Values = Buffer<f32>> {
-    values: Values,
+    pub(super) values: Values,
     rows: usize,
     columns: usize,
     width: usize,
@@ -31,8 +38,10 @@ impl Packed {
         packed.fill(&Cpu::new(level, 1), (0, 0), matrix);
         packed
     }
+}
 
-    /// A matrix of zeros, to [`fill`](Self::fill) part by part.
+impl<E: Element> Packed<Buffer<E>> {
+    /// A matrix of zeros, to fill part by part.
     pub fn zeroed(level: Level, rows: usize, columns: usize) -> Self {
         let values = Buffer::lasting(packed_len(level, rows, columns));
         Self {
@@ -102,16 +111,6 @@ impl<Values: std::ops::DerefMut<Target = [f32]>> Packed<Values> {
             },
         );
     }
-
-    /// The same matrix, borrowed.
-    pub(super) fn borrowed(&self) -> Packed<&[f32]> {
-        Packed {
-            values: &self.values,
-            rows: self.rows,
-            columns: self.columns,
-            width: self.width,
-        }
-    }
 }
 
 impl<Values> Packed<Values> {
@@ -132,18 +131,50 @@ impl<Values> Packed<Values> {
             ..self
         }
     }
+}
 
-    /// Columns in a panel.
-    pub(super) fn width(&self) -> usize {
-        self.width
+impl<E: Element, Values: Deref<Target = [E]> + Sync> Panels for Packed<Values> {
+    fn shape(&self) -> [usize; 3] {
+        [self.rows, self.columns, self.width]
+    }
+
+    fn upcoming(&self, row: usize, column: usize) -> Upcoming {
+        let start = column * self.rows + row * self.width;
+        Upcoming {
+            start: self.values.as_ptr().wrapping_add(start).cast(),
+            row_bytes: self.width * size_of::<E>(),
+        }
+    }
+
+    fn multiply_strip(&self, level: Level, strip: Strip, row: usize, column: usize) {
+        let panel = &self.values[column * self.rows + row * self.width..];
+        if size_of::<E>() == size_of::<f32>() || strip.a.rows() < MIN_WIDENED_ROWS {
+            return compute(level, strip, panel);
+        }
+        with_scratch(strip.a.columns() * self.width, |floats| {
+            dispatch!(level, isa => widen(isa, panel, floats));
+            compute::<f32>(level, strip, floats);
+        });
+    }
+
+    fn multiply_row(&self, level: Level, a: &[f32], column: usize, out: &mut [f32]) {
+        row::multiply(level, a, &self.values[column * self.rows..], out);
     }
 }
 
-impl Packed<&[f32]> {
-    /// Everything from row `row` of the panel that starts at `column`.
-    pub(super) fn starting_at(&self, row: usize, column: usize) -> &[f32] {
-        self.values
-            .get(column * self.rows + row * self.width..)
-            .unwrap_or_default()
+/// The one place where the tiles of each element type are compiled.
+#[inline(never)]
+pub(super) fn compute<E: Element>(level: Level, strip: Strip, panel: &[E]) {
+    dispatch!(level, isa => strip.compute(isa, panel));
+}
+
+#[inline(always)]
+fn widen<I: Narrow, E: Element>(isa: I, from: &[E], to: &mut [f32]) {
+    for (to, from) in to
+        .chunks_exact_mut(I::LANES)
+        .zip(from.chunks_exact(I::LANES))
+    {
+        // SAFETY: the chunk has an element for each lane.
+        isa.store(unsafe { E::read(isa, from.as_ptr()) }, to);
     }
 }

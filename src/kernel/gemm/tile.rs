@@ -2,8 +2,9 @@
 
 use std::array;
 
+use super::Element;
 use crate::kernel::buffer::CACHE_LINE;
-use crate::kernel::simd::{Isa, MAX_LANES, Vector, prefetch};
+use crate::kernel::simd::{Isa, MAX_LANES, Narrow, Vector, prefetch};
 use crate::kernel::{Activation, Level, Matrix, MatrixMut, Stages};
 
 /// Rows in a full tile. With 2 vectors across, it takes 15 of 16 registers; with 4, 29 of 32.
@@ -12,7 +13,9 @@ pub const TILE_ROWS: usize = 6;
 /// Steps of depth in one turn of the inner loop.
 const UNROLL: usize = 4;
 
-const MAX_WIDTH: usize = 4 * MAX_LANES;
+/// The most vectors across a panel, and the most columns.
+pub const MAX_VECTORS: usize = 4;
+pub const MAX_WIDTH: usize = MAX_VECTORS * MAX_LANES;
 
 /// Columns in a full tile.
 pub fn panel_width(level: Level) -> usize {
@@ -23,8 +26,6 @@ pub fn panel_width(level: Level) -> usize {
 pub struct Strip<'a> {
     /// Has dense rows.
     pub a: Matrix<'a>,
-    /// One row of a panel for each column of `a`.
-    pub b: &'a [f32],
     /// At most a panel wide.
     pub out: MatrixMut<'a>,
     /// Whether what `out` holds is an addend too.
@@ -35,7 +36,14 @@ pub struct Strip<'a> {
     pub rest: Stages<'a>,
     /// The `b` of the next strip. It is fetched a little at a time while this one is computed, as
     /// weights come from main memory.
-    pub upcoming: &'a [f32],
+    pub upcoming: Upcoming,
+}
+
+/// Rows of a panel to prefetch. They need not exist.
+#[derive(Clone, Copy)]
+pub struct Upcoming {
+    pub start: *const u8,
+    pub row_bytes: usize,
 }
 
 /// Where a tile finds its rows of a matrix.
@@ -70,27 +78,27 @@ impl Rows {
 
 /// The addresses that one tile reads and writes.
 #[derive(Clone, Copy)]
-struct Tile {
+struct Tile<E> {
     depth: usize,
     a: Rows,
-    b: *const f32,
+    b: *const E,
     out: Rows,
     addends: [Option<Rows>; 2],
-    upcoming: *const f32,
+    upcoming: Upcoming,
     /// Which of how many tiles of its strip this is. Each fetches its share of `upcoming`.
     turn: (usize, usize),
 }
 
 impl Strip<'_> {
-    /// Computes the strip, tile by tile.
+    /// Computes the strip, tile by tile. `b` has one row of a panel for each column of `a`.
     #[inline(always)]
-    pub fn compute<I: Isa>(mut self, isa: I) {
+    pub fn compute<I: Narrow, E: Element>(mut self, isa: I, b: &[E]) {
         let width = I::REGISTERS / 8 * I::LANES;
         let rows = self.out.rows();
         let columns = self.out.columns();
         let depth = self.a.columns();
         assert!(self.a.rows() == rows && self.a.has_dense_rows());
-        assert!(columns <= width && self.b.len() >= depth * width);
+        assert!(columns <= width && b.len() >= depth * width);
         for addend in self.addends.iter().flatten() {
             assert!(
                 addend.rows() >= rows && addend.columns() >= columns && addend.has_dense_rows()
@@ -116,13 +124,13 @@ impl Strip<'_> {
             let tile = Tile {
                 depth,
                 a: Rows::of(self.a).skip(top),
-                b: self.b.as_ptr(),
+                b: b.as_ptr(),
                 out: out.skip(top),
                 addends: [
                     addends[0].map(|all| all.skip(top)),
                     addends[1].map(|all| all.skip(top)),
                 ],
-                upcoming: self.upcoming.as_ptr(),
+                upcoming: self.upcoming,
                 turn: (index, tiles),
             };
             // SAFETY: the assertions above cover `height` rows from `top`, `columns` wide.
@@ -146,13 +154,13 @@ impl Strip<'_> {
     }
 }
 
-impl Tile {
+impl<E: Element> Tile<E> {
     /// Computes a tile that is a whole panel wide.
     ///
     /// # Safety
     /// `a`, `out` and the addends must have `height` rows, and `b` `depth` rows.
     #[inline(always)]
-    unsafe fn full<I: Isa>(&self, isa: I, height: usize) {
+    unsafe fn full<I: Narrow>(&self, isa: I, height: usize) {
         macro_rules! heights {
             ($($rows:literal)*) => {
                 match height {
@@ -178,7 +186,7 @@ impl Tile {
     /// # Safety
     /// As for [`Self::full`], but `out` and the addends need be only `columns` wide.
     #[inline(always)]
-    unsafe fn narrow<I: Isa>(&self, isa: I, height: usize, columns: usize) {
+    unsafe fn narrow<I: Narrow>(&self, isa: I, height: usize, columns: usize) {
         let mut spare = [[0.0; MAX_WIDTH]; TILE_ROWS];
         let out = Rows {
             start: spare.as_mut_ptr().cast(),
@@ -210,7 +218,7 @@ impl Tile {
     /// # Safety
     /// As for [`Self::full`].
     #[inline(always)]
-    unsafe fn multiply<I: Isa, const ROWS: usize, const VECTORS: usize>(&self, isa: I) {
+    unsafe fn multiply<I: Narrow, const ROWS: usize, const VECTORS: usize>(&self, isa: I) {
         let width = VECTORS * I::LANES;
         let a: [*const f32; ROWS] = array::from_fn(|row| self.a.row(row));
         for row in 0..ROWS {
@@ -224,11 +232,13 @@ impl Tile {
         let mut sums = [[isa.splat(0.0); VECTORS]; ROWS];
         // Memory delivers several streams faster than one. Low tiles are the ones that wait for it.
         let streams =
-            (UNROLL * width * 4 / CACHE_LINE / if ROWS < TILE_ROWS { 1 } else { 2 }).min(8);
-        let stream_bytes = 4 * self.depth * width / streams;
-        let advance = (4 * UNROLL * width / streams).div_ceil(self.turn.1);
+            (UNROLL * width * size_of::<E>() / CACHE_LINE / if ROWS < TILE_ROWS { 1 } else { 2 })
+                .clamp(1, 8);
+        let stream_bytes = self.depth * self.upcoming.row_bytes / streams;
+        let advance = (UNROLL * self.upcoming.row_bytes / streams).div_ceil(self.turn.1);
         let mut upcoming = self
             .upcoming
+            .start
             .wrapping_byte_add(stream_bytes * self.turn.0 / self.turn.1);
         let mut step = 0;
         // SAFETY: the caller's promise; `step` stays below `depth`.
@@ -264,17 +274,17 @@ impl Tile {
 /// # Safety
 /// Both must exist.
 #[inline(always)]
-unsafe fn add_step<I: Isa, const ROWS: usize, const VECTORS: usize>(
+unsafe fn add_step<I: Narrow, const ROWS: usize, const VECTORS: usize>(
     isa: I,
     sums: &mut [[I::Vector; VECTORS]; ROWS],
     a: [*const f32; ROWS],
-    b: *const f32,
+    b: *const impl Element,
     step: usize,
 ) {
     let mut right = [isa.splat(0.0); VECTORS];
     for (vector, right) in right.iter_mut().enumerate() {
         // SAFETY: the caller's promise.
-        *right = unsafe { isa.read(b.add((step * VECTORS + vector) * I::LANES)) };
+        *right = unsafe { Element::read(isa, b.add((step * VECTORS + vector) * I::LANES)) };
     }
     for row in 0..ROWS {
         // SAFETY: the caller's promise.

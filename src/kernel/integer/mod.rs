@@ -1,18 +1,21 @@
 //! Products of byte matrices, exact in 32 bits, and the quantization that feeds them.
 //!
-//! The inner loop multiplies unsigned inputs by signed weights. Other signs are brought to those by
+//! The inner loop multiplies inputs of one sign by signed weights. Other signs are brought to those by
 //! flipping the top bit, which only moves the zero point, and zero points are taken off at the end:
 //! `Σ(a - p)(b - q) = Σab - p·Σ(b - q) - q·Σa`.
 
-mod dot;
+pub(super) mod dot;
+mod pool;
 mod quantize;
 #[cfg(test)]
 mod tests;
 
 use dot::{Dot, dispatch_dot};
-pub use quantize::{Quantization, quantize};
+pub use pool::max_pool;
+pub use quantize::{Quantization, Quantized, add, dequantize, quantize, requantize};
 
 use super::conv::tile::{self, VECTORS, with_rows};
+use super::cpu::Disjoint;
 use super::simd::{MAX_LANES, Vector, dispatch, prefetch};
 use super::{Buffer, Cpu, Epilogue, MatrixMut, with_scratch};
 
@@ -36,7 +39,7 @@ pub struct ByteMatrix<'a> {
 }
 
 impl ByteMatrix<'_> {
-    fn zero_point(&self, line: usize) -> u8 {
+    pub(super) fn zero_point(&self, line: usize) -> u8 {
         self.zero_points[if self.zero_points.len() == 1 { 0 } else { line }]
     }
 }
@@ -120,32 +123,37 @@ pub fn multiply(cpu: &Cpu, inputs: ByteMatrix, weights: &ByteWeights, out: &mut 
 }
 
 /// As [`multiply`], then converted to floats, multiplied by `scales`, which has one for each
-/// column, and finished by `epilogue`.
+/// column, and finished by `epilogue`. With `bytes`, each block is also quantized into those.
 pub fn multiply_scaled(
     cpu: &Cpu,
     inputs: ByteMatrix,
     weights: &ByteWeights,
-    scales: &[f32],
-    epilogue: Epilogue,
+    (scales, epilogue): (&[f32], Epilogue),
     out: &mut [f32],
+    bytes: Option<(Quantization, &mut [u8])>,
 ) {
-    assert_eq!(scales.len(), weights.sums.len());
-    product(
-        cpu,
-        inputs,
-        weights,
-        out,
-        &|first_row, first_column, block| {
-            dispatch!(cpu.level(), isa => {
-                for row in 0..block.rows() {
-                    for (value, scale) in block.row(row).iter_mut().zip(&scales[first_column..]) {
-                        *value = value.to_bits().cast_signed() as f32 * scale;
-                    }
+    let columns = weights.sums.len();
+    assert_eq!(scales.len(), columns);
+    let bytes = bytes.map(|(quantization, bytes)| (quantization, Disjoint::new(bytes)));
+    let finish = |first_row: usize, first_column: usize, block: &mut MatrixMut| {
+        dispatch!(cpu.level(), isa => {
+            for row in 0..block.rows() {
+                for (value, scale) in block.row(row).iter_mut().zip(&scales[first_column..]) {
+                    *value = value.to_bits().cast_signed() as f32 * scale;
                 }
-                epilogue.starting_at(first_row, first_column).apply(isa, block);
-            });
-        },
-    );
+            }
+            epilogue.starting_at(first_row, first_column).apply(isa, block);
+            if let Some((quantization, bytes)) = &bytes {
+                for row in 0..block.rows() {
+                    let start = (first_row + row) * columns + first_column;
+                    // SAFETY: blocks do not overlap, and each is finished once.
+                    let bytes = unsafe { bytes.slice(start..start + block.columns()) };
+                    quantization.convert(isa, block.row(row), bytes);
+                }
+            }
+        });
+    };
+    product(cpu, inputs, weights, out, &finish);
 }
 
 /// Writes the bits of integer sums to `out`, and hands each block to `finish` with its position.
@@ -192,10 +200,21 @@ fn product(
 /// Words after each packed row of inputs: its sum and its zero point.
 const ROW_TRAILER: usize = 2;
 
-/// Packs one row of `inputs` as unsigned terms, padded with zeros to whole words, and its trailer.
+/// Packs one row of `inputs` as terms, padded with zeros to whole words, and its trailer.
 #[inline(always)]
 fn pack_row<I: Dot>(_: I, inputs: &ByteMatrix, row: usize, packed: &mut [u32]) {
-    let flip = if inputs.signed { 0x80 } else { 0 };
+    let flip = if inputs.signed == I::SIGNED_INPUTS {
+        0
+    } else {
+        0x80
+    };
+    let number = |byte: u8| {
+        if I::SIGNED_INPUTS {
+            i32::from((byte ^ flip).cast_signed()).cast_unsigned()
+        } else {
+            u32::from(byte ^ flip)
+        }
+    };
     let values = &inputs.values[row * inputs.shape[1]..][..inputs.shape[1]];
     let (words, trailer) = packed.split_at_mut(packed.len() - ROW_TRAILER);
     if let Some(last) = words.last_mut() {
@@ -217,8 +236,8 @@ fn pack_row<I: Dot>(_: I, inputs: &ByteMatrix, row: usize, packed: &mut [u32]) {
     }
     trailer[0] = values
         .iter()
-        .fold(0, |sum: u32, value| sum.wrapping_add((value ^ flip).into()));
-    trailer[1] = (inputs.zero_point(row) ^ flip).into();
+        .fold(0, |sum: u32, &value| sum.wrapping_add(number(value)));
+    trailer[1] = number(inputs.zero_point(row));
 }
 
 /// Fills `block`, which starts at `column`, from its rows of `packed` inputs.

@@ -1,22 +1,24 @@
-//! Floats to bytes, over a range that the floats themselves decide.
+//! Floats to bytes and back, and the elementwise ops that go from bytes to bytes through floats.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::kernel::Cpu;
-use crate::kernel::simd::{Isa, Mask, ROUNDER, Vector, dispatch};
+use crate::kernel::simd::{Isa, MAX_LANES, Mask, Narrow, ROUNDER, Vector, dispatch};
+use crate::kernel::{Cpu, math};
 
-/// The meaning of unsigned bytes: `(byte - zero_point) * scale`.
+/// The meaning of bytes: `(byte - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quantization {
     /// The step between two bytes.
     pub scale: f32,
     /// The byte that stands for zero.
     pub zero_point: u8,
+    /// Whether the bytes and the zero point are really `i8`.
+    pub signed: bool,
 }
 
 impl Quantization {
-    /// The one whose bytes span `values` and zero, as in ONNX's `DynamicQuantizeLinear`. NaN is
+    /// The one whose unsigned bytes span `values` and zero, as in ONNX's `DynamicQuantizeLinear`. NaN is
     /// left out of the range.
     pub fn spanning(cpu: &Cpu, values: &[f32]) -> Self {
         // Floats of one sign are ordered as their bits.
@@ -38,6 +40,57 @@ impl Quantization {
         Self {
             scale,
             zero_point: (below / scale).round_ties_even() as u8,
+            signed: false,
+        }
+    }
+
+    /// What turns the bytes into unsigned ones in the same order, and back, by an exclusive or.
+    #[inline(always)]
+    fn flip(self) -> u8 {
+        if self.signed { 0x80 } else { 0 }
+    }
+
+    /// Fills `out`, which is at most two vectors long, with the nearest bytes to `values`. Ties go
+    /// to an even quotient, and NaN to the least byte.
+    #[inline(always)]
+    pub(in crate::kernel) fn store<I: Narrow>(
+        self,
+        isa: I,
+        values: [I::Vector; 2],
+        out: &mut [u8],
+    ) {
+        let zero = self.zero_point ^ self.flip();
+        let low = isa.splat(-f32::from(zero));
+        let high = isa.splat(f32::from(u8::MAX - zero));
+        let mut words = [isa.words(0); 2];
+        for (word, value) in words.iter_mut().zip(values) {
+            let steps = value / self.scale;
+            let steps = steps.simd_gt(low).select(steps, low);
+            let steps = steps.simd_lt(high).select(steps, high);
+            *word = (steps + ROUNDER).to_bits() - (ROUNDER.to_bits() - u32::from(zero));
+            *word = *word ^ u32::from(self.flip());
+        }
+        if out.len() == 2 * I::LANES {
+            // SAFETY: the length was just checked.
+            unsafe { isa.write_bytes(words, out.as_mut_ptr()) };
+        } else {
+            let mut bytes = [0; 2 * MAX_LANES];
+            // SAFETY: the array holds two vectors of any length.
+            unsafe { isa.write_bytes(words, bytes.as_mut_ptr()) };
+            out.copy_from_slice(&bytes[..out.len()]);
+        }
+    }
+
+    /// Fills `out` with the nearest bytes to the first of `values`.
+    #[inline(always)]
+    pub(in crate::kernel) fn convert<I: Narrow>(self, isa: I, values: &[f32], out: &mut [u8]) {
+        for (out, values) in out
+            .chunks_mut(2 * I::LANES)
+            .zip(values.chunks(2 * I::LANES))
+        {
+            let first = isa.load_padded(values, 0.0);
+            let second = isa.load_padded(values.get(I::LANES..).unwrap_or_default(), 0.0);
+            self.store(isa, [first, second], out);
         }
     }
 }
@@ -67,24 +120,90 @@ fn extremes<I: Isa>(isa: I, values: &[f32]) -> (f32, f32) {
     (least, greatest)
 }
 
-/// Rounds each of `values` to the nearest byte, ties to an even quotient. NaN becomes byte 0.
+/// Bytes with their meaning.
+#[derive(Clone, Copy)]
+pub struct Quantized<'a> {
+    pub bytes: &'a [u8],
+    pub quantization: Quantization,
+}
+
+impl Quantized<'_> {
+    /// The numbers of two vectors of bytes from `start` on. Lanes past the end hold anything.
+    #[inline(always)]
+    fn load<I: Narrow>(self, isa: I, start: usize) -> [I::Vector; 2] {
+        let flip = u32::from(self.quantization.flip());
+        let zero = u32::from(self.quantization.zero_point) ^ flip;
+        let [first, second] = isa.load_bytes(&self.bytes[start..]);
+        [
+            isa.to_floats((first ^ flip) - zero) * self.quantization.scale,
+            isa.to_floats((second ^ flip) - zero) * self.quantization.scale,
+        ]
+    }
+}
+
+/// Elements in a task of an elementwise loop: whole vectors and cache lines.
+fn grain(cpu: &Cpu, len: usize) -> usize {
+    cpu.grain(len, 1).next_multiple_of(64)
+}
+
+/// Rounds each of `values` to the nearest byte, ties to an even quotient. NaN becomes the least.
 pub fn quantize(cpu: &Cpu, values: &[f32], quantization: Quantization, out: &mut [u8]) {
     assert_eq!(values.len(), out.len());
-    let Quantization { scale, zero_point } = quantization;
-    let low = -f32::from(zero_point);
-    let high = f32::from(u8::MAX - zero_point);
-    let grain = cpu.grain(values.len(), 1).next_multiple_of(64);
-    cpu.chunks(out, grain, |offset, out| {
-        let values = &values[offset..];
-        // Copies, so that the compiler need not fear that a store to `out` changes them.
-        let [scale, low, high] = [scale, low, high];
-        let zero_byte = zero_point;
-        dispatch!(cpu.level(), _isa => for (byte, value) in out.iter_mut().zip(values) {
-            let steps = value / scale;
-            // Unlike `clamp`, these comparisons turn NaN into `low`.
-            let steps = if steps > low { steps } else { low };
-            let steps = if steps < high { steps } else { high };
-            *byte = ((steps + ROUNDER).to_bits() as u8).wrapping_add(zero_byte);
+    cpu.chunks(out, grain(cpu, values.len()), |offset, out| {
+        dispatch!(cpu.level(), isa => quantization.convert(isa, &values[offset..], out));
+    });
+}
+
+/// The numbers that bytes stand for.
+pub fn dequantize(cpu: &Cpu, from: Quantized, out: &mut [f32]) {
+    assert_eq!(from.bytes.len(), out.len());
+    let flip = from.quantization.flip();
+    cpu.chunks(out, grain(cpu, from.bytes.len()), |offset, out| {
+        dispatch!(cpu.level(), _isa => {
+            // Copies, so that the compiler need not fear that a store to `out` changes them.
+            let (flip, Quantization { scale, zero_point, .. }) = (flip, from.quantization);
+            let zero = i32::from(zero_point ^ flip);
+            for (value, byte) in out.iter_mut().zip(&from.bytes[offset..]) {
+                *value = (i32::from(byte ^ flip) - zero) as f32 * scale;
+            }
         });
     });
+}
+
+/// The same numbers under another quantization.
+pub fn requantize(cpu: &Cpu, from: Quantized, to: Quantization, out: &mut [u8]) {
+    assert_eq!(from.bytes.len(), out.len());
+    cpu.chunks(out, grain(cpu, from.bytes.len()), |offset, out| {
+        dispatch!(cpu.level(), isa => combine(isa, (from, None), f32::NEG_INFINITY, to, offset, out));
+    });
+}
+
+/// The sums of two tensors, raised to `floor` and quantized.
+pub fn add(cpu: &Cpu, [a, b]: [Quantized; 2], floor: f32, to: Quantization, out: &mut [u8]) {
+    assert!(a.bytes.len() == out.len() && b.bytes.len() == out.len());
+    cpu.chunks(out, grain(cpu, a.bytes.len()), |offset, out| {
+        dispatch!(cpu.level(), isa => combine(isa, (a, Some(b)), floor, to, offset, out));
+    });
+}
+
+/// Fills `out`, which is the part of the result from `offset` on.
+#[inline(always)]
+fn combine<I: Narrow>(
+    isa: I,
+    (a, b): (Quantized, Option<Quantized>),
+    floor: f32,
+    to: Quantization,
+    offset: usize,
+    out: &mut [u8],
+) {
+    let width = 2 * I::LANES;
+    for (index, out) in out.chunks_mut(width).enumerate() {
+        let mut values = a.load(isa, offset + index * width);
+        if let Some(b) = b {
+            for (value, term) in values.iter_mut().zip(b.load(isa, offset + index * width)) {
+                *value = math::clamp(isa, *value + term, floor, f32::INFINITY);
+            }
+        }
+        to.store(isa, values, out);
+    }
 }

@@ -2,16 +2,7 @@
 
 use super::*;
 use crate::kernel::Activation;
-use crate::kernel::testing::{activate, assert_close, cpus, noise};
-
-/// Bytes with many at the ends of both ranges, where a saturating multiply goes wrong.
-fn bytes(len: usize, seed: u64) -> Vec<u8> {
-    let byte = |value: f32| match (value.abs() * 512.0) as usize {
-        plain @ 0..256 => plain as u8,
-        extreme => [0, 127, 128, 255][extreme % 4],
-    };
-    noise(len, seed).into_iter().map(byte).collect()
-}
+use crate::kernel::testing::{activate, assert_close, bytes, cpus, noise};
 
 fn plain_product(inputs: ByteMatrix, weights: ByteMatrix) -> Vec<i32> {
     let [rows, depth] = inputs.shape;
@@ -93,7 +84,7 @@ fn products_are_exact() {
                 multiply(cpu, inputs, &packed, &mut sums);
                 assert_eq!(sums, expected, "{case:?} on {}", cpu.level().name());
                 let mut floats = vec![f32::NAN; expected.len()];
-                multiply_scaled(cpu, inputs, &packed, &scales, epilogue, &mut floats);
+                multiply_scaled(cpu, inputs, &packed, (&scales, epilogue), &mut floats, None);
                 assert_close(cpu, &floats, &expected_floats, 0.0, case);
             }
         }
@@ -117,7 +108,11 @@ fn quantization_spans_the_values_and_zero() {
                 let quantization = Quantization::spanning(&cpu, &repeated);
                 assert_eq!(
                     quantization,
-                    Quantization { scale, zero_point },
+                    Quantization {
+                        scale,
+                        zero_point,
+                        signed: false
+                    },
                     "{values:?}"
                 );
                 let mut actual = vec![9; repeated.len()];

@@ -5,7 +5,7 @@
 
 use std::arch::is_x86_feature_detected as has;
 use std::arch::x86_64::*;
-use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, Neg, Shl, Shr, Sub};
+use std::ops::{Add, AddAssign, BitAnd, BitOr, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
 
 use bytemuck::cast;
 use fearless_simd::Avx2;
@@ -70,10 +70,12 @@ operators! {
     Sub<f32> for Floats: sub(a, b) = _mm512_sub_ps(a, _mm512_set1_ps(b));
     Mul<f32> for Floats: mul(a, b) = _mm512_mul_ps(a, _mm512_set1_ps(b));
     Div<f32> for Floats: div(a, b) = _mm512_div_ps(a, _mm512_set1_ps(b));
+    Add<Words> for Words: add(a, b) = _mm512_add_epi32(a, b.0);
     Sub<Words> for Words: sub(a, b) = _mm512_sub_epi32(a, b.0);
     Add<u32> for Words: add(a, b) = _mm512_add_epi32(a, _mm512_set1_epi32(cast(b)));
     Sub<u32> for Words: sub(a, b) = _mm512_sub_epi32(a, _mm512_set1_epi32(cast(b)));
     BitAnd<u32> for Words: bitand(a, b) = _mm512_and_si512(a, _mm512_set1_epi32(cast(b)));
+    BitXor<u32> for Words: bitxor(a, b) = _mm512_xor_si512(a, _mm512_set1_epi32(cast(b)));
     Shl<u32> for Words: shl(a, b) = _mm512_sllv_epi32(a, _mm512_set1_epi32(cast(b)));
     Shr<u32> for Words: shr(a, b) = _mm512_srlv_epi32(a, _mm512_set1_epi32(cast(b)));
     BitOr<Flags> for Flags: bitor(a, b) = _kor_mask16(a, b.0);

@@ -5,12 +5,17 @@
 //! a function that is not inlined is compiled for the baseline CPU. For the same reason a task
 //! dispatches for itself, inside the closure that it gives to the thread pool.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod narrow;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+#[cfg(target_arch = "aarch64")]
+pub use aarch64::DotProduct;
 #[cfg(target_arch = "x86_64")]
 pub use avx512::{Avx512, Lanes};
 #[cfg(target_arch = "x86_64")]
@@ -18,11 +23,12 @@ use fearless_simd::Avx2;
 #[cfg(target_arch = "aarch64")]
 use fearless_simd::Neon;
 use fearless_simd::{Fallback, Simd, f32x4};
+pub use narrow::{Narrow, Words};
 pub use vector::{MANTISSA_BITS, Mask, ROUNDER, Vector};
-#[cfg(target_arch = "x86_64")]
-pub use x86::Vnni;
 #[cfg(all(test, target_arch = "x86_64"))]
 pub use x86::Wide;
+#[cfg(target_arch = "x86_64")]
+pub use x86::{Bf16Dot, Vnni};
 
 /// The most lanes that any [`Isa`] has.
 pub const MAX_LANES: usize = 16;
@@ -180,7 +186,7 @@ pub enum Level {
     Portable(Fallback),
     /// 128-bit vectors on 64-bit Arm.
     #[cfg(target_arch = "aarch64")]
-    Neon(Neon),
+    Neon(Neon, Option<DotProduct>),
     /// 256-bit vectors with fused multiply-add.
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2, Option<Vnni<Avx2>>),
@@ -199,7 +205,7 @@ macro_rules! dispatch {
         match $level {
             Level::Portable($isa) => dispatch!(@enter $isa, $body),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon($isa) => dispatch!(@enter $isa, $body),
+            Level::Neon($isa, _) => dispatch!(@enter $isa, $body),
             #[cfg(target_arch = "x86_64")]
             Level::Avx2($isa, _) => dispatch!(@enter $isa, $body),
             #[cfg(target_arch = "x86_64")]
@@ -219,7 +225,7 @@ impl Level {
     pub fn all() -> Vec<Self> {
         let mut levels = Vec::new();
         #[cfg(target_arch = "aarch64")]
-        levels.extend(fearless_simd::Level::new().as_neon().map(Self::Neon));
+        levels.extend(aarch64::levels());
         #[cfg(target_arch = "x86_64")]
         levels.extend(x86::levels());
         levels.push(Self::Portable(Fallback::new()));
@@ -283,7 +289,7 @@ impl Level {
         match self {
             Self::Portable(_) => "portable",
             #[cfg(target_arch = "aarch64")]
-            Self::Neon(_) => "NEON",
+            Self::Neon(_, dot) => dot.map_or("NEON", |_| "NEON with dot products"),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_, vnni) => vnni.map_or("AVX2", |_| "AVX2 with VNNI"),
             #[cfg(target_arch = "x86_64")]

@@ -1,6 +1,6 @@
 //! What kernels may do with a vector of floats, and how `fearless_simd` does it.
 
-use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, Neg, Shl, Shr, Sub};
+use std::ops::{Add, AddAssign, BitAnd, BitOr, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
 
 use fearless_simd::{Select, Simd, SimdBase, SimdFloat};
 
@@ -31,7 +31,9 @@ impl<T, Other> Arithmetic<Other> for T where
 /// The bits of a vector's lanes, as unsigned integers that wrap.
 pub trait Bits:
     Copy
+    + Add<Output = Self>
     + Sub<Output = Self>
+    + BitXor<u32, Output = Self>
     + Add<u32, Output = Self>
     + Sub<u32, Output = Self>
     + BitAnd<u32, Output = Self>

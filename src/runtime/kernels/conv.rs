@@ -93,7 +93,7 @@ fn pool_cost(call: &Extents) -> Cost {
 }
 
 /// Moving the channels of the images last, and those of the result back.
-fn relayout_cost(call: &Extents) -> Cost {
+pub fn relayout_cost(call: &Extents) -> Cost {
     let relayout = |images: &Extent| {
         let order = Channels::First.storage_order(images.shape.len());
         view::transpose_cost(images, order)
@@ -149,7 +149,7 @@ fn build_pool(planner: &Planner, id: NodeId, op: &str, channels: Channels) -> Re
 
 /// A number for each axis of `[batch, channels, height, width]`. A signal is an image one pixel
 /// high, with `height` there.
-fn as_planes(numbers: &[usize], height: usize) -> [usize; 4] {
+pub fn as_planes(numbers: &[usize], height: usize) -> [usize; 4] {
     match *numbers {
         [batch, channels, width] => [batch, channels, height, width],
         [batch, channels, height, width] => [batch, channels, height, width],
@@ -159,14 +159,14 @@ fn as_planes(numbers: &[usize], height: usize) -> [usize; 4] {
 
 /// Where an op has the axis of channels, in its images and in its result.
 #[derive(Clone, Copy)]
-enum Channels {
+pub enum Channels {
     First,
     Last,
 }
 
 impl Channels {
     /// The axes in the order in which the loops take them: the batch, the spatial ones, the channels.
-    fn storage_order(self, rank: usize) -> &'static [usize] {
+    pub fn storage_order(self, rank: usize) -> &'static [usize] {
         match self {
             Self::First if rank == 3 => &[0, 2, 1],
             Self::First => &[0, 2, 3, 1],
@@ -175,7 +175,7 @@ impl Channels {
     }
 
     /// A number for each axis of `[batch, height, width, channels]`, with `height` for a signal.
-    fn arrange(self, numbers: &[usize], height: usize) -> [usize; 4] {
+    pub fn arrange(self, numbers: &[usize], height: usize) -> [usize; 4] {
         match *self.storage_order(numbers.len()) {
             [batch, x, channels] => [numbers[batch], height, numbers[x], numbers[channels]],
             [batch, y, x, channels] => [batch, y, x, channels].map(|axis| numbers[axis]),
@@ -185,17 +185,17 @@ impl Channels {
 }
 
 /// How a window slides along each spatial axis.
-struct Windows {
+pub struct Windows {
     taps: Vec<usize>,
     strides: Vec<usize>,
     pads: Vec<Dim>,
     dilations: Vec<usize>,
-    channels: Channels,
+    pub channels: Channels,
 }
 
 impl Windows {
     /// Convolutions and pools have their strides, pads and dilations in the same places.
-    fn new(taps: Vec<usize>, args: Args, channels: Channels) -> Self {
+    pub fn new(taps: Vec<usize>, args: Args, channels: Channels) -> Self {
         Self {
             taps,
             strides: args.sizes(2),
@@ -216,7 +216,7 @@ impl Windows {
         )
     }
 
-    fn slides(&self, call: &Call) -> Result<[Slide; 2]> {
+    pub fn slides(&self, call: &Call) -> Result<[Slide; 2]> {
         let order = self.channels.storage_order(call.shape.len());
         let mut slides = [Slide::FLAT; 2];
         for (axis, slide) in slides[2 - self.taps.len()..].iter_mut().enumerate() {
@@ -232,7 +232,7 @@ impl Windows {
     }
 
     /// How the result lies.
-    fn layout(&self, call: &Call) -> Layout {
+    pub fn layout(&self, call: &Call) -> Layout {
         stored_as(call.shape, self.channels.storage_order(call.shape.len()))
     }
 }
@@ -282,7 +282,7 @@ impl Routine for Convolution {
 }
 
 /// The loops build the padded images, whose size a file could otherwise make anything.
-fn check_padding(shape: [usize; 4], slides: [Slide; 2]) -> Result<()> {
+pub fn check_padding(shape: [usize; 4], slides: [Slide; 2]) -> Result<()> {
     let [batch, height, width, channels] = shape.map(|size| size as f64);
     let [rows, columns] = slides.map(|slide| slide.extent().max(slide.before) as f64);
     let pixels = rows.max(height) * columns.max(width) - height * width;

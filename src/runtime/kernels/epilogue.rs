@@ -42,13 +42,30 @@ enum Source {
 #[derive(Default)]
 pub struct Epilogue(Vec<Item<Source>>);
 
+/// The items that work on floats.
 fn items_of(args: Args<'_>) -> &[Value] {
-    args.list(args.0.len() - 1)
+    let items = args.list(args.0.len() - 1);
+    &items[..items.len() - usize::from(requantization(args).is_some())]
+}
+
+/// The scale and the zero point of the last item, if that is `quantize`. Kernels on bytes apply it.
+pub fn requantization(args: Args<'_>) -> Option<[NodeId; 2]> {
+    match args.list(args.0.len() - 1).last()?.as_list()? {
+        [name, scale, zero] if name.as_text()? == "quantize" => {
+            Some([scale.as_tensor()?, zero.as_tensor()?])
+        }
+        _ => None,
+    }
 }
 
 /// Whether kernels can apply the epilogue of a fused op.
 pub fn accepts(site: &Site) -> bool {
-    site.is_f32() && read(site).is_some()
+    site.is_f32() && can_apply(site)
+}
+
+/// Whether they can apply all its items that work on floats.
+pub fn can_apply(site: &Site) -> bool {
+    read(site).is_some()
 }
 
 /// The arithmetic of a fused op's epilogue. The reading of its operands counts with the op's own.

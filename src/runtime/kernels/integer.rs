@@ -1,16 +1,15 @@
-//! Quantized layers: floats to bytes, and products of bytes with the scaling that follows them.
+//! Products of bytes, with the scaling that follows them.
 
 use std::sync::Arc;
 
 use super::epilogue::{self, Epilogue};
-use super::{Kernel, floats, streaming};
+use super::quantize::{QUANTIZE_FLOPS, is_byte, is_quantization, quantization};
+use super::{Kernel, floats};
 use crate::error::Result;
-use crate::kernel::integer::{
-    ByteMatrix, ByteWeights, Quantization, multiply, multiply_scaled, quantize,
-};
+use crate::kernel::integer::{ByteMatrix, ByteWeights, Quantization, multiply, multiply_scaled};
 use crate::kernel::{Layout, View};
 use crate::op::{NodeId, Type};
-use crate::runtime::call::{Call, stored_as};
+use crate::runtime::call::{Call, Dense};
 use crate::runtime::cost::{Cost, Extents};
 use crate::runtime::planner::Planner;
 use crate::runtime::site::Site;
@@ -20,36 +19,12 @@ use crate::tensor::DType;
 /// A product of bytes takes this share of the time of one of floats.
 const BYTE_PRODUCT: f64 = 0.4;
 
-/// The quantizing of one element, in the arithmetic of a product.
-const QUANTIZE_FLOPS: f64 = 4.0;
-
 pub fn kernels() -> Vec<Kernel> {
-    let span = |op, build| Kernel {
-        op,
-        accepts: |site| site.operands[0].dtype == DType::F32,
-        cost: streaming,
-        build,
-    };
     vec![
-        span("dynamic-scale", |planner, id| {
-            planner.running(id, Span::Scale)
-        }),
-        span("dynamic-zero", |planner, id| {
-            planner.running(id, Span::ZeroPoint)
-        }),
-        Kernel {
-            op: "quantize",
-            accepts: |site| {
-                matches!(site.operands[..], [x, scale, zero]
-                    if x.dtype == DType::F32 && is_byte(zero) && scale.rank() == 0 && zero.rank() == 0)
-            },
-            cost: |call| Cost::step(QUANTIZE_FLOPS * call.result.count(), call.traffic()),
-            build: |planner, id| planner.running(id, Quantize),
-        },
         Kernel {
             op: "integer-matmul",
             accepts: multiplies_bytes,
-            cost: product_cost,
+            cost: |call| product_cost(call, call.operands[0].width()),
             build: |planner, id| {
                 let (weights, operands) = factors(planner, id)?;
                 let product = Product {
@@ -64,16 +39,12 @@ pub fn kernels() -> Vec<Kernel> {
             accepts: |site| {
                 multiplies_bytes(site)
                     && is_per_column(site, site.operands[4], site.result)
-                    && epilogue::accepts(site)
+                    && Scaling::accepts(site)
             },
-            cost: |call| product_cost(call) + epilogue::cost(call),
+            cost: |call| product_cost(call, call.operands[0].width()) + Scaling::cost(call),
             build: build_scaled,
         },
     ]
-}
-
-fn is_byte(ty: &Type) -> bool {
-    matches!(ty.dtype, DType::U8 | DType::I8)
 }
 
 /// Whether a tensor has one element, or one for each entry of the last axis of `wide`.
@@ -90,8 +61,9 @@ fn multiplies_bytes(site: &Site) -> bool {
     fits_left && fits_right && b.rank() == 2
 }
 
-fn product_cost(call: &Extents) -> Cost {
-    let flops = 2.0 * call.result.count() * call.operands[0].width();
+/// The cost of a result whose elements are sums of `depth` products of bytes.
+pub fn product_cost(call: &Extents, depth: f64) -> Cost {
+    let flops = 2.0 * call.result.count() * depth;
     Cost {
         flops,
         ..Cost::step(BYTE_PRODUCT * flops, call.traffic())
@@ -100,11 +72,10 @@ fn product_cost(call: &Extents) -> Cost {
 
 fn build_scaled(planner: &mut Planner, id: NodeId) -> Result<Step> {
     let (weights, mut operands) = factors(planner, id)?;
-    let scales = operands.len();
-    operands.push(planner.operand(id, 4));
-    let epilogue = Epilogue::plan(planner, id, &mut operands)?;
-    let name = epilogue.name("integer-matmul+scale");
-    let scaling = Some(Scaling { scales, epilogue });
+    let mut scaling = Scaling::new(planner.operand(id, 4), &mut operands);
+    scaling.plan_epilogue(planner, id, &mut operands)?;
+    let name = scaling.name("integer-matmul");
+    let scaling = Some(scaling);
     Ok(Step::running(name, operands, Product { weights, scaling }))
 }
 
@@ -132,7 +103,7 @@ fn factors(planner: &mut Planner, id: NodeId) -> Result<(Option<Arc<ByteWeights>
 }
 
 /// A tensor as the matrix of all its rows.
-fn matrix<'a>(
+pub fn matrix<'a>(
     values: &'a [u8],
     shape: &[usize],
     dtype: DType,
@@ -147,45 +118,6 @@ fn matrix<'a>(
     }
 }
 
-/// A part of the quantization with which bytes span the operand.
-enum Span {
-    Scale,
-    ZeroPoint,
-}
-
-impl Routine for Span {
-    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
-        let span = Quantization::spanning(call.cpu, &call.dense_in(0, &call.order(0))?);
-        match self {
-            Self::Scale => floats(out)[0] = span.scale,
-            Self::ZeroPoint => out[0] = span.zero_point,
-        }
-        Ok(Layout::dense(call.shape))
-    }
-}
-
-struct Quantize;
-
-impl Routine for Quantize {
-    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
-        // Signed bytes are unsigned ones with the top bit flipped, zero point included.
-        let is_signed = call.operands[2].value.dtype == DType::I8;
-        let flip = if is_signed { 0x80 } else { 0 };
-        let quantization = Quantization {
-            scale: call.dense(1)?[0],
-            zero_point: call.dense::<u8>(2)?[0] ^ flip,
-        };
-        let order = call.order(0);
-        quantize(call.cpu, &call.dense_in(0, &order)?, quantization, out);
-        if is_signed {
-            for byte in out {
-                *byte ^= flip;
-            }
-        }
-        Ok(stored_as(call.shape, &order))
-    }
-}
-
 /// The operands are the inputs and their zero point, the weights and theirs unless they are packed,
 /// and then those of the scaling.
 struct Product {
@@ -194,10 +126,85 @@ struct Product {
     scaling: Option<Scaling>,
 }
 
-struct Scaling {
+/// What follows integer sums: their scales, and an epilogue that may end by quantizing.
+pub struct Scaling {
     /// Which operand the scales are.
     scales: usize,
-    epilogue: Epilogue,
+    pub epilogue: Epilogue,
+    /// Which operand the scale of the result is, if that is bytes. Its zero point is the next.
+    quantization: Option<usize>,
+}
+
+impl Scaling {
+    /// Whether kernels can apply the epilogue of a fused op on bytes.
+    pub fn accepts(site: &Site) -> bool {
+        match epilogue::requantization(site.args) {
+            Some(_) => {
+                is_quantization(&site.operands[site.operands.len() - 2..])
+                    && epilogue::can_apply(site)
+            }
+            None => epilogue::accepts(site),
+        }
+    }
+
+    pub fn cost(call: &Extents) -> Cost {
+        let flops = epilogue::requantization(call.args).map_or(0.0, |_| QUANTIZE_FLOPS);
+        epilogue::cost(call) + Cost::arithmetic(flops * call.result.count())
+    }
+
+    /// Scales with no epilogue. They are added to the `operands` that runs read.
+    pub fn new(scales: NodeId, operands: &mut Vec<NodeId>) -> Self {
+        operands.push(scales);
+        Self {
+            scales: operands.len() - 1,
+            epilogue: Epilogue::default(),
+            quantization: None,
+        }
+    }
+
+    pub fn plan_epilogue(
+        &mut self,
+        planner: &mut Planner,
+        id: NodeId,
+        operands: &mut Vec<NodeId>,
+    ) -> Result<()> {
+        self.epilogue = Epilogue::plan(planner, id, operands)?;
+        if let Some(parameters) = epilogue::requantization(planner.args(id)) {
+            self.quantization = Some(operands.len());
+            operands.extend(parameters.map(|parameter| planner.resolve(parameter)));
+        }
+        Ok(())
+    }
+
+    /// The name of the step, from that of the op that makes the sums.
+    pub fn name(&self, op: &str) -> String {
+        let end = self.quantization.map_or("", |_| "+quantize");
+        self.epilogue.name(&format!("{op}+scale")) + end
+    }
+
+    pub fn scales<'a>(&self, call: &Call<'a>, columns: usize) -> Result<Dense<'a, f32>> {
+        per_column(call, self.scales, columns)
+    }
+
+    pub fn quantization(&self, call: &Call) -> Result<Option<Quantization>> {
+        self.quantization
+            .map(|at| quantization(call, at))
+            .transpose()
+    }
+}
+
+/// An operand that has one element, or one for each of `columns`, as the latter.
+pub fn per_column<'a, T: bytemuck::Pod + Send + Sync>(
+    call: &Call<'a>,
+    at: usize,
+    columns: usize,
+) -> Result<Dense<'a, T>> {
+    let view = call.view(at);
+    let row = view.layout.reshaped(&[view.layout.count()]);
+    let layout = row
+        .expect("one axis holds all the elements")
+        .broadcast(&[columns]);
+    call.densify(View { layout, ..view })
 }
 
 impl Routine for Product {
@@ -217,17 +224,28 @@ impl Routine for Product {
         let values = call.dense(0)?;
         let zero = call.dense(1)?;
         let inputs = matrix(&values, &call.layout(0).shape, dtype(0), &zero);
-        let Some(Scaling { scales, epilogue }) = &self.scaling else {
+        let Some(scaling) = &self.scaling else {
             multiply(call.cpu, inputs, weights, bytemuck::cast_slice_mut(out));
             return Ok(Layout::dense(call.shape));
         };
-        let scales = call.view::<f32>(*scales);
-        let row = scales.layout.reshaped(&[scales.layout.count()]);
-        let row = row.expect("one axis holds all the scales");
-        let layout = row.broadcast(&call.shape[call.shape.len() - 1..]);
-        let scales = call.densify(View { layout, ..scales })?;
-        epilogue.with(call, |epilogue| {
-            multiply_scaled(call.cpu, inputs, weights, &scales, epilogue, floats(out));
+        let scales = scaling.scales(call, call.shape[call.shape.len() - 1])?;
+        let mut spare;
+        let (floats, bytes) = match scaling.quantization(call)? {
+            Some(quantization) => {
+                spare = call.spare(out.len())?;
+                (&mut *spare, Some((quantization, out)))
+            }
+            None => (floats(out), None),
+        };
+        scaling.epilogue.with(call, |epilogue| {
+            multiply_scaled(
+                call.cpu,
+                inputs,
+                weights,
+                (&scales, epilogue),
+                floats,
+                bytes,
+            );
         })?;
         Ok(Layout::dense(call.shape))
     }

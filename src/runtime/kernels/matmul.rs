@@ -1,23 +1,17 @@
 //! Matrix products of floats. A constant right operand is packed once.
 
-use std::sync::Arc;
-
 use super::epilogue::{self, Epilogue};
-use super::{Kernel, floats};
+use super::{Kernel, floats, packing};
 use crate::error::Result;
-use crate::kernel::gemm::{Packed, gemm, matmul, matmul_batch};
-use crate::kernel::{Axes, Cpu, Layout, Matrix, MatrixMut, View, with_scratch};
+use crate::kernel::gemm::{matmul, matmul_batch};
+use crate::kernel::{self, Axes, Cpu, Layout, Matrix, MatrixMut, View};
 use crate::op::NodeId;
 use crate::runtime::call::Call;
-use crate::runtime::constants::Constant;
 use crate::runtime::cost::{Cost, Extents};
 use crate::runtime::padding::LiveRows;
 use crate::runtime::planner::Planner;
 use crate::runtime::site::Site;
 use crate::runtime::step::{Routine, Step};
-
-/// About how much of a weight is packed at once: it stays in the second-level cache.
-const BAND_FLOATS: usize = 64 << 10;
 
 pub fn kernels() -> Vec<Kernel> {
     vec![
@@ -60,26 +54,42 @@ fn cost(call: &Extents) -> Cost {
     Cost::product(2.0 * call.result.count() * depth, call.traffic())
 }
 
-/// The step of a product with one matrix, whose epilogue `plan_epilogue` gives.
-fn build(
+/// Multiplies rows by packed weights.
+pub(super) type Multiply = Box<dyn Fn(&Cpu, Matrix, MatrixMut, &kernel::Epilogue) + Send + Sync>;
+
+/// Gives the epilogue of a node, and adds what runs must read for it to the operands.
+type PlanEpilogue = fn(&mut Planner, NodeId, &mut Vec<NodeId>) -> Result<Epilogue>;
+
+/// The step of a product with one matrix of floats.
+fn build(planner: &mut Planner, id: NodeId, plan_epilogue: PlanEpilogue) -> Result<Step> {
+    let right = planner.operand(id, 1);
+    if !planner.is_constant(right) {
+        return step(planner, id, "matmul", None, plan_epilogue);
+    }
+    let weights = packing::narrowest(planner, right)?;
+    let multiply: Multiply =
+        Box::new(move |cpu, a, out, epilogue| weights.multiply(cpu, a, out, epilogue));
+    step(planner, id, "matmul", Some(multiply), plan_epilogue)
+}
+
+/// The step of a product with `weights`, or else with its second operand.
+pub(super) fn step(
     planner: &mut Planner,
     id: NodeId,
-    plan_epilogue: fn(&mut Planner, NodeId, &mut Vec<NodeId>) -> Result<Epilogue>,
+    name: &str,
+    weights: Option<Multiply>,
+    plan_epilogue: PlanEpilogue,
 ) -> Result<Step> {
     let mut operands = vec![planner.operand(id, 0)];
-    let right = planner.operand(id, 1);
-    let mut weights = None;
-    if planner.is_constant(right) {
-        weights = Some(pack(planner, right)?);
-    } else {
-        operands.push(right);
+    if weights.is_none() {
+        operands.push(planner.operand(id, 1));
     }
     let epilogue = plan_epilogue(planner, id, &mut operands)?;
     let padding = planner.padding.as_ref();
     let live_rows = padding.and_then(|padding| padding.live_rows(id, &mut operands));
     let name = match live_rows {
-        Some(_) => epilogue.name("live matmul"),
-        None => epilogue.name("matmul"),
+        Some(_) => epilogue.name(&format!("live {name}")),
+        None => epilogue.name(name),
     };
     let product = Product {
         weights,
@@ -89,66 +99,8 @@ fn build(
     Ok(Step::running(name, operands, product))
 }
 
-/// A constant matrix, packed straight from its view.
-pub(super) fn pack(planner: &mut Planner, weights: NodeId) -> Result<Arc<Packed>> {
-    planner.packed(weights, |planner| {
-        let ty = planner.ty(weights);
-        let shape = ty.static_shape().expect("a constant has a static shape");
-        let &[rows, columns] = shape.last_chunk().expect("an operand is a matrix");
-        let mut packed = Packed::zeroed(planner.cpu().level(), rows, columns);
-        // The weights of merged products are never joined: each part goes straight to its columns.
-        let node = planner.node(weights);
-        let is_joined = node.op.is("concat") && node.args().size(1) == ty.rank() - 1;
-        let parts = if is_joined && node.info.constant.is_none() {
-            planner.operands(weights)
-        } else {
-            vec![weights]
-        };
-        let mut first_column = 0;
-        for part in parts {
-            let part = planner.value_of(part)?;
-            pack_part(planner.cpu(), &part, first_column, &mut packed);
-            first_column += part.layout.shape[ty.rank() - 1];
-            part.data.release();
-        }
-        Ok(packed)
-    })
-}
-
-/// Puts a constant matrix in the columns of `packed` from `first_column` on. Weights in a file need
-/// not be aligned, so they pass through scratch memory, a band of their stored lines at a time.
-fn pack_part(cpu: &Cpu, part: &Constant, first_column: usize, packed: &mut Packed) {
-    if part.layout.count() == 0 {
-        return;
-    }
-    let Layout { shape, strides, .. } = &part.layout;
-    let row_axis = shape.len() - 2;
-    let column_axis = shape.len() - 1;
-    let is_row_major = strides[row_axis] >= strides[column_axis];
-    let outer = if is_row_major { row_axis } else { column_axis };
-    let lines = (BAND_FLOATS / strides[outer].max(1)).max(1);
-    let lines = lines.next_multiple_of(16);
-    for start in (0..shape[outer]).step_by(lines) {
-        let count = lines.min(shape[outer] - start);
-        let band = part.layout.clone().sliced(outer, start, count, 1);
-        let reach = |axis: usize| (band.shape[axis] - 1) * strides[axis];
-        let len = 1 + reach(row_axis) + reach(column_axis);
-        let bytes = &part.data.bytes()[4 * band.offset..][..4 * len];
-        let corner = if is_row_major {
-            (start, first_column)
-        } else {
-            (0, first_column + start)
-        };
-        with_scratch(len, |values: &mut [f32]| {
-            bytemuck::cast_slice_mut(values).copy_from_slice(bytes);
-            let layout = Layout { offset: 0, ..band };
-            packed.fill(cpu, corner, matrix(&View { values, layout }, 0));
-        });
-    }
-}
-
 /// Matrix number `index` of a stack.
-fn matrix<'a>(view: &View<'a, f32>, index: usize) -> Matrix<'a> {
+pub(super) fn matrix<'a>(view: &View<'a, f32>, index: usize) -> Matrix<'a> {
     let Layout { shape, strides, .. } = &view.layout;
     let stack = view.layout.rank() - 2;
     let start = view.layout.position(stack, index);
@@ -164,7 +116,7 @@ fn matrix<'a>(view: &View<'a, f32>, index: usize) -> Matrix<'a> {
 /// Rows times one matrix. The operands are the rows, the matrix unless it is packed, the epilogue's,
 /// and those that tell the live rows.
 struct Product {
-    weights: Option<Arc<Packed>>,
+    weights: Option<Multiply>,
     epilogue: Epilogue,
     live_rows: Option<LiveRows>,
 }
@@ -207,7 +159,7 @@ impl Product {
         let out = MatrixMut::new(out, left.rows(), call.shape[call.shape.len() - 1]);
         self.epilogue
             .with_rows(call, picked, |epilogue| match &self.weights {
-                Some(weights) => gemm(call.cpu, left, weights, out, &epilogue),
+                Some(multiply) => multiply(call.cpu, left, out, &epilogue),
                 None => matmul(call.cpu, left, matrix(&call.view(1), 0), out, &epilogue),
             })
     }

@@ -7,15 +7,21 @@
 
 mod attention;
 mod blend;
+mod blocks;
+mod cache;
 mod chain;
 mod conv;
 mod epilogue;
 mod fourier;
+mod halves;
 mod integer;
+mod integer_conv;
 mod matmul;
 mod moves;
 mod norm;
 mod numbers;
+mod packing;
+mod quantize;
 mod recurrent;
 mod reduce;
 mod view;
@@ -49,13 +55,18 @@ pub fn of(op: &str) -> &'static [Kernel] {
         let files = [
             attention::kernels(),
             blend::kernels(),
+            blocks::kernels(),
+            cache::kernels(),
             chain::kernels(),
             conv::kernels(),
             fourier::kernels(),
+            halves::kernels(),
             integer::kernels(),
+            integer_conv::kernels(),
             matmul::kernels(),
             moves::kernels(),
             norm::kernels(),
+            quantize::kernels(),
             recurrent::kernels(),
             reduce::kernels(),
             view::kernels(),

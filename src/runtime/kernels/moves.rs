@@ -20,7 +20,10 @@ pub fn kernels() -> Vec<Kernel> {
             cost: copying,
             build: |planner, id| {
                 let axis = planner.args(id).size(1);
-                planner.running(id, Concat { axis })
+                match super::cache::of_concat(planner, id) {
+                    Some(extension) => planner.running(id, extension),
+                    None => planner.running(id, Concat { axis }),
+                }
             },
         },
         Kernel {

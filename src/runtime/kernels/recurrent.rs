@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::matmul::pack;
+use super::packing;
 use super::{Kernel, floats};
 use crate::error::Result;
 use crate::kernel::Layout;
@@ -50,7 +50,7 @@ fn cost(call: &Extents) -> Cost {
 }
 
 fn build(planner: &mut Planner, id: NodeId, gates: Gates) -> Result<Step> {
-    let weights = pack(planner, planner.operand(id, 1))?;
+    let weights = packing::floats(planner, planner.operand(id, 1))?;
     let operands = [0, 2, 4].map(|at| planner.operand(id, at));
     let name = planner.node(id).op.name();
     Ok(Step::running(

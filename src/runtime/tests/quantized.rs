@@ -43,3 +43,53 @@ fn quantized_layers_agree_with_their_bodies() {
         .into_iter()
         .for_each(|(term, kernels)| inputs.check(term, kernels));
 }
+
+#[test]
+fn statically_quantized_layers_run_on_bytes() {
+    let inputs = Inputs {
+        variable: "(input x u8 B 17 H 6) (input other u8 B 17 H 6) (input signal i8 B 17 H) (input rows u8 B H 17)
+                   (input free u8 5 17 2) (input zero u8)",
+        constant: "(input w i8 17 17 3 3) (input each i8 17 1 3 3) (input matrix i8 19 17) (input zeros i8 17 1 1 1)
+                   (input scales f32 17 1 1 1) (input bias f32 17 1 1) (input whole i8 17 1 1) (input row f32 19)",
+        sizes: &[[2, 5], [1, 3], [0, 3]].map(|[b, h]| [("B", b), ("H", h)]),
+    };
+    // Scales that are powers of two keep the floats exact, so that no tie goes the other way.
+    let x = "(dequantize x (scalar f32 0.0625) zero)";
+    let other = "(dequantize other (scalar f32 0.125) zero)";
+    let weights = |w: &str| format!("(dequantize {w} (scalar f32 0.001953125) (scalar i8 0))");
+    let conv = |x: &str, w: &str, groups: usize| {
+        format!("(conv {x} {w} (list 1 1) (list 1 1 1 1) (list 1 1) {groups})")
+    };
+    let bytes = |y: &str| format!("(quantize {y} (scalar f32 0.125) zero)");
+    let pair = |y: &str| format!("(dequantize {} (scalar f32 0.125) zero)", bytes(y));
+    let dense = conv(x, &weights("w"), 1);
+    let cases = [
+        (conv(x, "(dequantize w scales zeros)", 1), "integer-conv+scale"),
+        (
+            bytes(&conv(&pair(&format!("(relu (add {dense} bias))")), &weights("each"), 17)),
+            "integer-conv+scale+bias+relu+quantize integer-conv+scale+quantize",
+        ),
+        (
+            bytes(&format!("(relu (add {} {other}))", pair(&dense))),
+            "integer-conv+scale+quantize quantized-add",
+        ),
+        (
+            bytes(&format!("(max-pool {x} (list 3 2) (list 2 1) (list 1 0 1 1) (list 1 1))")),
+            "max-pool requantize",
+        ),
+        (bytes(&format!("(concat (list {x} {other}) 1)")), "requantize concat"),
+        (
+            bytes(&format!("(add (matmul (dequantize rows (scalar f32 0.0625) zero) (transpose {} (list 1 0))) row)", weights("matrix"))),
+            "integer-matmul+scale+bias+quantize",
+        ),
+        ("(integer-conv signal free -3 zero (list 2) (list 1 0) (list 1) 1)".into(), "integer-conv"),
+        (
+            "(mul 0.5 (cast (add (integer-conv x each zero zeros (list 2 2) (list 1 1 1 1) (list 1 1) 17) (cast whole i32)) f32))".into(),
+            "integer-conv+scale",
+        ),
+        ("(max-pool signal (list 2) (list 1) (list 1 1) (list 2))".into(), "max-pool"),
+    ];
+    for (term, kernels) in cases {
+        inputs.check(&term, kernels);
+    }
+}
