@@ -151,6 +151,12 @@ impl<'a, T> Disjoint<'a, T> {
         }
     }
 
+    /// Where element `at` lies, whether or not there is one.
+    #[inline(always)]
+    pub fn address(&self, at: usize) -> *mut T {
+        self.start.wrapping_add(at)
+    }
+
     /// The elements in `range`, which is checked against the bounds.
     ///
     /// # Safety

@@ -63,12 +63,16 @@ pub fn read_memory(level: Level, values: &[f32]) -> f32 {
 
 #[inline(always)]
 fn sum_streams<I: Isa>(isa: I, values: &[f32]) -> f32 {
-    const STREAMS: usize = 4;
-    let len = values.len() / STREAMS;
-    let mut sums = [isa.splat(0.0); STREAMS];
-    for at in 0..len / I::LANES {
-        for (stream, sum) in sums.iter_mut().enumerate() {
-            *sum += isa.load(&values[stream * len + at * I::LANES..]);
+    // An odd number of cache lines, so that the streams meet in different sets of the cache.
+    const STREAM: usize = 2049 * 16;
+    let mut sums = [isa.splat(0.0); 4];
+    for streams in values.chunks(sums.len() * STREAM) {
+        let len = streams.len() / sums.len();
+        for at in 0..len / I::LANES {
+            for (stream, sum) in sums.iter_mut().enumerate() {
+                // SAFETY: `streams` holds that many of `len` values each.
+                *sum += unsafe { isa.read(streams.as_ptr().add(stream * len + at * I::LANES)) };
+            }
         }
     }
     (sums[0] + sums[1] + sums[2] + sums[3]).reduce_sum()

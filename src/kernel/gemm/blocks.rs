@@ -10,6 +10,9 @@ use super::{Panels, pack, row};
 use crate::kernel::simd::{Narrow, Vector, dispatch};
 use crate::kernel::{Buffer, Cpu, Level, with_scratch};
 
+/// The greatest input whose products with whole codes are summed before they are scaled.
+const MAX_FACTORED: f32 = 1e30;
+
 /// What the codes are less.
 #[derive(Clone, Copy)]
 pub enum Zeros<'a> {
@@ -109,22 +112,27 @@ impl Blocks {
         };
         let width = packed.width;
         let panel_len = packed.panel_len();
+        let header_len = packed.header_len();
+        let block_len = packed.block_len();
         let word_bytes = 32 / packed.bits / matrix.per_byte;
         let mut words = Buffer::lasting(columns.div_ceil(width) * panel_len);
         cpu.chunks(&mut words, panel_len, |start, panel| {
             let first = start / panel_len * width;
             for (lane, column) in (first..columns.min(first + width)).enumerate() {
-                for (block, to) in panel.chunks_exact_mut(packed.block_len()).enumerate() {
+                for block in 0..blocks {
+                    let to = &mut panel[block * block_len..][..block_len];
                     let at = column * blocks + block;
                     to[lane] = matrix.scales[at].to_bits();
                     if let Zeros::Each(zeros) = matrix.zeros {
                         to[width + lane] = (zeros[at] + offset).to_bits();
                     }
                     let codes = &matrix.codes[at * block_bytes..][..block_bytes];
-                    let mut place = packed.header_len() + lane;
-                    for bytes in codes.chunks(word_bytes) {
+                    let mut place = header_len + lane;
+                    let mut rest = codes;
+                    while let Some((bytes, later)) = rest.split_at_checked(word_bytes) {
                         to[place] = matrix.word(bytes, packed.bits);
                         place += width;
+                        rest = later;
                     }
                 }
             }
@@ -259,6 +267,56 @@ impl Blocks {
         );
     }
 
+    /// The product of a row with no scale or zero point in the inner loop: for each block it is
+    /// `(Σ a·code - zero·Σ a)·scale`. `sums` are those of `a`, which [`shrink`] has prepared.
+    #[inline(always)]
+    fn multiply_factored<I: Narrow, const BITS: usize>(
+        &self,
+        isa: I,
+        a: &[f32],
+        sums: &[f32],
+        column: usize,
+        out: &mut [f32],
+    ) {
+        let vectors = I::REGISTERS / 8;
+        let width = vectors * I::LANES;
+        let per_word = 32 / BITS;
+        for turn in row::turns(out.len().div_ceil(width)) {
+            let panels = turn.map(|panel| self.panel(column + panel * width));
+            let mut totals = [[isa.splat(0.0); MAX_VECTORS]; row::STREAMS];
+            for (index, (a, &sum)) in a.chunks(self.block).zip(sums).enumerate() {
+                for (totals, panel) in totals.iter_mut().zip(panels) {
+                    let block = &panel[index * self.block_len()..][..self.block_len()];
+                    let codes = block[self.header_len()..].chunks_exact(width);
+                    let mut partials = [[isa.splat(0.0); MAX_VECTORS]; 2];
+                    for (words, a) in codes.zip(a.chunks_exact(per_word)) {
+                        for vector in 0..vectors {
+                            let words = isa.load_words(&words[vector * I::LANES..]);
+                            for (half, words) in [words, words >> 16].into_iter().enumerate() {
+                                let partial = &mut partials[half][vector];
+                                for term in 0..per_word / 2 {
+                                    let codes =
+                                        isa.to_floats(words & (((1 << BITS) - 1) << (term * BITS)));
+                                    *partial =
+                                        codes.mul_add(a[half * per_word / 2 + term], *partial);
+                                }
+                            }
+                        }
+                    }
+                    for (vector, total) in totals[..vectors].iter_mut().enumerate() {
+                        let [scales, zeros] = self.header(isa, block, vector);
+                        let centred =
+                            zeros.mul_add(-sum, partials[0][vector] + partials[1][vector]);
+                        *total = centred.mul_add(scales, *total);
+                    }
+                }
+            }
+            for (totals, panel) in totals.into_iter().zip(turn) {
+                row::store_panel(isa, &totals, panel, out);
+            }
+        }
+    }
+
     /// `a` is whole words long.
     #[inline(always)]
     fn multiply_panels<I: Narrow>(&self, isa: I, a: &[f32], column: usize, out: &mut [f32]) {
@@ -282,6 +340,17 @@ impl Blocks {
                 *even += odd;
             }
             row::store_panel(isa, &even, index, out);
+        }
+    }
+}
+
+/// Divides each element by the place value of its code within half a word, so that the code can be
+/// masked out where it lies, with no shift.
+fn shrink(a: &mut [f32], bits: usize) {
+    let factors: [f32; 4] = std::array::from_fn(|at| 1.0 / (1 << (at * bits % 16)) as f32);
+    for values in a.as_chunks_mut::<4>().0 {
+        for (value, factor) in values.iter_mut().zip(factors) {
+            *value *= factor;
         }
     }
 }
@@ -312,7 +381,26 @@ impl Panels for Blocks {
         with_scratch(a.len().next_multiple_of(Self::UNIT), |padded| {
             padded[..a.len()].copy_from_slice(a);
             padded[a.len()..].fill(0.0);
-            dispatch!(level, isa => self.multiply_panels(isa, padded, column, out));
+            // Factoring would turn an infinity into NaN, and a huge number into an infinity.
+            let are_ordinary = a
+                .iter()
+                .fold(true, |all, value| all & (value.abs() < MAX_FACTORED));
+            if self.levels.is_some() || !are_ordinary {
+                return dispatch!(level, isa => self.multiply_panels(isa, padded, column, out));
+            }
+            let sums: Vec<f32> = padded
+                .chunks(self.block)
+                .map(|block| block.iter().sum())
+                .collect();
+            shrink(padded, self.bits);
+            match self.bits {
+                4 => {
+                    dispatch!(level, isa => self.multiply_factored::<_, 4>(isa, padded, &sums, column, out))
+                }
+                _ => {
+                    dispatch!(level, isa => self.multiply_factored::<_, 8>(isa, padded, &sums, column, out))
+                }
+            }
         });
     }
 }

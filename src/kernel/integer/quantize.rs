@@ -3,8 +3,8 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::kernel::simd::{Isa, MAX_LANES, Mask, Narrow, ROUNDER, Vector, dispatch};
-use crate::kernel::{Cpu, math};
+use crate::kernel::Cpu;
+use crate::kernel::simd::{Isa, MAX_LANES, Mask, Narrow, Vector, dispatch};
 
 /// The meaning of bytes: `(byte - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,48 +50,71 @@ impl Quantization {
         if self.signed { 0x80 } else { 0 }
     }
 
-    /// Fills `out`, which is at most two vectors long, with the nearest bytes to `values`. Ties go
-    /// to an even quotient, and NaN to the least byte.
+    /// Writes the nearest bytes to the first `len` of `values`. Ties go to an even quotient, and NaN to
+    /// the least byte.
+    ///
+    /// # Safety
+    /// `to` must be valid for writing `len` bytes, and that at most two vectors.
     #[inline(always)]
-    pub(in crate::kernel) fn store<I: Narrow>(
+    pub(in crate::kernel) unsafe fn write<I: Narrow>(
         self,
         isa: I,
-        values: [I::Vector; 2],
-        out: &mut [u8],
+        mut values: [I::Vector; 2],
+        to: *mut u8,
+        len: usize,
     ) {
-        let zero = self.zero_point ^ self.flip();
-        let low = isa.splat(-f32::from(zero));
-        let high = isa.splat(f32::from(u8::MAX - zero));
-        let mut words = [isa.words(0); 2];
-        for (word, value) in words.iter_mut().zip(values) {
-            let steps = value / self.scale;
-            let steps = steps.simd_gt(low).select(steps, low);
-            let steps = steps.simd_lt(high).select(steps, high);
-            *word = (steps + ROUNDER).to_bits() - (ROUNDER.to_bits() - u32::from(zero));
-            *word = *word ^ u32::from(self.flip());
+        if self.scale != 1.0 {
+            values = [values[0] / self.scale, values[1] / self.scale];
         }
-        if out.len() == 2 * I::LANES {
-            // SAFETY: the length was just checked.
-            unsafe { isa.write_bytes(words, out.as_mut_ptr()) };
-        } else {
+        let zero = self.zero_point ^ self.flip();
+        // SAFETY: the caller's promise, and the array holds two vectors of any length.
+        unsafe {
+            if len == 2 * I::LANES {
+                return isa.write_rounded(values, zero, self.flip(), to);
+            }
             let mut bytes = [0; 2 * MAX_LANES];
-            // SAFETY: the array holds two vectors of any length.
-            unsafe { isa.write_bytes(words, bytes.as_mut_ptr()) };
-            out.copy_from_slice(&bytes[..out.len()]);
+            isa.write_rounded(values, zero, self.flip(), bytes.as_mut_ptr());
+            // A copy of a fixed length is a move, not a call.
+            if len == I::LANES {
+                to.copy_from_nonoverlapping(bytes.as_ptr(), I::LANES);
+            } else {
+                to.copy_from_nonoverlapping(bytes.as_ptr(), len);
+            }
+        }
+    }
+
+    /// Fills `out` two vectors at a time, with the nearest bytes to what `values` gives for each offset.
+    #[inline(always)]
+    fn fill<I: Narrow>(self, isa: I, out: &mut [u8], values: impl Fn(usize) -> [I::Vector; 2]) {
+        let width = 2 * I::LANES;
+        let whole = out.len() / width * width;
+        let start = out.as_mut_ptr();
+        // SAFETY: each write lies within `out`.
+        unsafe {
+            for offset in (0..whole).step_by(width) {
+                self.write(isa, values(offset), start.add(offset), width);
+            }
+            if whole < out.len() {
+                self.write(isa, values(whole), start.add(whole), out.len() - whole);
+            }
         }
     }
 
     /// Fills `out` with the nearest bytes to the first of `values`.
     #[inline(always)]
     pub(in crate::kernel) fn convert<I: Narrow>(self, isa: I, values: &[f32], out: &mut [u8]) {
-        for (out, values) in out
-            .chunks_mut(2 * I::LANES)
-            .zip(values.chunks(2 * I::LANES))
-        {
-            let first = isa.load_padded(values, 0.0);
-            let second = isa.load_padded(values.get(I::LANES..).unwrap_or_default(), 0.0);
-            self.store(isa, [first, second], out);
-        }
+        self.fill(
+            isa,
+            out,
+            #[inline(always)]
+            |offset| {
+                let second = values.get(offset + I::LANES..).unwrap_or_default();
+                [
+                    isa.load_padded(&values[offset..], 0.0),
+                    isa.load_padded(second, 0.0),
+                ]
+            },
+        );
     }
 }
 
@@ -196,14 +219,22 @@ fn combine<I: Narrow>(
     offset: usize,
     out: &mut [u8],
 ) {
-    let width = 2 * I::LANES;
-    for (index, out) in out.chunks_mut(width).enumerate() {
-        let mut values = a.load(isa, offset + index * width);
-        if let Some(b) = b {
-            for (value, term) in values.iter_mut().zip(b.load(isa, offset + index * width)) {
-                *value = math::clamp(isa, *value + term, floor, f32::INFINITY);
+    let has_floor = floor != f32::NEG_INFINITY;
+    to.fill(
+        isa,
+        out,
+        #[inline(always)]
+        |start| {
+            let mut values = a.load(isa, offset + start);
+            if let Some(b) = b {
+                for (value, term) in values.iter_mut().zip(b.load(isa, offset + start)) {
+                    *value += term;
+                    if has_floor {
+                        *value = value.simd_lt(floor).select(isa.splat(floor), *value);
+                    }
+                }
             }
-        }
-        to.store(isa, values, out);
-    }
+            values
+        },
+    );
 }

@@ -81,25 +81,62 @@ impl Canvas<'_> {
     fn draw<I: Narrow>(self, isa: I, first: usize, words: &mut [u32]) {
         let panel = VECTORS * I::LANES;
         let [_, height, width, _] = self.pixels.shape;
-        let [image_step, row_step, ..] = self.pixels.strides;
+        let [image_step, row_step, pixel_step, _] = self.pixels.strides;
         let flips = u32::from(self.flip) * 0x0001_0001;
-        for (row, line) in words.chunks_exact_mut(self.columns * panel).enumerate() {
+        'rows: for (row, line) in words.chunks_exact_mut(self.columns * panel).enumerate() {
             let y = self.patch.origin(0).wrapping_add(row);
             if y >= height || width == 0 {
                 line.fill(u32::from(self.zero) * 0x0001_0001);
                 continue;
             }
             let from = &self.pixels.values[self.patch.image * image_step + y * row_step + first..];
+            // The columns that have two pixels with a whole panel each need no checks.
+            let whole = (from.len() + pixel_step)
+                .saturating_sub(panel)
+                .checked_div(pixel_step);
+            let whole = whole.unwrap_or(0).min(width).saturating_sub(self.apart);
             let mut x = self.patch.origin(1);
-            for pair in line.chunks_exact_mut(panel) {
+            let mut pairs = line.chunks_exact_mut(panel);
+            while let Some(mut pair) = pairs.next() {
+                while x < whole {
+                    let left = from.as_ptr().wrapping_add(x * pixel_step);
+                    let right = left.wrapping_add(self.apart * pixel_step);
+                    // SAFETY: both pixels are below `whole + apart`.
+                    let (left, right) = unsafe { (read_panel(isa, left), read_panel(isa, right)) };
+                    store_pairs(isa, left, right, flips, pair);
+                    x += self.step;
+                    match pairs.next() {
+                        Some(next) => pair = next,
+                        None => continue 'rows,
+                    }
+                }
                 let left = self.load(isa, from, x);
                 let right = self.load(isa, from, x.wrapping_add(self.apart));
-                for vector in 0..VECTORS {
-                    let both = (left[vector] + (right[vector] << 16)) ^ flips;
-                    isa.store_words(both, &mut pair[vector * I::LANES..]);
-                }
+                store_pairs(isa, left, right, flips, pair);
                 x = x.wrapping_add(self.step);
             }
         }
+    }
+}
+
+/// # Safety
+/// `from` must be valid for reading a panel of bytes.
+#[inline(always)]
+unsafe fn read_panel<I: Narrow>(isa: I, from: *const u8) -> [Words<I>; VECTORS] {
+    // SAFETY: the caller's promise.
+    unsafe { [isa.read_bytes(from), isa.read_bytes(from.add(I::LANES))] }
+}
+
+#[inline(always)]
+fn store_pairs<I: Narrow>(
+    isa: I,
+    left: [Words<I>; VECTORS],
+    right: [Words<I>; VECTORS],
+    flips: u32,
+    to: &mut [u32],
+) {
+    for vector in 0..VECTORS {
+        let both = (left[vector] + (right[vector] << 16)) ^ flips;
+        isa.store_words(both, &mut to[vector * I::LANES..]);
     }
 }

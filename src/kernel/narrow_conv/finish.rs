@@ -88,20 +88,18 @@ impl Output<'_> {
 
         // The usual quantized layer never leaves the registers.
         if let Some((quantization, (low, high))) = quantization.zip(self.finish.limits()) {
-            let bias = load_panel(isa, epilogue.bias, &channels);
-            for (pixel, sums) in sums.chunks_exact(width).enumerate() {
-                let mut values = bias;
-                for (vector, value) in values.iter_mut().enumerate() {
-                    let sums =
-                        isa.load_words(&sums[vector * I::LANES..]) + corrections[vector].to_bits();
-                    *value += isa.to_floats(sums) * scales[vector];
-                    if epilogue.activation != Activation::Identity {
-                        *value = math::clamp(isa, *value, low, high);
-                    }
-                }
-                quantization.store(isa, values, place(pixel));
-            }
-            return;
+            let layer = Requantization {
+                corrections,
+                scales,
+                bias: load_panel(isa, epilogue.bias, &channels),
+                limits: (epilogue.activation != Activation::Identity).then_some((low, high)),
+                quantization,
+            };
+            // This checks the bounds of the last pixel, and so of all.
+            let len = place(sums.len() / width - 1).len();
+            let start = self.bytes.address(first * self.channels + channels.start);
+            // SAFETY: each channel of each pixel is finished once.
+            return unsafe { layer.apply(isa, sums, start, self.channels, len) };
         }
 
         if self.corrections.is_some() {
@@ -130,6 +128,75 @@ impl Output<'_> {
                 None if channels.len() == width => place(pixel)[..4 * width].copy_from_slice(bytes),
                 None => place(pixel).copy_from_slice(&bytes[..4 * channels.len()]),
             }
+        }
+    }
+}
+
+/// All that takes the sums of one panel to bytes.
+#[derive(Clone, Copy)]
+struct Requantization<V> {
+    /// The bits of integers.
+    corrections: [V; VECTORS],
+    scales: [V; VECTORS],
+    bias: [V; VECTORS],
+    limits: Option<(f32, f32)>,
+    quantization: Quantization,
+}
+
+impl<V: Vector> Requantization<V> {
+    /// Writes `len` bytes for each row of `sums`, `stride` apart from `to` on.
+    ///
+    /// # Safety
+    /// Those must be valid for writing, and `len` at most a panel.
+    #[inline(always)]
+    unsafe fn apply<I: Narrow<Vector = V>>(
+        self,
+        isa: I,
+        sums: &[u32],
+        to: *mut u8,
+        stride: usize,
+        len: usize,
+    ) {
+        let width = VECTORS * I::LANES;
+        // SAFETY: the caller's promise.
+        unsafe {
+            // The commonest case has a loop of its own, with no branch or call to crowd the registers.
+            if self.limits.is_none() && len == width {
+                Self {
+                    limits: None,
+                    ..self
+                }
+                .write_rows(isa, sums, to, stride, width);
+            } else {
+                self.write_rows(isa, sums, to, stride, len);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::apply`].
+    #[inline(always)]
+    unsafe fn write_rows<I: Narrow<Vector = V>>(
+        self,
+        isa: I,
+        sums: &[u32],
+        mut to: *mut u8,
+        stride: usize,
+        len: usize,
+    ) {
+        for sums in sums.chunks_exact(VECTORS * I::LANES) {
+            let mut values = self.bias;
+            for (vector, value) in values.iter_mut().enumerate() {
+                let sums =
+                    isa.load_words(&sums[vector * I::LANES..]) + self.corrections[vector].to_bits();
+                *value += isa.to_floats(sums) * self.scales[vector];
+                if let Some((low, high)) = self.limits {
+                    *value = math::clamp(isa, *value, low, high);
+                }
+            }
+            // SAFETY: the caller's promise.
+            unsafe { self.quantization.write(isa, values, to, len) };
+            to = to.wrapping_add(stride);
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use half::f16;
 
-use super::{Isa, MAX_LANES, Vector};
+use super::{Isa, MAX_LANES, Mask, ROUNDER, Vector};
 
 /// A vector of 32-bit words. Its arithmetic wraps, so it serves for signed sums too.
 pub type Words<I> = <<I as Isa>::Vector as Vector>::Bits;
@@ -95,16 +95,24 @@ pub trait Narrow: Isa {
         Vector::from_bits(from_lanes(self, widen))
     }
 
-    /// Writes the lanes of two vectors, which are all below 256, as bytes.
+    /// Writes a byte for each lane of two vectors: its nearest integer, ties to even, plus `zero`, within
+    /// 0 and 255, and then `flip`ped by an exclusive or. NaN counts as too small.
     ///
     /// # Safety
     /// `to` must be valid for writing them.
     #[inline(always)]
-    unsafe fn write_bytes(self, vectors: [Words<Self>; 2], to: *mut u8) {
-        for (index, words) in vectors.into_iter().enumerate() {
-            for (lane, &word) in lanes(self, words)[..Self::LANES].iter().enumerate() {
+    unsafe fn write_rounded(self, vectors: [Self::Vector; 2], zero: u8, flip: u8, to: *mut u8) {
+        let low = self.splat(-f32::from(zero));
+        let high = self.splat(f32::from(u8::MAX - zero));
+        for (index, steps) in vectors.into_iter().enumerate() {
+            let steps = steps.simd_gt(low).select(steps, low);
+            let steps = steps.simd_lt(high).select(steps, high);
+            let words = lanes(self, (steps + ROUNDER).to_bits());
+            for (lane, &word) in words[..Self::LANES].iter().enumerate() {
                 // SAFETY: the caller's promise.
-                unsafe { *to.add(index * Self::LANES + lane) = word as u8 };
+                unsafe {
+                    *to.add(index * Self::LANES + lane) = (word as u8).wrapping_add(zero) ^ flip
+                };
             }
         }
     }
@@ -223,6 +231,23 @@ mod x86 {
     #[cfg(test)]
     impl Narrow for crate::kernel::simd::Wide {}
 
+    /// The sum is hidden from the compiler, which would regroup the sums of an unrolled loop, and so
+    /// run out of registers.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn add_pairs(mut sums: __m256i, left: __m256i, right: __m256i) -> __m256i {
+        // SAFETY: it touches only these registers.
+        unsafe {
+            std::arch::asm!(
+                "vpaddd {0}, {0}, {1}",
+                inout(ymm_reg) sums,
+                in(ymm_reg) _mm256_madd_epi16(left, right),
+                options(nomem, nostack, preserves_flags),
+            );
+        }
+        sums
+    }
+
     impl Narrow for Avx2 {
         #[inline(always)]
         unsafe fn read_bytes(self, from: *const u8) -> Words<Self> {
@@ -246,14 +271,31 @@ mod x86 {
         }
 
         #[inline(always)]
-        unsafe fn write_bytes(self, [first, second]: [Words<Self>; 2], to: *mut u8) {
+        unsafe fn write_rounded(
+            self,
+            [first, second]: [Self::Vector; 2],
+            zero: u8,
+            flip: u8,
+            to: *mut u8,
+        ) {
             // SAFETY: the token proves AVX2, and the caller promises 16 bytes.
             unsafe {
-                let shorts = _mm256_packs_epi32(first.into(), second.into());
+                // NaN passes this `min`, and converts to the least integer, as any huge number would.
+                let high = _mm256_set1_ps(255.0);
+                let first = _mm256_cvtps_epi32(_mm256_min_ps(high, first.into()));
+                let second = _mm256_cvtps_epi32(_mm256_min_ps(high, second.into()));
+                let shorts = _mm256_adds_epi16(
+                    _mm256_packs_epi32(first, second),
+                    _mm256_set1_epi16(zero.into()),
+                );
                 let upper = _mm256_extracti128_si256::<1>(shorts);
                 let bytes = _mm_packus_epi16(_mm256_castsi256_si128(shorts), upper);
                 // Packing works within each half of a register, which swaps the middle quarters.
-                _mm_storeu_si128(to.cast(), _mm_shuffle_epi32::<0b11_01_10_00>(bytes));
+                let bytes = _mm_shuffle_epi32::<0b11_01_10_00>(bytes);
+                _mm_storeu_si128(
+                    to.cast(),
+                    _mm_xor_si128(bytes, _mm_set1_epi8(flip.cast_signed())),
+                );
             }
         }
 
@@ -282,8 +324,8 @@ mod x86 {
             right: Words<Self>,
         ) -> Words<Self> {
             // SAFETY: the token proves AVX2.
-            let products = unsafe { _mm256_madd_epi16(left.into(), right.into()) };
-            sums + Words::<Self>::simd_from(self, products)
+            let sums = unsafe { add_pairs(sums.into(), left.into(), right.into()) };
+            SimdFrom::simd_from(self, sums)
         }
     }
 
@@ -316,11 +358,18 @@ mod x86 {
         }
 
         #[inline(always)]
-        unsafe fn write_bytes(self, [first, second]: [Words<Self>; 2], to: *mut u8) {
-            // SAFETY: the token proves AVX-512, and the caller promises 32 bytes.
-            unsafe {
-                _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(first.0));
-                _mm_storeu_si128(to.add(16).cast(), _mm512_cvtepi32_epi8(second.0));
+        unsafe fn write_rounded(self, vectors: [Self::Vector; 2], zero: u8, flip: u8, to: *mut u8) {
+            let low = self.splat(-f32::from(zero));
+            let high = self.splat(f32::from(u8::MAX - zero));
+            for (index, steps) in vectors.into_iter().enumerate() {
+                // SAFETY: the token proves AVX-512, and the caller promises 32 bytes.
+                unsafe {
+                    // For NaN, `max` gives its second operand.
+                    let steps = _mm512_min_ps(_mm512_max_ps(steps.0, low.0), high.0);
+                    let words = (Lanes(_mm512_cvtps_epi32(steps), self) + u32::from(zero))
+                        ^ u32::from(flip);
+                    _mm_storeu_si128(to.add(16 * index).cast(), _mm512_cvtepi32_epi8(words.0));
+                }
             }
         }
 

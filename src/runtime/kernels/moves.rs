@@ -6,7 +6,8 @@ use crate::error::Result;
 use crate::kernel::copy::{copy, gather, gather_elements};
 use crate::kernel::{Axes, Layout, View};
 use crate::op::{NodeId, position};
-use crate::runtime::call::{Call, stored_as};
+use crate::runtime::call::{Call, Spare, stored_as};
+use crate::runtime::constants::Constant;
 use crate::runtime::planner::Planner;
 use crate::runtime::step::{Routine, Step};
 use crate::runtime::value::by_size;
@@ -125,7 +126,14 @@ fn build_gather(planner: &mut Planner, id: NodeId) -> Result<Step> {
     let mut operands = vec![planner.operand(id, 1)];
     let mut table = None;
     if planner.is_constant(data) {
-        table = Some(planner.tensor_of(data)?);
+        let constant = planner.value_of(data)?;
+        if let [1, step] = constant.layout.strides[..]
+            && step > 1
+            && planner.args(id).size(2) == 0
+        {
+            return Ok(Step::running("gather", operands, GatherColumns(constant)));
+        }
+        table = Some(constant.to_tensor(planner.cpu())?);
     } else {
         operands.push(data);
     }
@@ -146,17 +154,46 @@ impl Routine for Gather {
             Some(table) => table.shape(),
             None => &call.layout(1).shape,
         };
-        let mut positions = call.spare::<usize>(call.layout(0).count())?;
-        match call.operands[0].value.dtype {
-            DType::I64 => locate::<i64>(&call.dense(0)?, shape[self.axis], &mut positions)?,
-            _ => locate::<i32>(&call.dense(0)?, shape[self.axis], &mut positions)?,
-        }
+        let positions = positions(call, shape[self.axis])?;
         match &self.table {
             Some(table) => pick(call, table.bytes(), &shape[..=self.axis], &positions, out),
             None => pick_from(call, 1, self.axis, &positions, out)?,
         }
         Ok(Layout::dense(call.shape))
     }
+}
+
+/// Rows of a constant matrix that is stored transposed, as an embedding is that shares its weights with
+/// the last product. It stays in the mapped file too. The operand is the indices.
+struct GatherColumns(Constant);
+
+impl Routine for GatherColumns {
+    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
+        let Constant { data, layout } = &self.0;
+        let positions = positions(call, layout.shape[0])?;
+        let width = layout.shape[1];
+        by_size!(data.dtype(), T => {
+            let (table, _) = data.bytes().as_chunks::<{ size_of::<T>() }>();
+            let (out, _) = out.as_chunks_mut::<{ size_of::<T>() }>();
+            for column in 0..width {
+                let line = &table[layout.offset + column * layout.strides[1]..];
+                for (row, &position) in positions.iter().enumerate() {
+                    out[row * width + column] = line[position];
+                }
+            }
+        });
+        Ok(Layout::dense(call.shape))
+    }
+}
+
+/// The positions that the first operand names along an axis of this size.
+fn positions<'a>(call: &Call<'a>, size: usize) -> Result<Spare<'a, usize>> {
+    let mut positions = call.spare::<usize>(call.layout(0).count())?;
+    match call.operands[0].value.dtype {
+        DType::I64 => locate::<i64>(&call.dense(0)?, size, &mut positions)?,
+        _ => locate::<i32>(&call.dense(0)?, size, &mut positions)?,
+    }
+    Ok(positions)
 }
 
 /// The position of each index along an axis of this size.

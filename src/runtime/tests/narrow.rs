@@ -27,7 +27,7 @@ fn narrow_weights_agree_with_their_bodies() {
             "block-matmul+bias+relu",
         ),
         (
-            "(block-linear x codes scales (scalar f32 0) 4 (list 1 2 3 4 5 6 7 8 9 8 7 6 5 4 3 2.5) false (list))",
+            "(block-linear x codes scales (const f32 (list) (list 0)) 4 (list 1 2 3 4 5 6 7 8 9 8 7 6 5 4 3 2.5) false (list))",
             "block-matmul",
         ),
         (
@@ -59,7 +59,7 @@ fn each_row_of_a_cache_keeps_its_own_entries() {
 #[test]
 fn a_cache_that_comes_back_grows_in_place() {
     let text = "(graph 1) (input past f32 2 3 P 16) (input new f32 2 3 S 16)
-        (let present (concat (list past new) 2)) (let largest (reduce-max present (list 2))) (output present) (output largest)";
+        (let present (concat (list past new) 2)) (let largest (reduce-max present (list 2))) (output present largest)";
     let graph = Graph::parse(text).unwrap();
     let plan = plan(&selected(&graph, &[]).0, 2);
     let mut random = Random::new(1);

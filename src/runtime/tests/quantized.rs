@@ -54,14 +54,21 @@ fn statically_quantized_layers_run_on_bytes() {
         sizes: &[[2, 5], [1, 3], [0, 3]].map(|[b, h]| [("B", b), ("H", h)]),
     };
     // Scales that are powers of two keep the floats exact, so that no tie goes the other way.
-    let x = "(dequantize x (scalar f32 0.0625) zero)";
-    let other = "(dequantize other (scalar f32 0.125) zero)";
-    let weights = |w: &str| format!("(dequantize {w} (scalar f32 0.001953125) (scalar i8 0))");
+    let x = "(dequantize x (const f32 (list) (list 0.0625)) zero)";
+    let other = "(dequantize other (const f32 (list) (list 0.125)) zero)";
+    let weights = |w: &str| {
+        format!("(dequantize {w} (const f32 (list) (list 0.001953125)) (const i8 (list) (list 0)))")
+    };
     let conv = |x: &str, w: &str, groups: usize| {
         format!("(conv {x} {w} (list 1 1) (list 1 1 1 1) (list 1 1) {groups})")
     };
-    let bytes = |y: &str| format!("(quantize {y} (scalar f32 0.125) zero)");
-    let pair = |y: &str| format!("(dequantize {} (scalar f32 0.125) zero)", bytes(y));
+    let bytes = |y: &str| format!("(quantize {y} (const f32 (list) (list 0.125)) zero)");
+    let pair = |y: &str| {
+        format!(
+            "(dequantize {} (const f32 (list) (list 0.125)) zero)",
+            bytes(y)
+        )
+    };
     let dense = conv(x, &weights("w"), 1);
     let cases = [
         (conv(x, "(dequantize w scales zeros)", 1), "integer-conv+scale"),
@@ -79,7 +86,7 @@ fn statically_quantized_layers_run_on_bytes() {
         ),
         (bytes(&format!("(concat (list {x} {other}) 1)")), "requantize concat"),
         (
-            bytes(&format!("(add (matmul (dequantize rows (scalar f32 0.0625) zero) (transpose {} (list 1 0))) row)", weights("matrix"))),
+            bytes(&format!("(add (matmul (dequantize rows (const f32 (list) (list 0.0625)) zero) (transpose {} (list 1 0))) row)", weights("matrix"))),
             "integer-matmul+scale+bias+quantize",
         ),
         ("(integer-conv signal free -3 zero (list 2) (list 1 0) (list 1) 1)".into(), "integer-conv"),
