@@ -276,6 +276,7 @@ impl Workspace {
         let operand = self.values[slot].operand(&self.buffers);
         match (&operand.value.storage, operand.dense_bytes()) {
             (Storage::Shared(_), Some(_)) | (Storage::Nothing, _) => {}
+            _ if operand.value.growing_axis().is_some() => {}
             (&Storage::Buffer(index), Some(bytes)) if bytes.len() > operand.bytes.len() / 2 => {
                 let bytes = self.lend(index);
                 for &other in &schedule.outputs {

@@ -101,6 +101,11 @@ impl Value {
                 .is_dense()
     }
 
+    /// An axis for which [`Self::fills_growing_memory`] holds.
+    pub fn growing_axis(&self) -> Option<usize> {
+        (0..self.layout.rank()).find(|&axis| self.fills_growing_memory(axis))
+    }
+
     /// The value with its memory at hand.
     pub fn operand<'a>(&'a self, buffers: &'a [Buffer<u8>]) -> Operand<'a> {
         let bytes: &[u8] = match &self.storage {
@@ -160,8 +165,7 @@ impl<'a> Operand<'a> {
             layout,
         } = self.value;
         if let Storage::Shared(memory) = storage
-            && let Some(axis) =
-                (0..layout.rank()).find(|&axis| self.value.fills_growing_memory(axis))
+            && let Some(axis) = self.value.growing_axis()
         {
             return Ok(Tensor::growing(*dtype, &layout.shape, axis, memory.clone()));
         }

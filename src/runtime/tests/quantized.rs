@@ -48,8 +48,8 @@ fn quantized_layers_agree_with_their_bodies() {
 fn statically_quantized_layers_run_on_bytes() {
     let inputs = Inputs {
         variable: "(input x u8 B 17 H 6) (input other u8 B 17 H 6) (input signal i8 B 17 H) (input rows u8 B H 17)
-                   (input free u8 5 17 2) (input zero u8)",
-        constant: "(input w i8 17 17 3 3) (input each i8 17 1 3 3) (input matrix i8 19 17) (input zeros i8 17 1 1 1)
+                   (input free u8 5 17 2) (input each i8 17 1 3 3) (input zero u8)",
+        constant: "(input w i8 17 17 3 3) (input matrix i8 19 17) (input zeros i8 17 1 1 1)
                    (input scales f32 17 1 1 1) (input bias f32 17 1 1) (input whole i8 17 1 1) (input row f32 19)",
         sizes: &[[2, 5], [1, 3], [0, 3]].map(|[b, h]| [("B", b), ("H", h)]),
     };
