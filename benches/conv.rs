@@ -123,9 +123,9 @@ fn integers(criterion: &mut Criterion) {
                     &cpu,
                     inputs,
                     &weights,
-                    &scales,
-                    Epilogue::default(),
+                    (&scales, Epilogue::default()),
                     &mut out,
+                    None,
                 );
             },
         );
