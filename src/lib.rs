@@ -14,6 +14,9 @@
 //! # Ok::<(), eggshape::Error>(())
 //! ```
 //!
+//! A compiler that embeds the library reads a result through [`Graph::nodes`], and may bring a
+//! [target](Target::new) and [`Kernel`]s of its own, as `examples/embed.rs` does.
+//!
 //! Inside, each module uses only those before it: `kernel`; `dim` and `tensor`; `op`; `lang`; `graph`;
 //! `onnx` and `paddle`; `runtime`; `egraph`; `optimize`; `api`. `docs/architecture.md` gives their jobs.
 
@@ -35,18 +38,21 @@ mod runtime;
 mod tensor;
 
 pub use api::{
-    Checker, Comparison, Compiler, Loader, Model, NanOrigin, Saved, Saver, model_files, save_npz,
+    Checker, Comparison, Compiler, Kernel, KernelCall, Loader, Model, NanOrigin, Saved, Saver,
+    model_files, save_npz,
 };
 pub use cancel::cancellable;
-pub use dim::{Constraint, Dim, Verdict};
+pub use dim::{Constraint, Dim, Operator, Verdict};
 pub use egraph::Stop;
-pub use error::{Error, ErrorKind, Result};
-pub use graph::{Arguments, Builder, Graph, Input};
+pub use error::{Diagnostic, Error, ErrorKind, LeftOver, Result};
+pub use graph::{Arguments, Builder, Graph, Input, NodeView as Node, Parameter};
 pub use lang::{RuleInfo, Rules};
 pub use onnx::{DeclaredDim, Metadata};
 pub use op::{NodeId, Type};
-pub use optimize::{Candidate, Finding, Optimizer, Report, Target};
-pub use runtime::Profile;
+pub use optimize::{
+    Approximation, Attempt, Candidate, Finding, Optimizer, Outcome, Report, Rewrite, Target,
+};
+pub use runtime::{Profile, ProfileStep};
 pub use tensor::{DType, Element, OwnedBytes, Tensor};
 
 /// The kernels, for the benchmarks only. No part of the API.

@@ -64,8 +64,8 @@ class RuleSources:
                 sources.files.append(Path(item))
         return sources
 
-    def load(self) -> _native.Rules:
-        return _native.Rules(self.files, self.texts, self.skip)
+    def load(self, target: PathLike = "cpu") -> _native.Rules:
+        return _native.Rules(self.files, self.texts, self.skip, Path(target))
 
 
 def _is_rule_text(text: str) -> bool:

@@ -19,7 +19,7 @@ from eggshape._loading import (
     load,
     source_of,
 )
-from eggshape.errors import CheckError, FileError
+from eggshape.errors import CheckError, FileError, UnsupportedError
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -34,6 +34,8 @@ class Report:
     after: dict[str, int]
     rules: dict[str, int]
     """The rules that shaped the result, each with the number of its uses."""
+    approximations: dict[str, float]
+    """Those of them that approximate on purpose, each with its bound."""
     opset: int | None
     """The opset of the result, if it is ONNX."""
     saturated: bool
@@ -69,6 +71,7 @@ def optimize(
     skip: Names = (),
     exact: bool = False,
     no_optimize: bool = False,
+    target: PathLike | None = None,
     opset: int | None = None,
     without: Names = (),
     only: Names | None = None,
@@ -88,9 +91,16 @@ def optimize(
         raise ValueError("`save_as_external_data` needs an `output`")
     source = source_of(model)
     rule_sources = RuleSources.of(rules, skip)
+    writes_onnx = output is None or Path(output).suffix.lower() == ".onnx"
+    if target is None:
+        target = "onnx" if writes_onnx or opset is not None else "cpu"
+    loaded_rules = rule_sources.load(target)
+    is_onnx = loaded_rules.target_is_onnx()
+    if writes_onnx and not is_onnx:
+        raise UnsupportedError(f"`{target}` is not written as ONNX, so its output is a `.graph` or `.dot` file")
     graph = load(
         source,
-        rule_sources.load(),
+        loaded_rules,
         assume=assume,
         dim=dim,
         input_shapes=input_shapes,
@@ -100,10 +110,10 @@ def optimize(
         freeze_initializers=freeze_initializers,
     )
     if output is not None:
-        _protect(source, rule_sources, Path(output))
-    writes_onnx = output is None or Path(output).suffix.lower() == ".onnx"
+        target_files = [Path(target)] if Path(target).is_file() else []
+        _protect(source, rule_sources.files + target_files, Path(output))
     options: _native.OptimizeOptions = {
-        "opset": graph.opset() if opset is None and writes_onnx else opset,
+        "opset": opset,
         "without": listed(without),
         "only": None if only is None else listed(only),
         "no_scalars": bool(no_scalars),
@@ -112,13 +122,13 @@ def optimize(
         "explain": bool(explain),
         "why_not": why_not,
     }
-    optimized = graph.optimize(options)
+    optimized = graph.optimize(loaded_rules, options)
     comparison = None
     if isinstance(check, Mapping) or check:
         comparison = graph.compare(optimized["written"], dict(check) if isinstance(check, Mapping) else None)
         if comparison["difference"] is not None:
             raise CheckError(f"the models differ: {comparison['difference']}")
-    report = _report(graph, optimized, comparison, options["opset"])
+    report = _report(graph, optimized, comparison, opset, is_onnx=is_onnx)
     if output is None:
         return _as_proto(optimized["result"].to_onnx()), report
     result = optimized["result"] if writes_onnx else optimized["written"]
@@ -126,12 +136,12 @@ def optimize(
     return None, report
 
 
-def _protect(source: Path | bytes, rules: RuleSources, output: Path) -> None:
+def _protect(source: Path | bytes, rule_files: list[Path], output: Path) -> None:
     """A model may be optimized onto itself, but not onto another file that was read."""
     if not output.is_file() or (isinstance(source, Path) and output.samefile(source)):
         return
     model_files = _native.model_files(source) if isinstance(source, Path) else []
-    for file in [*model_files, *rules.files]:
+    for file in [*model_files, *rule_files]:
         if output.samefile(file):
             raise FileError(f"{output}: the output would replace `{file}`, which it is made from")
 
@@ -153,6 +163,8 @@ def _report(
     optimized: _native.Optimized,
     comparison: _native.Comparison | None,
     asked_opset: int | None,
+    *,
+    is_onnx: bool,
 ) -> Report:
     text = optimized["summary"]
     notes = []
@@ -165,8 +177,8 @@ def _report(
 
     if not optimized["saturated"]:
         notes.append(f"the search {optimized['stop']}; the result is right, but may not be the cheapest")
-    opset = None if asked_opset is None else optimized["result"].opset()
-    if opset != asked_opset:
+    opset = optimized["result"].opset() if is_onnx else None
+    if asked_opset not in (None, opset):
         notes.append(f"written at opset {opset}, the last at which onnxruntime runs random ops")
     if overridable := sum(info["has_default"] for info in graph.inputs()):
         notes.append(
@@ -177,6 +189,7 @@ def _report(
         before=_op_counts(graph),
         after=_op_counts(optimized["written"]),
         rules=dict(optimized["rules"]),
+        approximations=dict(optimized["approximations"]),
         opset=opset,
         saturated=optimized["saturated"],
         iterations=optimized["iterations"],

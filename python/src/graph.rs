@@ -38,7 +38,7 @@ struct LoadOptions {
 impl LoadOptions {
     fn loader(self, rules: &Rules) -> eggshape::Result<Loader> {
         let mut loader = Loader::new()
-            .rules(rules.0.clone())
+            .rules(rules.rules.clone())
             .inputs(self.inputs)
             .outputs(self.outputs)
             .freeze_initializers(self.freeze_initializers);
@@ -65,7 +65,7 @@ impl LoadOptions {
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct OptimizeOptions {
-    /// `None` for eggshape's own kernels.
+    /// `None` leaves it to the target.
     opset: Option<i64>,
     without: Vec<String>,
     only: Option<Vec<String>>,
@@ -77,11 +77,11 @@ struct OptimizeOptions {
 }
 
 impl OptimizeOptions {
-    fn optimizer(self) -> Optimizer {
-        let mut target = self
-            .opset
-            .map_or_else(Target::cpu, Target::onnx)
-            .without(self.without);
+    fn optimizer(self, target: &Target) -> Optimizer {
+        let mut target = target.clone().without(self.without);
+        if let Some(opset) = self.opset {
+            target = target.setting("opset", opset);
+        }
         if let Some(ops) = self.only {
             target = target.only(ops);
         }
@@ -113,6 +113,7 @@ struct Optimized {
     cost_before: f64,
     cost_after: f64,
     rules: Vec<(String, usize)>,
+    approximations: Vec<(String, f64)>,
     explanation: Option<String>,
     why_not: Option<String>,
 }
@@ -274,9 +275,9 @@ impl Graph {
         }
     }
 
-    fn optimize(&self, py: Python, options: OptimizeOptions) -> PyResult<Optimized> {
-        let is_onnx = options.opset.is_some();
-        let (result, report) = perform(py, || options.optimizer().optimize(&self.0))?;
+    fn optimize(&self, py: Python, rules: &Rules, options: OptimizeOptions) -> PyResult<Optimized> {
+        let is_onnx = rules.target.is_onnx();
+        let (result, report) = perform(py, || options.optimizer(&rules.target).optimize(&self.0))?;
         let written = if is_onnx {
             perform(py, || result.through_onnx())?
         } else {
@@ -285,6 +286,7 @@ impl Graph {
         let mut summary = Vec::new();
         crate::cli::optimize::summarize(&mut summary, &self.0, &written, &report)
             .map_err(|error| exception(py, "Error", error))?;
+        let approximations = report.approximations.into_iter();
         Ok(Optimized {
             result: Self(result),
             written: Self(written),
@@ -296,6 +298,7 @@ impl Graph {
             cost_before: report.cost_before,
             cost_after: report.cost_after,
             rules: report.rules,
+            approximations: approximations.map(|own| (own.rule, own.bound)).collect(),
             explanation: report.explanation,
             why_not: report.why_not,
         })

@@ -7,7 +7,11 @@ use pyo3::prelude::*;
 use crate::work::perform;
 
 #[pyclass(frozen, module = "eggshape._native")]
-pub struct Rules(pub eggshape::Rules);
+pub struct Rules {
+    pub rules: eggshape::Rules,
+    /// What `optimize` is for.
+    pub target: eggshape::Target,
+}
 
 #[derive(IntoPyObject)]
 struct Finding {
@@ -46,36 +50,42 @@ impl From<eggshape::Finding> for Finding {
 
 #[pymethods]
 impl Rules {
-    /// The built-in rules, then those of `files`, then those of `texts`, less what `skip` names.
+    /// The built-in rules, then those of `files`, then those of `texts` and of `target`, less what `skip` names.
     #[new]
     fn new(
         py: Python,
         files: Vec<PathBuf>,
         texts: Vec<String>,
         skip: Vec<String>,
+        target: PathBuf,
     ) -> PyResult<Self> {
         perform(py, || {
             let mut rules = eggshape::Rules::builtin().with_files(files)?;
             for (number, text) in (1..).zip(&texts) {
                 rules = rules.with_text(&format!("<text {number}>"), text)?;
             }
+            let (mut rules, target) = rules.with_target(target)?;
             for name in &skip {
                 rules = rules.skip(name)?;
             }
-            Ok(Self(rules))
+            Ok(Self { rules, target })
         })
     }
 
+    fn target_is_onnx(&self) -> bool {
+        self.target.is_onnx()
+    }
+
     fn __len__(&self) -> usize {
-        self.0.list().len()
+        self.rules.list().len()
     }
 
     fn check(&self, py: Python, only: &str) -> PyResult<Vec<Finding>> {
-        collect(py, self.0.check_only(only).map(Ok))
+        collect(py, self.rules.check_only(only).map(Ok))
     }
 
     fn prove(&self, py: Python, only: &str) -> PyResult<Vec<Finding>> {
-        collect(py, perform(py, || self.0.prove_only(only))?)
+        collect(py, perform(py, || self.rules.prove_only(only))?)
     }
 }
 

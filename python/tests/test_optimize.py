@@ -54,6 +54,15 @@ def test_a_model_may_come_in_any_form(path, form):
     assert_close(y, np.maximum(x @ dense()[1], 0))
 
 
+def test_a_target_may_be_a_file():
+    model = parse("f (float[1, 8] x) => (float[1, 8] y) { y = Erf (x) }")
+    lean, report = eggshape.optimize(model, target=ROOT / "examples" / "npu.rules")
+    assert (report.opset, report.approximations) == (11, {"erf-by-tanh": 3e-4})
+    assert "Tanh" in ops(lean) and "Erf" not in ops(lean)
+    with pytest.raises(eggshape.UnsupportedError, match="not written as ONNX"):
+        eggshape.optimize(model, rules="(target mine (has erf))", target="mine")
+
+
 def test_without_onnx_a_model_is_bytes(path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     lean, _ = eggshape.optimize(path)
@@ -68,6 +77,7 @@ OPTIONS = [
     ("--input-shapes x:-1,64 --outputs hidden", {"input_shapes": {"x": [None, 64]}, "outputs": "hidden"}),
     ("--input-shapes n,64 --assume n<9", {"input_shapes": ["n", np.int64(64)], "assume": "n<9"}),
     ("--without Relu --no-optimize", {"without": ["Relu"], "no_optimize": True}),
+    ("--target onnxruntime", {"target": "onnxruntime"}),
     ("--only MatMul,Relu --no-scalars", {"only": ["MatMul", "Relu"], "no_scalars": True}),
     ("--skip algebra --save-as-external-data", {"skip": "algebra", "save_as_external_data": True}),
 ]

@@ -11,7 +11,7 @@ mod sources;
 pub use arrays::save_npz;
 pub use compare::{Checker, Comparison};
 pub use load::Loader;
-pub use model::{Compiler, Model};
+pub use model::{Compiler, Kernel, KernelCall, Model};
 pub use nan::NanOrigin;
 pub use save::{Saved, Saver};
 pub use sources::model_files;
@@ -32,6 +32,7 @@ fn extension(path: &Path) -> String {
 fn in_file(path: &Path) -> impl Fn(Error) -> Error {
     move |error| {
         let name = path.display().to_string();
+        let error = error.with_file(path);
         if error.to_string().starts_with(&name) {
             error
         } else {

@@ -1,17 +1,20 @@
 //! Turns a graph into a model that runs.
 
 mod fallback;
+mod kernel;
 
 use std::num::NonZero;
 use std::sync::Arc;
 
 use fallback::Fallback;
+pub use kernel::{Kernel, KernelCall};
 
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::graph::{Graph, Input, Resolver};
+use crate::lang::Node;
 use crate::onnx;
-use crate::optimize::Optimizer;
-use crate::runtime::{Plan, Profile, Settings, zero_padded_outputs};
+use crate::optimize::{Optimizer, Report};
+use crate::runtime::{Plan, Profile, Settings, UserKernels, zero_padded_outputs};
 use crate::tensor::Tensor;
 
 /// Compiles graphs with other settings than [`Graph::compile`] has.
@@ -22,6 +25,8 @@ pub struct Compiler {
     exact: bool,
     optimize: bool,
     ignore_padding: bool,
+    optimizer: Optimizer,
+    kernels: Vec<Kernel>,
 }
 
 impl Default for Compiler {
@@ -32,6 +37,8 @@ impl Default for Compiler {
             exact: false,
             optimize: true,
             ignore_padding: false,
+            optimizer: Optimizer::new(),
+            kernels: Vec::new(),
         }
     }
 }
@@ -70,12 +77,51 @@ impl Compiler {
         self
     }
 
-    /// Optimizes `graph` for the CPU with the rules that it was loaded with, and plans its runs.
+    /// Optimizes with these rules and for this target. Whatever that keeps runs by its body.
+    pub fn optimizer(mut self, optimizer: Optimizer) -> Self {
+        self.optimizer = optimizer;
+        self
+    }
+
+    /// Adds a kernel, which runs its op in place of eggshape's. The optimizer pays its price for
+    /// that op. Of several for one op, the first that takes a call runs it.
+    pub fn kernel(mut self, kernel: Kernel) -> Self {
+        self.kernels.push(kernel);
+        self
+    }
+
+    /// Optimizes `graph`, by default for the CPU and with the rules that it was loaded with, and
+    /// plans its runs.
     pub fn compile(&self, graph: &Graph) -> Result<Model> {
-        let mut optimized = Optimizer::new()
-            .exact(self.exact)
-            .lower_only(!self.optimize)
-            .rewrite(graph)?;
+        self.finish(graph, self.full_optimizer().rewrite(graph)?)
+    }
+
+    /// As [`Self::compile`], and gives the optimizer's report too.
+    pub fn compile_with_report(&self, graph: &Graph) -> Result<(Model, Report)> {
+        let (optimized, report) = self.full_optimizer().optimize(graph)?;
+        Ok((self.finish(graph, optimized)?, report))
+    }
+
+    fn is_exact(&self) -> bool {
+        self.exact || self.optimizer.is_exact()
+    }
+
+    /// Its optimizer, with its other settings and its kernels.
+    fn full_optimizer(&self) -> Optimizer {
+        let mut optimizer = self.optimizer.clone().exact(self.is_exact());
+        if !self.optimize {
+            optimizer = optimizer.lower_only(true);
+        }
+        if self.kernels.is_empty() {
+            return optimizer;
+        }
+        let kernels = self.kernels.clone();
+        optimizer.kernels(Arc::new(move |op| {
+            kernels.iter().find_map(|own| own.price(op))
+        }))
+    }
+
+    fn finish(&self, graph: &Graph, mut optimized: Graph) -> Result<Model> {
         if self.ignore_padding {
             optimized = zero_padded_outputs(optimized)?;
         }
@@ -85,18 +131,50 @@ impl Compiler {
         })
     }
 
-    /// Plans the runs of `graph` with no rewrite at all.
-    pub(crate) fn plan(&self, graph: &Graph) -> Result<Model> {
+    /// What runs the nodes that its kernels take. An error if one of them is for no op of `graph`'s rules.
+    fn user_kernels(&self, graph: &Graph) -> Result<Arc<UserKernels>> {
+        for kernel in &self.kernels {
+            ensure!(
+                !kernel.op().contains('.'),
+                Unsupported,
+                "a kernel is for a composite, which may be the body of `{}`, not for a foreign op",
+                kernel.op()
+            );
+            graph
+                .rules
+                .op(kernel.op())
+                .map_err(|error| error.at("a kernel"))?;
+        }
+        let kernels = self.kernels.clone();
+        let routine = move |graph: &Graph, node: &Node| {
+            kernels.iter().find_map(|own| own.routine(graph, node))
+        };
+        let is_taken = |node: &Node| routine(graph, node).is_some();
+        for id in graph.live(&is_taken) {
+            let node = graph.node(id);
+            ensure!(
+                !node.op.is_opaque() || is_taken(node),
+                Unsupported,
+                "{}: the op has no body, and no kernel takes it",
+                graph.describe(id)
+            );
+        }
+        Ok(Arc::new(routine))
+    }
+
+    /// Plans the runs of `graph` just as it is, with no rewrite at all. A composite that has no
+    /// kernel runs as its body.
+    pub fn plan(&self, graph: &Graph) -> Result<Model> {
         let outputs = graph.outputs().map(|(name, _)| name.into()).collect();
         let settings = Settings {
             threads: self.threads,
-            exact: self.exact,
+            exact: self.is_exact(),
         };
         onnx::unsupported(graph)?;
         let compile = move |call: &Graph, resolver| plan_call(call, settings, resolver);
         let resolver = onnx::resolver_with(graph, Arc::new(compile));
         Ok(Model {
-            plan: Plan::new(graph, settings, resolver)?,
+            plan: Plan::with_kernels(graph, settings, resolver, Some(self.user_kernels(graph)?))?,
             outputs,
             fallback: None,
         })

@@ -32,6 +32,9 @@ impl Check {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
         let files = [self.files, self.rules].concat();
         let rules = Rules::builtin().with_files(&files)?;
+        for target in rules.list().iter().filter(|form| form.form == "target") {
+            let _ = rules.target(&target.name)?;
+        }
         let only = self.only.unwrap_or_default();
         // Files that add nothing must not be answered for by the built-in rules.
         let adds_nothing = !files.is_empty() && rules.list().len() == Rules::builtin().list().len();

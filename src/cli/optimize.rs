@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use eggshape::{Checker, Comparison, Graph, Input, Optimizer, Report, Saver, Stop, Target};
+use eggshape::{
+    Approximation, Checker, Comparison, Graph, Input, Optimizer, Report, Saver, Stop, Target,
+};
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressFinish};
 
@@ -26,7 +28,10 @@ pub struct Optimize {
     #[arg(value_name = "[NAME=]FILE", requires = "check", help_heading = None)]
     inputs: Vec<String>,
 
-    /// The ONNX opset to write [default: the model's own]
+    /// `onnxruntime`, or a rule file that declares a target [default: `onnx` for an `.onnx` file, or else `cpu`]
+    #[arg(long, value_name = "NAME|FILE", help_heading = "Target")]
+    target: Option<PathBuf>,
+    /// The ONNX opset to write [default: the target's, or the model's own]
     #[arg(long, value_name = "N", help_heading = "Target")]
     opset: Option<i64>,
     /// Forbids these ops, by ONNX's names or by ours
@@ -74,15 +79,16 @@ impl Optimize {
         let progress = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
         progress.enable_steady_tick(Duration::from_millis(100));
         progress.set_message("reading");
-        let model = self.options.load()?;
+        let (model, target) = self.load()?;
+        let is_onnx = target.is_onnx();
         self.protect_inputs(&model)?;
         let checker = self.checker(&model)?;
 
         progress.set_message("optimizing");
-        let optimized = self.optimizer(&model).optimize(&model);
+        let optimized = self.optimizer(target).optimize(&model);
         let (result, report) = optimized.map_err(self.options.blame())?;
         // A file also has the nodes that compute sizes, which a graph leaves to the writer.
-        let written = if self.writes_onnx() || self.opset.is_some() {
+        let written = if is_onnx {
             &result.through_onnx().map_err(self.options.blame())?
         } else {
             &result
@@ -133,6 +139,7 @@ impl Optimize {
     fn protect_inputs(&self, model: &Graph) -> Outcome {
         if self.output.is_file() && !is_same_file(&self.output, &self.options.model) {
             protect(&self.options.files()?, &self.output)?;
+            protect(self.target.as_slice(), &self.output)?;
             protect(&inputs::paths(&self.inputs, model), &self.output)?;
         }
         Ok(())
@@ -145,12 +152,27 @@ impl Optimize {
         Ok(Checker::new().inputs(inputs::read_files(&self.inputs, model)?))
     }
 
-    fn optimizer(&self, model: &Graph) -> Optimizer {
-        let mut target = match self.opset {
-            Some(opset) => Target::onnx(opset),
-            None if self.writes_onnx() => Target::onnx(model.opset()),
-            None => Target::cpu(),
+    fn load(&self) -> Outcome<(Graph, Target)> {
+        let usual = if self.writes_onnx() || self.opset.is_some() {
+            "onnx"
+        } else {
+            "cpu"
         };
+        let name = self.target.as_deref().unwrap_or(usual.as_ref());
+        let (model, target) = self.options.load_for(name)?;
+        if self.writes_onnx() && !target.is_onnx() {
+            let message = format!(
+                "{target} is not written as ONNX, so its output is a `.graph` or `.dot` file"
+            );
+            return Err(message.into());
+        }
+        Ok((model, target))
+    }
+
+    fn optimizer(&self, mut target: Target) -> Optimizer {
+        if let Some(opset) = self.opset {
+            target = target.setting("opset", opset);
+        }
         target = target.without(&self.without);
         if let Some(ops) = &self.only {
             target = target.only(ops);
@@ -231,6 +253,21 @@ pub fn summarize(out: &mut dyn Write, model: &Graph, result: &Graph, report: &Re
         let rules = report.rules.iter();
         let rows = rules.map(|(rule, uses)| [rule.clone(), uses.to_string()]);
         write_table(out, ["rule", ">uses"], rows)?;
+    }
+    if !report.approximations.is_empty() {
+        writeln!(out)?;
+        let row = |own: &Approximation| {
+            [
+                own.rule.clone(),
+                format!("{:e}", own.bound),
+                own.uses.to_string(),
+            ]
+        };
+        write_table(
+            out,
+            ["approximation", ">within", ">uses"],
+            report.approximations.iter().map(row),
+        )?;
     }
     let plural = if report.iterations == 1 { "" } else { "s" };
     writeln!(

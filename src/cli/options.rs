@@ -1,9 +1,9 @@
 //! The options that mean the same in every command.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
-use eggshape::{Compiler, Dim, Graph, Input, Loader, Rules, Tensor};
+use eggshape::{Compiler, Dim, Graph, Input, Loader, Rules, Target, Tensor};
 
 use super::Outcome;
 use super::paths::has_extension;
@@ -22,7 +22,14 @@ pub struct RuleOptions {
 
 impl RuleOptions {
     pub fn rules(&self) -> Outcome<Rules> {
-        let mut rules = Rules::builtin().with_files(&self.rules)?;
+        self.without_skipped(self.added()?)
+    }
+
+    fn added(&self) -> Outcome<Rules> {
+        Ok(Rules::builtin().with_files(&self.rules)?)
+    }
+
+    fn without_skipped(&self, mut rules: Rules) -> Outcome<Rules> {
         for name in &self.skip {
             rules = rules.skip(name)?;
         }
@@ -79,8 +86,18 @@ pub struct ModelOptions {
 
 impl ModelOptions {
     pub fn load(&self) -> Outcome<Graph> {
+        self.load_with(self.rules.rules()?)
+    }
+
+    /// The model, and the target that has this name or that this file declares.
+    pub fn load_for(&self, target: &Path) -> Outcome<(Graph, Target)> {
+        let (rules, target) = self.rules.added()?.with_target(target)?;
+        Ok((self.load_with(self.rules.without_skipped(rules)?)?, target))
+    }
+
+    fn load_with(&self, rules: Rules) -> Outcome<Graph> {
         let mut loader = Loader::new()
-            .rules(self.rules.rules()?)
+            .rules(rules.clone())
             .freeze_initializers(self.freeze_initializers);
         for (name, size) in &self.dim {
             loader = loader.dim(name, *size);
@@ -91,7 +108,7 @@ impl ModelOptions {
         for shape in self.input_shapes.iter().flatten() {
             let input = match &shape.input {
                 Some(name) => name.clone(),
-                None => self.sole_input()?,
+                None => self.sole_input(&rules)?,
             };
             loader = loader.input_shape(&input, &shape.dims(&input));
         }
@@ -107,8 +124,8 @@ impl ModelOptions {
     }
 
     /// The input that a shape without a name is meant for.
-    fn sole_input(&self) -> Outcome<String> {
-        let loader = Loader::new().rules(self.rules.rules()?);
+    fn sole_input(&self, rules: &Rules) -> Outcome<String> {
+        let loader = Loader::new().rules(rules.clone());
         let graph = loader.freeze_initializers(true).load(&self.model)?;
         let names: Vec<&str> = graph.inputs().iter().map(Input::name).collect();
         match names[..] {

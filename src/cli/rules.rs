@@ -8,7 +8,7 @@ use super::Outcome;
 use super::options::RuleOptions;
 use super::table::write_table;
 
-/// Lists the rules, ops and facts, with their files and lines
+/// Lists the rules, ops, facts and targets, with their files and lines
 #[derive(Args)]
 pub struct ListRules {
     /// Lists only those whose name or file has this in it, with their comments
@@ -36,6 +36,9 @@ impl ListRules {
             let mut notes = Vec::new();
             if form.rounds {
                 notes.push("(rounds)");
+            }
+            if form.optional {
+                notes.push("(optional)");
             }
             if form.skipped {
                 notes.push("(skipped)");

@@ -74,15 +74,23 @@ enum Atom {
     Overflow,
 }
 
-/// What a compound dim is made with.
+/// What a compound [`Dim`] is made with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Operator {
+    /// The sum of its operands.
     Add,
+    /// Their product.
     Mul,
+    /// The quotient of two, rounded down.
     Div,
+    /// The remainder of two, with the sign of the second.
     Mod,
+    /// The smallest.
     Min,
+    /// The largest.
     Max,
+    /// The size that they broadcast to: the one that is not 1, or else 1.
     Broadcast,
 }
 
@@ -97,23 +105,24 @@ impl Operator {
         Self::Broadcast,
     ];
 
+    /// How it is written: `+`, `*`, `//`, `%`, `min`, `max` or `broadcast`.
     pub fn name(self) -> &'static str {
         ["+", "*", "//", "%", "min", "max", "broadcast"][self as usize]
     }
 
-    pub fn named(name: &str) -> Option<Self> {
+    pub(crate) fn named(name: &str) -> Option<Self> {
         Self::ALL
             .into_iter()
             .find(|operator| operator.name() == name)
     }
 
     /// Whether it takes any number of operands, in any order.
-    pub fn commutes(self) -> bool {
+    pub(crate) fn commutes(self) -> bool {
         !matches!(self, Self::Div | Self::Mod)
     }
 
     /// Applies the operator: to two operands, or to one or more if it commutes.
-    pub fn apply(self, operands: &[Dim]) -> Dim {
+    pub(crate) fn apply(self, operands: &[Dim]) -> Dim {
         match self {
             Self::Add => operands.iter().sum(),
             Self::Mul => operands.iter().product(),
@@ -148,6 +157,11 @@ impl Dim {
         self.as_int() == Some(value)
     }
 
+    /// Its name, if it is a single named size.
+    pub fn as_name(&self) -> Option<&str> {
+        Some(self.as_symbol()?)
+    }
+
     pub(crate) fn as_symbol(&self) -> Option<&Symbol> {
         match self.as_atom()? {
             Atom::Symbol(name) => Some(name),
@@ -161,7 +175,7 @@ impl Dim {
     }
 
     /// The outermost operator and its operands, unless this is an integer or a symbol.
-    pub(crate) fn parts(&self) -> Option<(Operator, Vec<Dim>)> {
+    pub fn parts(&self) -> Option<(Operator, Vec<Dim>)> {
         match (self.terms(), self.as_atom()) {
             (_, Some(Atom::Call(operator, operands))) => Some((*operator, operands.to_vec())),
             ([], _) | (_, Some(_)) => None,

@@ -32,9 +32,12 @@ impl EGraph {
         // A foreign op that we do not see through may jump.
         let mut feeding = Vec::new();
         for (node, id) in graph.nodes.iter().zip(&self.loaded) {
-            let Some(id) = id.filter(|_| node.op.is(RESULT)) else {
+            let Some(id) = *id else {
                 continue;
             };
+            if !node.op.is(RESULT) {
+                continue;
+            }
             let call = graph.node(node.args().tensor(0));
             let is_pinned = call.op.as_foreign().is_some_and(|op| (self.setup.pins)(op));
             if node.meaning.is_some() && !is_pinned {
@@ -157,10 +160,12 @@ impl EGraph {
         operands
     }
 
-    /// `None` for all but primitives. Other ops share a class with their meaning, which answers for them.
+    /// `None` for the ops that share a class with their meaning, which answers for them.
     fn exactness(&self, term: &Term) -> Option<Exactness> {
-        let Op::Primitive(op) = language::op(&self.egg, term)? else {
-            return None;
+        let op = match language::op(&self.egg, term)? {
+            Op::Primitive(op) => op,
+            other if other.is_opaque() => return Some(Exactness::Jumps),
+            _ => return None,
         };
         let args: Vec<Value> = language::args(&self.egg, term);
         Some((op.exactness)(&Classes(&self.egg), Args(&args)))

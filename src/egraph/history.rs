@@ -153,12 +153,28 @@ impl<'g> Ancestry<'g> {
     }
 
     /// Whether a step is the meaning of an op of the graph.
-    fn only_decomposes(&self, step: usize) -> bool {
+    pub fn only_decomposes(&self, step: usize) -> bool {
         let step = &self.steps()[step];
         let Some(rule) = step.rule.as_deref() else {
             return true;
         };
         language::op(&self.egraph.egg, &step.matched[0]).is_some_and(|op| op.name() == rule)
+    }
+
+    /// `step`, and the steps that made what it matched, nearest first. It gives up to `limit`.
+    pub fn lineage(&self, step: usize, limit: usize) -> IndexSet<usize> {
+        let mut lineage = IndexSet::from([step]);
+        let mut next = 0;
+        while let Some(&step) = lineage.get_index(next)
+            && lineage.len() < limit
+        {
+            let makers = self
+                .matched(&self.steps()[step])
+                .filter_map(|n| self.maker(n));
+            lineage.extend(makers);
+            next += 1;
+        }
+        lineage
     }
 
     /// The e-nodes of the model that `step` goes back to, nearest first. It looks at `limit` or so.

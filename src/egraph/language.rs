@@ -172,7 +172,7 @@ pub fn add_value(egg: &mut Egg, value: &Value) -> Id {
 /// The class of an argument, if the e-graph has it.
 pub fn find_value(egg: &Egg, value: &Value) -> Option<Id> {
     match (value, egg.analysis.parameters.get(value)) {
-        (Value::Tensor(id), _) => (id.index() < egg.nodes().len()).then(|| class(*id)),
+        (Value::Tensor(id), _) if id.index() < egg.nodes().len() => Some(class(*id)),
         (_, Some(id)) => Some(*id),
         (Value::List(items), _) => {
             let children = items
@@ -205,12 +205,33 @@ impl Context for Classes<'_> {
     }
 }
 
+/// Which of the facts that users of a class can profit from are known of it.
+#[derive(Clone, Copy, PartialEq)]
+struct Knowledge {
+    constant: bool,
+    contents: bool,
+    fill: bool,
+    foldable: bool,
+}
+
+impl Knowledge {
+    fn of(info: &Info) -> Self {
+        Self {
+            constant: info.constant.is_some(),
+            contents: info.contents.is_some(),
+            fill: info.fill.is_some(),
+            foldable: info.foldable,
+        }
+    }
+}
+
 impl egg::Analysis<Term> for Analysis {
     type Data = Data;
 
     fn make(egg: &mut Egg, term: &Term, _: Id) -> Data {
         let inferred = egg.analysis.inferred.take();
-        let (facts, args) = (&egg.analysis.facts, || args::<Vec<_>>(egg, term));
+        let facts = &egg.analysis.facts;
+        let args = || args::<Vec<_>>(egg, term);
         let is_parameter = |&child: &Id| matches!(egg[child].data, Data::Parameter(_));
         match term.head {
             Head::Op(index) => {
@@ -257,26 +278,21 @@ impl egg::Analysis<Term> for Analysis {
             ) => {
                 *depth = other_depth.min(*depth);
                 *exact |= other_exact;
-                let known = |info: &Info| {
-                    (
-                        info.constant.is_some(),
-                        info.contents.is_some(),
-                        info.fill.is_some(),
-                        info.foldable,
-                    )
-                };
-                let (before, other_before) = (known(info), known(&other));
+                let before = Knowledge::of(info);
+                let other_before = Knowledge::of(&other);
                 info.ty = info.ty.take().or(other.ty);
-                if !before.0 && other.constant.is_some() {
-                    (info.constant, info.contents, info.fill) =
-                        (other.constant, other.contents, other.fill);
+                if !before.constant && other_before.constant {
+                    info.constant = other.constant;
+                    info.contents = other.contents;
+                    info.fill = other.fill;
                 } else {
                     info.contents = info.contents.take().or(other.contents);
                     info.fill = info.fill.take().or(other.fill);
                 }
                 info.foldable |= other.foldable;
                 info.recipe = info.recipe.take().or(other.recipe);
-                DidMerge(known(info) != before, known(info) != other_before)
+                let after = Knowledge::of(info);
+                DidMerge(after != before, after != other_before)
             }
             (Data::Parameter(ours), Data::Parameter(theirs)) if *ours != theirs => {
                 let shorter = length(&theirs) < length(ours);
@@ -297,17 +313,14 @@ impl egg::Analysis<Term> for Analysis {
                 let value = value.clone();
                 *egg.analysis.parameters.entry(value).or_insert(id)
             }
-            Data::Tensor { info, .. } => {
-                let known = info.is_known();
-                let Some(same) = known
-                    .then(|| info.clone())
-                    .and_then(|info| add_literal(egg, info))
-                else {
+            Data::Tensor { info, .. } if info.is_known() => {
+                let info = info.clone();
+                let Some(literal) = add_literal(egg, info) else {
                     return;
                 };
-                same
+                literal
             }
-            Data::Operands => return,
+            Data::Tensor { .. } | Data::Operands => return,
         };
         egg.union(id, same);
     }
@@ -351,10 +364,8 @@ pub fn depth(egg: &Egg, class: Id) -> u32 {
 /// Whether a shortest way to compute the operands of `term` passes through `class`, a few ops away.
 pub fn needs(egg: &Egg, term: &Term, class: Id) -> bool {
     const REACH: usize = 32;
-    let (floor, mut open) = (
-        depth(egg, class),
-        SmallVec::<[Id; 16]>::from_slice(&term.children),
-    );
+    let floor = depth(egg, class);
+    let mut open = SmallVec::<[Id; 16]>::from_slice(&term.children);
     let height = |term: &&Term| term.children.iter().map(|&child| depth(egg, child)).max();
     for next in 0..REACH {
         let Some(other) = open.get(next).map(|&id| &egg[id]) else {

@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use egg::Id;
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 pub use history::{Ancestry, Step};
 pub use rewrite::Watch;
@@ -27,8 +28,8 @@ pub use saturate::{Saturation, Stop};
 
 use crate::dim::Facts;
 use crate::graph::Graph;
-use crate::lang::{Composite, Foreign, Form, Node, Op, Rules};
-use crate::op::{Args, Context, Info, NodeId, RESULT, Value};
+use crate::lang::{Composite, Foreign, Form, Node, Op, Rules, Settings};
+use crate::op::{Args, CONSTANT, Context, Info, NodeId, RESULT, Value};
 use feeds::Feeds;
 use history::History;
 use language::{Analysis, Egg, class, tensor};
@@ -38,7 +39,7 @@ use language::{Analysis, Egg, class, tensor};
 pub struct Setup {
     pub rules: Rules,
     /// What rules get from `setting`.
-    pub settings: Vec<(&'static str, Value)>,
+    pub settings: Settings,
     /// Whether a foreign op must stay as it is. Nothing is merged with it, or folded through it.
     pub pins: fn(&Foreign) -> bool,
     /// Whether the foreign ops that rules make are merged with their meanings.
@@ -107,10 +108,11 @@ impl EGraph {
             let callee = || graph.node(node.args().tensor(0)).op.name();
             node.op.is(RESULT) && node.meaning.is_none() && graph.rules.defines(callee())
         };
-        let loaded = graph.nodes.iter().zip(&egraph.loaded);
-        egraph.deferred = loaded
-            .filter_map(|(node, id)| id.filter(|_| deferred(node)))
-            .collect();
+        for (node, &id) in graph.nodes.iter().zip(&egraph.loaded) {
+            if deferred(node) {
+                egraph.deferred.extend(id);
+            }
+        }
         egraph
             .history
             .credit_meanings(&egraph.egg, graph, &egraph.loaded);
@@ -144,88 +146,55 @@ impl EGraph {
             node.op.is(RESULT) && callee(node).is_some_and(|op| (self.setup.pins)(op))
         };
         let meaning = |node: &Node| {
-            node.meaning.filter(|_| match &node.op {
+            let is_merged = match &node.op {
                 // What selection makes is either run as it is, or not chosen.
                 _ if self.focus.is_some() => false,
                 Op::Composite(op) => !self.whole.iter().any(|whole| Arc::ptr_eq(whole, op)),
                 _ => interprets && !pinned(node),
-            })
+            };
+            if is_merged { node.meaning } else { None }
         };
         let meanings: Vec<_> = nodes.iter().map(meaning).collect();
 
         // What is computed from a pinned op does not count as a constant.
         let mut held: Vec<bool> = nodes.iter().map(pinned).collect();
-        for (at, node) in nodes
-            .iter()
-            .enumerate()
-            .filter(|(_, node)| node.info.foldable)
-        {
-            let mut sources = node
-                .args()
-                .operands()
-                .into_iter()
-                .chain(node.meaning)
-                .filter_map(own);
-            held[at] = held[at] || sources.any(|source| held[source]);
+        for (at, node) in nodes.iter().enumerate() {
+            if node.info.foldable && !held[at] {
+                let sources = node.args().operands().into_iter().chain(node.meaning);
+                held[at] = sources.filter_map(own).any(|source| held[source]);
+            }
         }
 
         let mut needed = vec![false; nodes.len()];
-        roots
-            .iter()
-            .copied()
-            .filter_map(own)
-            .for_each(|root| needed[root] = true);
+        for root in roots.iter().copied().filter_map(own) {
+            needed[root] = true;
+        }
         for (at, node) in nodes.iter().enumerate().rev() {
             if needed[at] && (held[at] || node.info.constant.is_none()) {
                 let sources = node.args().operands().into_iter().chain(meanings[at]);
-                sources
-                    .filter_map(own)
-                    .for_each(|source| needed[source] = true);
+                for source in sources.filter_map(own) {
+                    needed[source] = true;
+                }
             }
         }
 
         let mut added: Vec<Option<Id>> = vec![None; nodes.len()];
-        for (at, node) in nodes.iter().enumerate().filter(|(at, _)| needed[*at]) {
-            let classes = |id: NodeId| {
-                own(id).map_or(id, |at| tensor(added[at].expect("operands come first")))
+        for (at, node) in nodes.iter().enumerate() {
+            if !needed[at] {
+                continue;
+            }
+            let class_of = |id: NodeId| match own(id) {
+                Some(at) => tensor(added[at].expect("operands come first")),
+                None => id,
             };
-            let info = if held[at] {
-                Info {
-                    ty: node.info.ty.clone(),
+            let mut info = node.info.clone();
+            if held[at] {
+                info = Info {
+                    ty: info.ty,
                     ..Info::default()
-                }
-            } else {
-                node.info.clone()
-            };
-            added[at] = Some(match &info.constant {
-                Some(array) => {
-                    let data = [Value::Array(array.clone())];
-                    language::add_op(
-                        &mut self.egg,
-                        &Op::primitive(crate::op::CONSTANT),
-                        &data,
-                        info,
-                    )
-                }
-                None => {
-                    let sizes = info
-                        .ty
-                        .iter()
-                        .flat_map(|ty| &ty.shape)
-                        .filter(|dim| dim.as_int().is_none());
-                    for size in sizes {
-                        language::add_value(&mut self.egg, &size.into());
-                    }
-                    let args: Vec<_> = node
-                        .args
-                        .iter()
-                        .map(|arg| arg.map(&classes, &Clone::clone))
-                        .collect();
-                    let id = language::add_op(&mut self.egg, &node.op, &args, info);
-                    meanings[at].map(|meaning| self.egg.union(id, class(classes(meaning))));
-                    id
-                }
-            });
+                };
+            }
+            added[at] = Some(self.add_node(node, info, meanings[at], &class_of));
         }
         if self.focus.is_some() {
             for &id in added.iter().flatten() {
@@ -233,6 +202,31 @@ impl EGraph {
             }
         }
         added
+    }
+
+    /// Adds a node and merges it with its `meaning`. One whose value is known enters as that constant.
+    fn add_node(
+        &mut self,
+        node: &Node,
+        info: Info,
+        meaning: Option<NodeId>,
+        class_of: &impl Fn(NodeId) -> NodeId,
+    ) -> Id {
+        if let Some(array) = &info.constant {
+            let data = [Value::Array(array.clone())];
+            return language::add_op(&mut self.egg, &Op::primitive(CONSTANT), &data, info);
+        }
+        for size in info.ty.iter().flat_map(|ty| &ty.shape) {
+            if size.as_int().is_none() {
+                language::add_value(&mut self.egg, &size.into());
+            }
+        }
+        let args = node.args.iter().map(|arg| arg.map(class_of, &Clone::clone));
+        let id = language::add_op(&mut self.egg, &node.op, &Vec::from_iter(args), info);
+        if let Some(meaning) = meaning {
+            self.egg.union(id, class(class_of(meaning)));
+        }
+        id
     }
 
     /// How many e-nodes were ever added, those of dims and other parameters included.
@@ -280,22 +274,42 @@ impl EGraph {
     /// The e-node of this number, if it computes a tensor.
     pub fn enode(&self, number: usize) -> Option<ENode> {
         let term = &self.egg.nodes()[number];
-        let (op, class) = (
-            language::op(&self.egg, term)?.clone(),
-            tensor(self.egg.find(number.into())),
-        );
         Some(ENode {
             number,
-            class,
-            op,
+            class: tensor(self.egg.find(number.into())),
+            op: language::op(&self.egg, term)?.clone(),
             args: language::args(&self.egg, term),
+        })
+    }
+
+    /// The ops that compute a class, each with its arguments.
+    pub fn producers(&self, id: NodeId) -> impl Iterator<Item = (&Op, Vec<Value>)> {
+        let terms = self.egg[class(id)].iter();
+        terms.filter_map(|term| {
+            let op = language::op(&self.egg, term)?;
+            Some((op, language::args(&self.egg, term)))
         })
     }
 
     /// The foreign op that a node is a result of.
     pub fn callee(&self, op: &Op, args: Args) -> Option<&Foreign> {
-        let call = &self.egg[class(op.is(RESULT).then(|| args.tensor(0))?)];
+        if !op.is(RESULT) {
+            return None;
+        }
+        let call = &self.egg[class(args.tensor(0))];
         Some(language::op(&self.egg, &call.nodes[0])?.as_foreign()?)
+    }
+
+    /// The classes of those results of a call that the e-graph has, in order.
+    pub fn results_of(&self, call: NodeId) -> SmallVec<[NodeId; 2]> {
+        let mut results = SmallVec::<[(Option<i64>, NodeId); 2]>::new();
+        for result in self.egg[class(call)].parents() {
+            let index = language::value(&self.egg, self.egg.id_to_node(result).children[1]);
+            results.push((index.as_int(), tensor(self.egg.find(result))));
+        }
+        results.sort_unstable();
+        results.dedup();
+        results.into_iter().map(|(_, result)| result).collect()
     }
 
     /// Whether an op of ours computes a class without the class itself, which `x + 0` would need.

@@ -8,7 +8,7 @@ use super::saturate::Lacks;
 use super::stage::Stage;
 use super::{EGraph, Step};
 use crate::error::{Error, error};
-use crate::lang::{Frame, Match, Matcher, Node, Rule};
+use crate::lang::{Frame, Match, Matcher, Miss, Node, Op, Rule};
 use crate::op::{Args, Context, Info, NodeId, Value};
 
 /// How many refusals a [`Watch`] keeps.
@@ -22,6 +22,8 @@ pub struct Watch {
     /// The classes at which the rule fired, each with the class that it gave.
     pub fired: Vec<(NodeId, NodeId)>,
     pub refusals: Vec<(NodeId, Error)>,
+    /// Where the pattern got furthest without matching.
+    pub nearest_miss: Option<Miss>,
 }
 
 /// A match whose guards have passed.
@@ -46,7 +48,7 @@ impl EGraph {
         rule: &Rule,
         root: NodeId,
         lacks: Lacks,
-        watch: Option<&mut Watch>,
+        mut watch: Option<&mut Watch>,
     ) -> usize {
         let root = self.find(root);
         let mut stage = Stage::new(self);
@@ -55,8 +57,9 @@ impl EGraph {
 
         let mut refusals = Vec::new();
         let mut matcher = Matcher::new(&mut stage, &rule.body);
-        if watch.is_some() {
+        if let Some(watch) = &mut watch {
             matcher.refusals = Some(&mut refusals);
+            matcher.nearest_miss = Some(&mut watch.nearest_miss);
         }
         let mut matches = match rule.several_roots() {
             Some(patterns) => matcher.search_roots(patterns, root),
@@ -65,7 +68,7 @@ impl EGraph {
         let steps = matcher.steps();
         let has_matched = !matches.is_empty();
         if rule.lowers {
-            matches.retain(|found| self.lacks_root(found, lacks));
+            matches.retain(|found| self.lacks_root(rule, found, lacks));
         }
         if rule.furthest {
             matches.sort_by_cached_key(|found| self.reach(found));
@@ -76,8 +79,12 @@ impl EGraph {
             if found.roots.is_empty() {
                 found.roots.push(root);
             }
-            let refusals = watch.is_some().then_some(&mut refusals);
-            firings.extend(self.fire(&mut stage, rule, found, refusals));
+            let log = if watch.is_some() {
+                Some(&mut refusals)
+            } else {
+                None
+            };
+            firings.extend(self.fire(&mut stage, rule, found, log));
             if rule.furthest && !firings.is_empty() {
                 break;
             }
@@ -208,7 +215,7 @@ impl EGraph {
     }
 
     /// Whether the target lacks the outermost op of a match: for a foreign op, its result or its call.
-    fn lacks_root(&self, found: &Match, lacks: Lacks) -> bool {
+    fn lacks_root(&self, rule: &Rule, found: &Match, lacks: Lacks) -> bool {
         for &(id, at) in &found.trail {
             let term = &self.egg[class(id)].nodes[at];
             let Some(op) = language::op(&self.egg, term) else {
@@ -216,13 +223,39 @@ impl EGraph {
             };
             let args: Vec<Value> = language::args(&self.egg, term);
             if lacks(self, id, op, &args) {
-                return true;
+                return rule.exports || !self.has_call_on(id, &args, lacks);
             }
             if self.callee(op, Args(&args)).is_none() {
                 break;
             }
         }
         false
+    }
+
+    /// Whether the target has a call that computes a class from the tensors among `args`. A target
+    /// of foreign calls lacks every op of ours, but needs no lowering of one that it can write so.
+    fn has_call_on(&self, id: NodeId, args: &[Value], lacks: Lacks) -> bool {
+        let computed_operands = |args: &[Value]| {
+            let mut operands = Args(args).operands();
+            operands.retain(|operand| {
+                let info = self.info(*operand);
+                !info.foldable && !info.is_known()
+            });
+            operands.sort_unstable();
+            operands.dedup();
+            operands
+        };
+        let wanted = computed_operands(args);
+        let fits = |call: NodeId, (op, args): (&Op, Vec<Value>)| {
+            computed_operands(&args) == wanted && !lacks(self, call, op, &args)
+        };
+        self.producers(id).any(|(op, args)| {
+            if self.callee(op, Args(&args)).is_none() || lacks(self, id, op, &args) {
+                return false;
+            }
+            let call = Args(&args).tensor(0);
+            self.producers(call).any(|producer| fits(call, producer))
+        })
     }
 
     /// How far from the inputs the tensors of a match are: the furthest one, and then all together.

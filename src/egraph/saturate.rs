@@ -114,7 +114,7 @@ impl EGraph {
     /// Saturates with the rules that `wanted` picks. A `watch` follows the rule that it names.
     pub fn saturate(
         &mut self,
-        wanted: &dyn Fn(&Rule) -> bool,
+        wanted: &dyn Fn(&Entry, &Rule) -> bool,
         lacks: Lacks,
         watch: Option<(&str, &mut Watch)>,
     ) -> Saturation {
@@ -130,7 +130,7 @@ impl EGraph {
         };
         for entry in &entries {
             if let Form::Rule(rule) = &entry.form
-                && wanted(rule)
+                && wanted(entry, rule)
             {
                 schedule.add(&entry.name, rule);
             }
@@ -258,7 +258,9 @@ impl EGraph {
             // what is computed once is not worth fusing.
             let is_needless =
                 is_known || is_crowded || (is_foldable && (rule.rounds || rule.selects));
-            if !is_due || (is_needless && !rule.lowers) || scheduled.spent > schedule.budget / 2 {
+            // A constant is folded, whatever the target lacks of the ops that compute it.
+            let is_skipped = (is_needless && !rule.lowers) || (is_foldable && rule.optional);
+            if !is_due || is_skipped || scheduled.spent > schedule.budget / 2 {
                 continue;
             }
             let watch = match &mut schedule.watch {

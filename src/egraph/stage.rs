@@ -7,7 +7,7 @@ use super::EGraph;
 use super::language::{self, Data, Head, Term, class, tensor};
 use crate::dim::Facts;
 use crate::error::{Result, ensure};
-use crate::lang::{Host, Node, Op, Producer, Rules};
+use crate::lang::{self, Host, Node, Op, Producer, Rules};
 use crate::op::{Context, Info, NodeId, Value};
 
 /// The most nodes that the rewrites of one rule at one tensor may build.
@@ -152,8 +152,6 @@ impl Host for Stage<'_> {
     }
 
     fn setting(&self, name: &str) -> Option<Value> {
-        let mut settings = self.egraph.setup.settings.iter();
-        let (_, value) = settings.find(|(own, _)| *own == name)?;
-        Some(value.clone())
+        lang::setting(&self.egraph.setup.settings, name)
     }
 }

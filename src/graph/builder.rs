@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -10,8 +11,8 @@ use smallvec::SmallVec;
 use super::{Graph, Input, MAX_NODES};
 use crate::dim::{Condition, Dim, Facts, identifier, parse_conditions};
 use crate::error::{Error, Result, did_you_mean, ensure, error, join};
-use crate::lang::{self, Foreign, Host, Node, Op, Rules};
-use crate::op::{Args, Context, INPUT, Info, NodeId, RESULT, Type, Value};
+use crate::lang::{self, Foreign, Host, Node, Op, Rules, Settings};
+use crate::op::{Args, Context, INPUT, Info, NodeId, RESULT, Sort, Type, Value};
 use crate::tensor::{DType, Tensor};
 
 /// Builds a [`Graph`]. `docs/ops.md` lists the ops and their parameters.
@@ -35,7 +36,7 @@ pub struct Builder {
     /// What the next constraints come from.
     source: Arc<str>,
     /// What rules get from `setting`.
-    pub(crate) settings: Vec<(&'static str, Value)>,
+    pub(crate) settings: Settings,
     fresh: usize,
     /// How many graphs are around this one. Only a body has any.
     depth: usize,
@@ -51,33 +52,54 @@ pub struct Builder {
 /// `&str`, or an array, slice or vector of those. A number in place of an operand becomes a 0-D
 /// tensor with the dtype of the other operands.
 #[derive(Clone, Debug, Default)]
-pub struct Arguments(Vec<Value>);
+pub struct Arguments {
+    pub(super) values: Vec<Value>,
+    pub(super) attributes: Vec<(Arc<str>, Value)>,
+    pub(super) version: i64,
+}
 
 impl Arguments {
     /// Adds one more argument.
     #[must_use]
     pub fn and(mut self, argument: impl Into<Value>) -> Self {
-        self.0.push(argument.into());
+        self.values.push(argument.into());
+        self
+    }
+
+    /// Adds an attribute, for an op whose name has a dot.
+    #[must_use]
+    pub fn attribute(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.attributes.push((name.into(), value.into()));
+        self
+    }
+
+    /// Gives such an op the meaning that it has at this version of its domain, not at the latest.
+    #[must_use]
+    pub fn version(mut self, version: i64) -> Self {
+        self.version = version;
         self
     }
 }
 
 impl From<NodeId> for Arguments {
     fn from(operand: NodeId) -> Self {
-        Self(vec![operand.into()])
+        vec![Value::from(operand)].into()
     }
 }
 
 impl From<Vec<Value>> for Arguments {
     fn from(values: Vec<Value>) -> Self {
-        Self(values)
+        Self {
+            values,
+            ..Self::default()
+        }
     }
 }
 
 macro_rules! tuples {
     ($(($($item:ident $at:tt),+))*) => {$(
         impl<$($item: Into<Value>),+> From<($($item,)+)> for Arguments {
-            fn from(tuple: ($($item,)+)) -> Self { Self(vec![$(tuple.$at.into()),+]) }
+            fn from(tuple: ($($item,)+)) -> Self { Self::default()$(.and(tuple.$at))+ }
         }
     )*};
 }
@@ -100,6 +122,7 @@ impl Builder {
 
     /// A builder that also has the ops which `rules` define.
     pub fn with_rules(rules: &Rules) -> Self {
+        static GRAPHS: AtomicU32 = AtomicU32::new(1);
         let graph = Graph {
             nodes: Vec::new(),
             inputs: Vec::new(),
@@ -112,6 +135,8 @@ impl Builder {
             envelope: None,
             failure: None,
             reread: None,
+            origins: FxHashMap::default(),
+            owner: GRAPHS.fetch_add(1, Ordering::Relaxed),
         };
         Self {
             graph,
@@ -127,27 +152,87 @@ impl Builder {
 
     /// Adds an input. Sizes of the same name are equal.
     pub fn input(&mut self, name: &str, dtype: DType, shape: &[Dim]) -> Result<NodeId> {
-        self.add_input(name, Some(dtype), Some(shape.to_vec()), None)
+        let id = self.add_input(name, Some(dtype), Some(shape.to_vec()), None)?;
+        Ok(self.graph.stamp(id))
     }
 
     /// Adds a constant.
     pub fn constant(&mut self, data: Tensor) -> Result<NodeId> {
-        lang::constant(self, data)
+        let id = lang::constant(self, data)?;
+        Ok(self.graph.stamp(id))
     }
 
     /// Applies the op called `name`. If that fails, the builder stays as it was.
+    ///
+    /// A name with a dot, such as `onnx.Conv`, is a foreign op, and this gives its first result.
     pub fn op(&mut self, name: &str, arguments: impl Into<Arguments>) -> Result<NodeId> {
+        if name.contains('.') {
+            return Ok(self.foreign_op(name, arguments, &[None])?[0]);
+        }
         let op = self.graph.rules.op(name)?;
-        let args = arguments.into().0;
+        let arguments = arguments.into();
         ensure!(
             op.kind() != Some(crate::op::Kind::Declared),
             Model,
             "`{name}` nodes are not made by `op`"
         );
+        ensure!(
+            arguments.attributes.is_empty() && arguments.version == 0,
+            Model,
+            "`{name}` takes its parameters in order; only a foreign op has attributes and a version"
+        );
+        let mut args = arguments.values;
+        // An op such as `nonzero` takes the name of the size that it binds.
+        for (arg, (_, sort)) in args.iter_mut().zip(op.params()) {
+            if sort == Sort::Text
+                && let Some(size) = arg.as_dim().and_then(Dim::as_name)
+                && self.is_unbound(size)
+            {
+                *arg = size.into();
+            }
+        }
         self.check_known(&args)?;
         self.blame(format!("op {} ({name})", self.graph.nodes.len()));
-        self.attempt(|builder| lang::apply(builder, &op, args))
-            .map_err(|error| error.at(&self.source))
+        match self.attempt(|builder| lang::apply(builder, &op, args)) {
+            Ok(id) => Ok(self.graph.stamp(id)),
+            Err(error) => Err(error.at(&self.source)),
+        }
+    }
+
+    /// A new size that depends on data. The first result that has it in its shape gives it its value.
+    ///
+    /// ```
+    /// # use eggshape::{Builder, DType};
+    /// let mut builder = Builder::new();
+    /// let mask = builder.input("mask", DType::Bool, &["N".into()])?;
+    /// let count = builder.fresh_size();
+    /// let positions = builder.op("nonzero", (mask, &count))?;
+    /// assert_eq!(builder.type_of(positions).unwrap().shape, [count]);
+    /// # Ok::<(), eggshape::Error>(())
+    /// ```
+    pub fn fresh_size(&mut self) -> Dim {
+        self.fresh_symbol()
+    }
+
+    /// Whether `size` depends on data, and no node gives it a value yet.
+    pub(super) fn is_unbound(&self, size: &str) -> bool {
+        size.starts_with('_') && !self.graph.binders.contains_key(size)
+    }
+
+    /// Names a constant or the result of an op. Messages, files and optimized graphs keep the name.
+    pub fn set_name(&mut self, tensor: NodeId, name: &str) -> Result<()> {
+        self.check_known(&[tensor.into()])?;
+        ensure!(!name.is_empty(), Model, "a name cannot be empty");
+        ensure!(
+            self.graph
+                .names
+                .get(name)
+                .is_none_or(|&other| other == tensor),
+            Model,
+            "two tensors are called `{name}`"
+        );
+        self.name(tensor, name);
+        Ok(())
     }
 
     /// Assumes a condition on the sizes of the inputs so far, such as `h % 32 == 0`. Runs check it.
@@ -175,7 +260,7 @@ impl Builder {
 
     /// The type of a tensor, unless its rank is unknown.
     pub fn type_of(&self, tensor: NodeId) -> Option<&Type> {
-        self.graph.nodes.get(tensor.index())?.info.ty.as_ref()
+        self.graph.type_of(tensor)
     }
 
     /// Makes a tensor the next output.
@@ -244,12 +329,10 @@ impl Builder {
         Ok(())
     }
 
-    fn check_known(&self, args: &[Value]) -> Result<()> {
-        let foreign = Args(args)
-            .operands()
-            .iter()
-            .any(|id| id.index() >= self.graph.nodes.len());
-        ensure!(!foreign, Model, "a tensor belongs to another builder");
+    pub(super) fn check_known(&self, args: &[Value]) -> Result<()> {
+        let operands = Args(args).operands();
+        let are_own = operands.iter().all(|&id| self.graph.owns(id));
+        ensure!(are_own, Model, "a tensor belongs to another builder");
         let mut symbols = Vec::new();
         Args(args).for_each_leaf(|leaf| {
             symbols.extend(leaf.as_dim().map(Dim::symbols).unwrap_or_default())
@@ -382,7 +465,7 @@ impl Builder {
 
     /// Applies a built-in op. Its constraints are blamed on the current source.
     pub(crate) fn call(&mut self, name: &str, arguments: impl Into<Arguments>) -> Result<NodeId> {
-        lang::apply(self, &Rules::builtin_op(name), arguments.into().0)
+        lang::apply(self, &Rules::builtin_op(name), arguments.into().values)
     }
 
     /// Adds a foreign call, whose outputs are then added by [`Self::result`] or [`lang::result_meaning`].
@@ -533,10 +616,7 @@ impl Host for Builder {
     }
 
     fn setting(&self, name: &str) -> Option<Value> {
-        self.settings
-            .iter()
-            .find(|setting| setting.0 == name)
-            .map(|setting| setting.1.clone())
+        lang::setting(&self.settings, name)
     }
 }
 

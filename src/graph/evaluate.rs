@@ -52,7 +52,12 @@ pub fn evaluate_node(
                 .collect();
             Ok(vec![primitive.run(&args?)?])
         }
-        Op::Composite(_) => unreachable!("a composite is evaluated through its meaning"),
+        // Any other composite is evaluated through its meaning.
+        Op::Composite(op) => bail!(
+            Unsupported,
+            "`{}` has no body, and no kernel runs it",
+            op.name
+        ),
     }
 }
 
@@ -83,7 +88,10 @@ impl Graph {
             if !values[id.index()].is_empty() {
                 continue;
             }
-            let at_node = |error: Error| error.at(self.describe(id));
+            let at_node = |error: Error| {
+                let error = error.with_node(self.nearest_name(id).as_deref());
+                error.at(self.describe(id))
+            };
             let value_of = |operand| values[plain(operand)].clone();
             let value = evaluate_node(node, &value_of, &sizes, resolver).map_err(at_node)?;
             if let Some(ty) = &node.info.ty {

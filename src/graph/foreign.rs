@@ -68,14 +68,14 @@ impl Builder {
         agreement: Agreement,
     ) -> Result<Option<Vec<NodeId>>> {
         let mut settings = vec![
-            ("outputs", foreign.outputs.into()),
-            ("agreement", agreement.into()),
+            ("outputs".into(), foreign.outputs.into()),
+            ("agreement".into(), agreement.into()),
         ];
         if let Some((domain, _)) = foreign.name.rsplit_once('.')
             && foreign.version != 0
         {
-            settings.push(("domain", domain.into()));
-            settings.push(("opset", foreign.version.into()));
+            settings.push(("domain".into(), domain.into()));
+            settings.push(("opset".into(), foreign.version.into()));
         }
         let outer = std::mem::replace(&mut self.settings, settings);
         let outputs = self.attempt(|builder| lang::define(builder, foreign, inputs));

@@ -6,14 +6,17 @@
 //!
 //! `control` has the ops that hold graphs, `foreign` gives foreign calls their meanings or their types,
 //! `replay` builds the nodes of one graph again in another, and `cut` gives a graph other ends.
+//! Users read a graph through `walk`, and add foreign ops and bodies through `calls`.
 
 mod builder;
+mod calls;
 pub mod control;
 mod cut;
 mod dot;
 mod evaluate;
 mod foreign;
 mod import;
+mod parameter;
 mod partial;
 mod replay;
 mod sample;
@@ -23,11 +26,13 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod text;
+mod walk;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub use builder::{Arguments, Builder};
@@ -35,10 +40,12 @@ pub use cut::Selection;
 pub use evaluate::{Resolver, Slot, evaluate_node};
 pub use foreign::Agreement;
 pub use import::{Import, Reread, Shapes};
+pub use parameter::{Parameter, parameters};
 pub use partial::PartialType;
 pub use replay::Replay;
 pub use signature::{Input, Signature};
 pub use store::Store;
+pub use walk::{Node as NodeView, Origin};
 
 use crate::dim::{Constraint, Facts, Symbol};
 use crate::error::Error;
@@ -69,11 +76,25 @@ pub struct Graph {
     pub(crate) failure: Option<Error>,
     /// Reads the model again, if its format takes inputs that break the constraints.
     pub(crate) reread: Option<Arc<Reread>>,
+    /// For the result of an optimization, where each tensor came from.
+    pub(crate) origins: FxHashMap<NodeId, Origin>,
+    /// Marks the ids that it and its builder hand out.
+    pub(crate) owner: u32,
 }
 
 impl Graph {
     pub(crate) fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id.index()]
+    }
+
+    /// An id for a user, which no other graph will take.
+    pub(crate) fn stamp(&self, id: NodeId) -> NodeId {
+        id.owned_by(self.owner)
+    }
+
+    /// Whether a user's id is of one of its tensors.
+    pub(crate) fn owns(&self, id: NodeId) -> bool {
+        id.may_belong_to(self.owner) && id.index() < self.nodes.len()
     }
 
     pub(crate) fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
@@ -186,8 +207,17 @@ impl Graph {
         names
     }
 
-    /// A node for a message, by the nearest name that the model gave it or one of its users.
+    /// A node for a message.
     pub(crate) fn describe(&self, id: NodeId) -> String {
+        let op = self.node(id).op.name();
+        match self.nearest_name(id) {
+            Some(name) => format!("node `{name}` ({op})"),
+            None => format!("a `{op}` node"),
+        }
+    }
+
+    /// The nearest name that the model gave a node or one of its users.
+    pub(crate) fn nearest_name(&self, id: NodeId) -> Option<Arc<str>> {
         let names = self.tensor_names();
         let mut within = id;
         for user in self.ids().skip(id.index() + 1) {
@@ -199,11 +229,10 @@ impl Graph {
                 within = user;
             }
         }
-        let op = self.node(id).op.name();
-        match self.labels.get(&within).or(names[within.index()].as_ref()) {
-            Some(name) => format!("node `{name}` ({op})"),
-            None => format!("a `{op}` node"),
-        }
+        self.labels
+            .get(&within)
+            .or(names[within.index()].as_ref())
+            .cloned()
     }
 }
 

@@ -10,8 +10,19 @@ use super::ops::{Composite, Foreign, Op};
 use super::rules::Rules;
 use super::tree::{Arm, Presence};
 use crate::error::{Error, ErrorKind, Result, bail, ensure, error, join};
-use crate::op::{Args, CONSTANT, Context, Info, NodeId, RESULT, SIZES, Sort, Type, Value};
+use crate::op::{
+    Args, CONSTANT, Context, INPUT, Info, NodeId, PRIMITIVES, RESULT, SIZES, Sort, Type, Value,
+};
 use crate::tensor::{DType, Tensor};
+
+/// What rules get from `setting`, by name.
+pub type Settings = Vec<(Arc<str>, Value)>;
+
+/// The value of a setting. A later entry overrides an earlier one.
+pub fn setting(settings: &Settings, name: &str) -> Option<Value> {
+    let (_, value) = settings.iter().rfind(|(own, _)| **own == *name)?;
+    Some(value.clone())
+}
 
 /// An op applied to arguments, with what is known of the result.
 #[derive(Clone, Debug)]
@@ -81,10 +92,7 @@ pub fn apply(host: &mut dyn Host, op: &Op, mut args: Vec<Value>) -> Result<NodeI
     }
     let (info, meaning) = match op {
         Op::Primitive(primitive) => (primitive.info(host, &args)?, None),
-        Op::Composite(composite) => {
-            let meaning = expand(host, composite, &args)?;
-            (host.info(meaning).clone(), Some(meaning))
-        }
+        Op::Composite(composite) => expand(host, composite, &args)?,
         Op::Foreign(_) | Op::Control(_) => (Info::default(), None),
     };
     host.push(Node {
@@ -136,18 +144,30 @@ fn check_arguments(host: &mut dyn Host, op: &Op, args: &mut [Value]) -> Result<(
     Ok(())
 }
 
-fn expand(host: &mut dyn Host, composite: &Composite, args: &[Value]) -> Result<NodeId> {
+/// What is known of a composite's result, and its meaning unless it is opaque.
+fn expand(
+    host: &mut dyn Host,
+    composite: &Composite,
+    args: &[Value],
+) -> Result<(Info, Option<NodeId>)> {
     let name = &composite.name;
     let mut frame = Frame::new(host, &composite.body, args.iter().cloned());
-    match frame.run(&composite.body) {
-        Ok(Value::Tensor(id)) => Ok(id),
-        Ok(other) => Err(error!(
-            Rules,
-            "the body of `{name}` gives {other}, not a tensor"
-        )),
-        Err(refusal) => Err(refusal
-            .explain(&frame, &composite.body)
-            .at(format_args!("`{name}`"))),
+    let value = frame.run(&composite.body).map_err(|refusal| {
+        let error = refusal.explain(&frame, &composite.body);
+        error.at(format_args!("`{name}`"))
+    })?;
+    match value {
+        Value::Tensor(meaning) => Ok((host.info(meaning).clone(), Some(meaning))),
+        // Its type is checked as that of an input is.
+        Value::List(ty) if composite.opaque => {
+            let declaration = [Value::from(&**name), ty[0].clone(), ty[1].clone()];
+            let info = PRIMITIVES[INPUT].info(host, &declaration);
+            Ok((
+                info.map_err(|error| error.at(format_args!("`{name}`")))?,
+                None,
+            ))
+        }
+        other => bail!(Rules, "the body of `{name}` gives {other}, not a tensor"),
     }
 }
 
@@ -174,7 +194,7 @@ pub fn scalar(host: &mut dyn Host, dtype: DType, number: &Value) -> Result<NodeI
 pub fn array(dtype: DType, shape: &[usize], numbers: &[Value]) -> Result<Tensor> {
     let integer = |number: &Value| match number {
         Value::Bool(truth) => Some(i128::from(*truth)),
-        Value::Float(float) => (float.get().fract() == 0.0).then(|| float.get() as i128),
+        Value::Float(float) if float.get().fract() == 0.0 => Some(float.get() as i128),
         other => other.as_int().map(i128::from),
     };
     let complex = |number: &Value| match number.as_list() {
@@ -208,7 +228,8 @@ pub fn result_meaning(
     index: usize,
     meaning: NodeId,
 ) -> Result<NodeId> {
-    let (op, info) = (Op::primitive(RESULT), host.info(meaning).clone());
+    let op = Op::primitive(RESULT);
+    let info = host.info(meaning).clone();
     let ty = info.ty.clone();
     let args = vec![
         call.into(),

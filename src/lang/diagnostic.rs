@@ -1,9 +1,11 @@
 //! Places in source files, and errors that point at them.
 
 use std::fmt::{self, Display};
+use std::path::Path;
 use std::sync::Arc;
 
-use crate::error::{Error, ErrorKind, Result};
+use super::syntax::Reader;
+use crate::error::{Diagnostic, Error, ErrorKind, Result, join};
 
 /// One run reports at most this many errors.
 const MAX_ERRORS: usize = 50;
@@ -47,13 +49,30 @@ impl Span {
         1 + self.source.text[..self.offset].matches('\n').count()
     }
 
-    /// The text of the line, before and from this place.
-    fn halves(&self) -> (&str, &str) {
-        let (before, after) = self.source.text.split_at(self.offset);
-        (
-            before.rsplit('\n').next().unwrap_or_default(),
-            after.lines().next().unwrap_or_default(),
-        )
+    /// The line and the column, both from 1.
+    fn position(&self) -> (usize, usize) {
+        (self.line(), 1 + self.line_before().chars().count())
+    }
+
+    /// The text of the line, up to this place.
+    fn line_before(&self) -> &str {
+        let before = &self.source.text[..self.offset];
+        before.rsplit('\n').next().unwrap_or_default()
+    }
+
+    /// The line, with a caret under this place.
+    fn excerpt(&self) -> String {
+        let column = self.line_before().chars().count();
+        let rest = self.source.text[self.offset..].lines().next();
+        let before = self
+            .line_before()
+            .chars()
+            .skip(column.saturating_sub(EXCERPT));
+        let after = rest.unwrap_or_default().chars().take(EXCERPT);
+        let printable = |c: char| if c.is_control() { ' ' } else { c };
+        let line: String = before.chain(after).map(printable).collect();
+        let indent = " ".repeat(column.min(EXCERPT));
+        format!("  | {}\n  | {indent}^", line.trim_end())
     }
 
     /// The comment on the lines just above, as one line.
@@ -63,7 +82,7 @@ impl Span {
             .map_while(|line| line.trim().strip_prefix(';'))
             .collect();
         lines.reverse();
-        crate::error::join(
+        join(
             lines.iter().map(|line| line.trim_start_matches(';').trim()),
             " ",
         )
@@ -110,32 +129,28 @@ impl Diagnostics {
     pub fn finish(mut self, kind: ErrorKind) -> Result<()> {
         self.found
             .sort_by(|(a, _), (b, _)| (&a.source.name, a.offset).cmp(&(&b.source.name, b.offset)));
-        let shown = self.found.iter().map(|(at, message)| {
-            let (before, after) = at.halves();
-            let column = before.chars().count();
-            let printable = |c: char| if c.is_control() { ' ' } else { c };
-            let line = before
-                .chars()
-                .skip(column.saturating_sub(EXCERPT))
-                .chain(after.chars().take(EXCERPT));
-            let (line, indent): (String, _) = (
-                line.map(printable).collect(),
-                " ".repeat(column.min(EXCERPT)),
-            );
-            format!(
-                "{at}:{}: {message}\n  | {}\n  | {indent}^",
-                column + 1,
-                line.trim_end()
-            )
-        });
-        let more = self
-            .is_full()
-            .then(|| format!("stopped after {MAX_ERRORS} errors"));
-        let message = crate::error::join(shown.chain(more), "\n");
-        if self.found.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::new(kind, message))
+        let Some((first, _)) = self.found.first() else {
+            return Ok(());
+        };
+        let mut paragraphs = Vec::new();
+        let mut diagnostics = Vec::new();
+        for (at, message) in &self.found {
+            let (line, column) = at.position();
+            paragraphs.push(format!("{at}:{column}: {message}\n{}", at.excerpt()));
+            let end = Reader::end_of_form(&at.source, at.offset);
+            diagnostics.push(Diagnostic {
+                message: message.clone(),
+                file: at.source.name.clone(),
+                start: (line, column),
+                end: Span::new(&at.source, end).position(),
+            });
         }
+        if self.is_full() {
+            paragraphs.push(format!("stopped after {MAX_ERRORS} errors"));
+        }
+        let error = Error::new(kind, paragraphs.join("\n"));
+        Err(error
+            .with_file(Path::new(&first.source.name))
+            .with_diagnostics(diagnostics))
     }
 }

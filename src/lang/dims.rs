@@ -25,10 +25,10 @@ pub fn splits(operator: Operator, dim: &Dim) -> Vec<[Dim; 2]> {
         Some((own, operands)) if own == operator => operands,
         Some((Operator::Add, _)) if operator == Operator::Mul => {
             let factor = Dim::common_factor(&[dim]);
-            let Some(rest) = dim.exact_div(&factor).filter(|_| !factor.is(1)) else {
-                return Vec::new();
-            };
-            vec![factor, rest]
+            match dim.exact_div(&factor) {
+                Some(rest) if !factor.is(1) => vec![factor, rest],
+                _ => return Vec::new(),
+            }
         }
         _ => return Vec::new(),
     };
@@ -62,7 +62,8 @@ impl Rule {
 impl Fact {
     /// What follows from `premise` by this fact.
     pub fn conclusions(&self, host: &mut dyn Host, premise: &Relation) -> Vec<Relation> {
-        let (left, right) = (Value::from(&premise.left), Value::from(&premise.right));
+        let left = Value::from(&premise.left);
+        let right = Value::from(&premise.right);
         let orders = match (self.sign, premise.comparison) {
             ("<=", Comparison::AtMost) => vec![[left, right]],
             ("=", Comparison::Equal) | ("!=", Comparison::Unequal) => {
@@ -154,9 +155,9 @@ pub fn collect_parts(dim: &Dim, compound: &mut IndexSet<Dim>) {
     if !compound.contains(dim)
         && let Some((_, operands)) = dim.parts()
     {
-        operands
-            .iter()
-            .for_each(|operand| collect_parts(operand, compound));
+        for operand in &operands {
+            collect_parts(operand, compound);
+        }
         compound.insert(dim.clone());
     }
 }

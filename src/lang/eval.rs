@@ -6,8 +6,8 @@ use super::apply::{Host, apply, call_foreign};
 use super::ops::{Foreign, Op};
 use super::tree::{Arm, Bindings, Body, Clause, Each, Effect, Expr, Head, Outputs};
 use crate::dim::{Condition, Relation};
-use crate::error::{Error, Result, error, join};
-use crate::op::{Args, Sort, Type, Value};
+use crate::error::{Error, Result, ensure, error, join};
+use crate::op::{Args, Context, Sort, Type, Value};
 use crate::tensor::Tensor;
 
 /// How many expressions one form may evaluate, which bounds what nested `map`s can cost.
@@ -55,18 +55,18 @@ impl Refusal<'_> {
             .split([' ', '(', ')'])
             .map(|word| word.trim_end_matches("..."))
             .collect();
-        let values = body
-            .variables
-            .iter()
-            .zip(&frame.bindings)
-            .filter_map(|((name, _), value)| {
-                let value = value.as_ref().filter(|_| words.contains(&&**name))?;
-                Some(format!("{name} is {}", frame.describe(value)))
-            });
-        let values = Some(join(values, ", ")).filter(|values| !values.is_empty());
-        let values = values
-            .map(|values| format!(" where {values}"))
-            .unwrap_or_default();
+        let mut shown = Vec::new();
+        for ((name, _), value) in body.variables.iter().zip(&frame.bindings) {
+            if let Some(value) = value
+                && words.contains(&&**name)
+            {
+                shown.push(format!("{name} is {}", frame.describe(value)));
+            }
+        }
+        let mut values = String::new();
+        if !shown.is_empty() {
+            values = format!(" where {}", shown.join(", "));
+        }
         match &self.cause {
             Stuck::Failed(error) => error.clone(),
             Stuck::Refuted => error!(Model, "`{text}` is false{values}"),
@@ -287,25 +287,8 @@ impl<'h> Frame<'h> {
         }
     }
 
-    /// A value for a message: a tensor by its type, or by its number if it is one.
     pub fn describe(&self, value: &Value) -> String {
-        match value {
-            Value::Tensor(id) => match self.host.info(*id) {
-                crate::op::Info {
-                    constant: Some(array),
-                    ..
-                } if array.len() <= 4 => format!("{array:?}"),
-                info => info
-                    .ty
-                    .as_ref()
-                    .map_or("of unknown type".into(), Type::to_string),
-            },
-            Value::List(items) => format!(
-                "[{}]",
-                join(items.iter().map(|item| self.describe(item)), ", ")
-            ),
-            other => other.to_string(),
-        }
+        describe(self.host, value)
     }
 
     fn truth(&mut self, expr: &Expr) -> Outcome<bool> {
@@ -407,9 +390,9 @@ impl<'h> Frame<'h> {
             if !fixed {
                 return Err(Stuck::Unknown("an attribute is not a constant"));
             }
-            foreign
-                .attributes
-                .extend((value != Value::None).then(|| (key.clone(), value)));
+            if value != Value::None {
+                foreign.attributes.push((key.clone(), value));
+            }
         }
         foreign.attributes.sort_by(|a, b| a.0.cmp(&b.0));
         if let Outputs::One(index) = outputs {
@@ -423,8 +406,28 @@ impl<'h> Frame<'h> {
     }
 }
 
+/// A value for a message: a tensor by its type, or by its elements if it has few.
+pub fn describe(context: &dyn Context, value: &Value) -> String {
+    match value {
+        Value::Tensor(id) => {
+            let info = context.info(*id);
+            match (&info.constant, &info.ty) {
+                (Some(array), _) if array.len() <= 4 => format!("{array:?}"),
+                (_, Some(ty)) => ty.to_string(),
+                (_, None) => "of unknown type".into(),
+            }
+        }
+        Value::List(items) => {
+            let items = items.iter().map(|item| describe(context, item));
+            format!("[{}]", join(items, ", "))
+        }
+        other => other.to_string(),
+    }
+}
+
 /// The most items that a list may hold, those of its inner lists included.
 pub const MAX_ITEMS: usize = 1 << 20;
+const MAX_LIST_DEPTH: usize = 8;
 
 fn checked_list(items: Vec<Value>) -> Result<Value> {
     check_size(&items)?;
@@ -433,20 +436,18 @@ fn checked_list(items: Vec<Value>) -> Result<Value> {
 
 fn check_size(items: &[Value]) -> Result<()> {
     fn fits(items: &[Value], depth: usize, room: &mut usize) -> bool {
-        room.checked_sub(items.len()).is_some_and(|left| {
-            *room = left;
-            depth > 0
-                && items
-                    .iter()
-                    .filter_map(Value::as_list)
-                    .all(|inner| fits(inner, depth - 1, room))
-        })
+        if depth == 0 || items.len() > *room {
+            return false;
+        }
+        *room -= items.len();
+        let mut lists = items.iter().filter_map(Value::as_list);
+        lists.all(|inner| fits(inner, depth - 1, room))
     }
-    match fits(items, 8, &mut { MAX_ITEMS }) {
-        true => Ok(()),
-        false => Err(error!(
-            Limit,
-            "a list has over {MAX_ITEMS} items, or nests more than 8 deep"
-        )),
-    }
+    let mut room = MAX_ITEMS;
+    ensure!(
+        fits(items, MAX_LIST_DEPTH, &mut room),
+        Limit,
+        "a list has over {MAX_ITEMS} items, or nests more than {MAX_LIST_DEPTH} deep"
+    );
+    Ok(())
 }

@@ -14,7 +14,7 @@ use crate::tensor::DType;
 
 /// The clauses that a rule may have, besides those that every form may.
 const RULE_CLAUSES: &[&str] = &[
-    "for", "steer", "rounds", "within", "lowers", "exports", "furthest", "selects",
+    "for", "steer", "rounds", "within", "lowers", "exports", "furthest", "selects", "optional",
 ];
 
 /// How deep families may be made of other families.
@@ -123,11 +123,39 @@ impl Scope<'_> {
     /// The guards and the `where` clauses, in order, and the result. The form also allows `others`.
     pub(super) fn body(&mut self, parts: &Parts, wanted: Sort, others: &[&str]) -> Body {
         let known = [&["when", "where", "example", "no-match"], others].concat();
+        let clauses = self.clauses(parts.clauses, &known);
+        let result = self.expr(parts.right, wanted);
+        self.finish_body(clauses, result)
+    }
+
+    /// The body of an op that has only a shape rule, `(opaque dtype shape)`. It gives those two.
+    pub(super) fn opaque_body(&mut self, parts: &Parts) -> Body {
+        let known = ["when", "where", "require", "example", "no-match"];
+        let clauses = self.clauses(parts.clauses, &known);
+        let mut ty = Vec::new();
+        if self.check_arity(parts.right, &["dtype", "shape"]) {
+            let (_, items) = parts.right.call().unwrap_or_default();
+            ty.push(self.expr(&items[0], Sort::DType));
+            ty.push(self.expr(&items[1], Sort::Dims));
+        }
+        self.finish_body(clauses, Expr::List(ty))
+    }
+
+    pub(super) fn finish_body(&mut self, clauses: Vec<Clause>, result: Expr) -> Body {
+        Body {
+            variables: std::mem::take(&mut self.variables),
+            clauses,
+            result,
+        }
+    }
+
+    /// The guards and the `where` clauses among `written`, each of which starts with a `known` word.
+    pub(super) fn clauses(&mut self, written: &[Syntax], known: &[&str]) -> Vec<Clause> {
         let mut clauses = Vec::new();
-        for clause in parts.clauses {
+        for clause in written {
             let (keyword, items) = clause.call().unwrap_or_default();
             if !known.contains(&keyword) {
-                let hint = did_you_mean(keyword, &known);
+                let hint = did_you_mean(keyword, known);
                 let listed = known.join(", ");
                 self.report(clause, format!("expected a clause ({listed}){hint}"));
                 continue;
@@ -146,12 +174,7 @@ impl Scope<'_> {
                 clauses.push(self.guard(effect, guard));
             }
         }
-        let result = self.expr(parts.right, wanted);
-        Body {
-            variables: std::mem::take(&mut self.variables),
-            clauses,
-            result,
-        }
+        clauses
     }
 
     fn where_clause(&mut self, clause: &Syntax, items: &[Syntax]) -> Option<Clause> {
@@ -198,6 +221,7 @@ impl Scope<'_> {
             exports: parts.has("exports"),
             furthest: parts.has("furthest"),
             selects: parts.has("selects"),
+            optional: parts.has("optional"),
         }
     }
 
@@ -233,7 +257,7 @@ impl Scope<'_> {
     }
 
     /// Adds the ops that `names` stand for, with each family replaced by its members.
-    fn members(&mut self, names: &[Syntax], ops: &mut Vec<Op>, depth: usize) {
+    pub(super) fn members(&mut self, names: &[Syntax], ops: &mut Vec<Op>, depth: usize) {
         for member in names {
             let name = member.to_string();
             if let Some(Named::Family(inner)) = self.library.names.get(&*name) {

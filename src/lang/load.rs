@@ -13,6 +13,7 @@ use super::ops::{Composite, Op};
 use super::rules::{Library, Named, Rules};
 use super::scope::Scope;
 use super::syntax::{MAX_DEPTH, Reader, Syntax};
+use super::targets;
 use super::tree::*;
 use crate::error::{ErrorKind, Result, did_you_mean};
 use crate::op::Sort;
@@ -20,7 +21,9 @@ use crate::op::Sort;
 /// The latest version of the language; a file without `(version N)` is version 1.
 const VERSION: &str = "1";
 
-const FORMS: [&str; 6] = ["rule", "op", "fact", "define", "family", "version"];
+const FORMS: [&str; 7] = [
+    "rule", "op", "fact", "define", "family", "target", "version",
+];
 
 /// The names that no file may take: the primitives, functions and special forms that the language
 /// was first released with. A file's own name hides any later one, so this list never grows.
@@ -48,6 +51,7 @@ impl Library {
             }
         }
         let mut declared = Vec::new();
+        let mut targets = Vec::new();
         let mut loader = Loader {
             library: self,
             errors,
@@ -55,7 +59,10 @@ impl Library {
             waiting: IndexMap::new(),
         };
         for form in &forms {
-            declared.extend(loader.declare(form));
+            match form.call() {
+                Some(("target", [name, ..])) if name.word().is_some() => targets.push(form),
+                _ => declared.extend(loader.declare(form)),
+            }
         }
         for parts in &declared {
             if parts.keyword == Keyword::Op && !is_foreign(parts.name) {
@@ -68,12 +75,19 @@ impl Library {
         for parts in &declared {
             loader.entry(parts);
         }
+        for form in targets {
+            loader.target(form);
+        }
         if builtin {
             // Users may take these names again.
             loader.library.taken.clear();
         }
         loader.errors.finish(ErrorKind::Rules)
     }
+}
+
+fn parts_of(form: &Syntax) -> Parts<'_> {
+    Parts::of(form).expect("the form was taken apart when it was declared")
 }
 
 fn is_foreign(name: &str) -> bool {
@@ -96,8 +110,9 @@ fn expected_form(keyword: &str) -> String {
             "expected `(define name value)` or `(define (name ?parameter...) template)`".into()
         }
         "family" => "expected `(family name op...)`".into(),
+        "target" => "expected `(target name clause...)`".into(),
         _ => format!(
-            "expected a `rule`, `op`, `fact`, `define` or `family`{}",
+            "expected a `rule`, `op`, `fact`, `define`, `family` or `target`{}",
             did_you_mean(keyword, FORMS)
         ),
     }
@@ -171,7 +186,13 @@ impl<'a> Loader<'a> {
         for param in parts.params() {
             scope.parameter(param);
         }
-        let body = scope.body(parts, Sort::Tensor, &["require"]);
+        let opaque = matches!(parts.right.call(), Some(("opaque", _)))
+            && !scope.library.names.contains_key("opaque");
+        let body = if opaque {
+            scope.opaque_body(parts)
+        } else {
+            scope.body(parts, Sort::Tensor, &["require"])
+        };
         let params = body.variables[..parts.params().len()]
             .iter()
             .map(|(variable, sort)| (variable[1..].into(), *sort))
@@ -187,6 +208,7 @@ impl<'a> Loader<'a> {
             name: name.into(),
             params,
             body,
+            opaque,
             builtin: self.builtin,
             nesting,
         };
@@ -236,13 +258,16 @@ impl<'a> Loader<'a> {
                 let index = self.library.entries.len();
                 let forms = self.library.definitions.entry(parts.name.into());
                 forms.or_default().push(index);
-                Form::Definition(self.defer(parts, |library, errors, parts| {
-                    Scope::within(library, errors).definition(parts)
+                Form::Definition(self.defer(parts.form, |library, errors, form| {
+                    Scope::within(library, errors).definition(&parts_of(form))
                 }))
             }
         };
-        let examples = self.defer(parts, |library, errors, parts| {
-            let clauses = parts.clauses.iter().filter(|clause| is_example(clause));
+        let examples = self.defer(parts.form, |library, errors, form| {
+            let clauses = parts_of(form)
+                .clauses
+                .iter()
+                .filter(|clause| is_example(clause));
             let examples = clauses.filter_map(|clause| example(library, errors, clause));
             examples.collect()
         });
@@ -256,21 +281,35 @@ impl<'a> Loader<'a> {
         self.library.entries.push(entry.into());
     }
 
+    fn target(&mut self, form: &Syntax) {
+        let head = &form.list().unwrap_or_default()[1];
+        let name = head.to_string();
+        self.errors.within(format!("target `{name}`"));
+        self.claim(head, &name);
+        let entry = Entry {
+            name: name.into(),
+            at: form.at.clone(),
+            builtin: self.builtin,
+            form: Form::Target(self.defer(form, targets::compile)),
+            examples: Deferred::new(Box::new(Vec::new)),
+        };
+        self.library.entries.push(entry.into());
+    }
+
     /// Compiles part of a form: now if it is a user's, whose errors are due, and otherwise on first use.
     fn defer<T: Send + 'static>(
         &mut self,
-        parts: &Parts,
-        compile: fn(&Library, &mut Diagnostics, &Parts) -> T,
+        form: &Syntax,
+        compile: fn(&Library, &mut Diagnostics, &Syntax) -> T,
     ) -> Deferred<T> {
         if !self.builtin {
-            let compiled = compile(self.library, &mut self.errors, parts);
+            let compiled = compile(self.library, &mut self.errors, form);
             return Deferred::new(Box::new(|| compiled));
         }
-        let form = parts.form.clone();
+        let form = form.clone();
         Deferred::new(Box::new(move || {
-            let parts = Parts::of(&form).expect("the form was taken apart when it was declared");
             let mut errors = Diagnostics::default();
-            let compiled = compile(Rules::builtin().library(), &mut errors, &parts);
+            let compiled = compile(Rules::builtin().library(), &mut errors, &form);
             if let Err(error) = errors.finish(ErrorKind::Rules) {
                 panic!("the built-in rules load:\n{error}");
             }

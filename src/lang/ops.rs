@@ -27,7 +27,9 @@ pub struct Composite {
     pub params: Vec<(Arc<str>, Sort)>,
     /// The parameters fill its first variables.
     pub body: Body,
-    /// Only a built-in op can have a kernel; a user's op of the same name is another op.
+    /// Whether it has a shape rule and no meaning. The body then gives its dtype and its shape.
+    pub opaque: bool,
+    /// A user's op of the same name as a built-in one is another op.
     pub builtin: bool,
     /// How many levels of composites its expansion goes through, itself included.
     pub nesting: usize,
@@ -113,6 +115,11 @@ impl Op {
         } else {
             None
         }
+    }
+
+    /// Whether it is a composite that has only a shape rule.
+    pub fn is_opaque(&self) -> bool {
+        matches!(self, Self::Composite(op) if op.opaque)
     }
 
     /// Whether its two operands can be swapped.

@@ -61,6 +61,17 @@ const BUILTIN: &[(&str, &str)] = &embed![
     "layout",
     "fallback",
     "export",
+    "lowerings/arithmetic",
+    "lowerings/channels-last",
+    "lowerings/copies",
+    "lowerings/pools",
+    "lowerings/products",
+    "lowerings/rank",
+    "lowerings/resizes",
+    "lowerings/splits",
+    "lowerings/unrolling",
+    "approximations",
+    "onnxruntime",
     "onnx/core",
     "onnx/shapes",
     "onnx/activations",
@@ -118,9 +129,9 @@ pub(super) enum Named {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RuleInfo {
-    /// The name of the rule, the op or the fact.
+    /// The name of the rule, the op, the fact or the target.
     pub name: String,
-    /// `rule`, `op` or `fact`.
+    /// `rule`, `op`, `fact` or `target`.
     pub form: &'static str,
     /// The file that it is in.
     pub file: String,
@@ -130,6 +141,8 @@ pub struct RuleInfo {
     pub comment: String,
     /// Whether it may change rounding.
     pub rounds: bool,
+    /// Whether it runs only for a target that uses it.
+    pub optional: bool,
     /// Whether it was turned off.
     pub skipped: bool,
 }
@@ -202,23 +215,15 @@ impl Rules {
 
     /// Turns off a rule or a fact, the decomposition of an op, or a whole file, such as `views`.
     pub fn skip(mut self, name: &str) -> Result<Self> {
-        let names = |entry: &Entry| {
-            let file = Path::new(&entry.at.source.name);
-            let short = [file.file_stem(), file.file_name()]
-                .map(|part| part.unwrap_or_default().to_string_lossy().into_owned());
-            [entry.name.to_string(), entry.at.source.name.clone()]
-                .into_iter()
-                .chain(short)
-        };
         let entries = &self.0.entries;
         let chosen: Vec<_> = (0..entries.len())
-            .filter(|&index| names(&entries[index]).any(|own| own == name))
+            .filter(|&index| entries[index].aliases().any(|own| own == name))
             .collect();
         if chosen.is_empty() {
             if let Some(mut successors) = successors(RETIRED, name) {
                 return successors.try_fold(self, Self::skip);
             }
-            let hint = did_you_mean(name, entries.iter().flat_map(|entry| names(entry)));
+            let hint = did_you_mean(name, entries.iter().flat_map(|entry| entry.aliases()));
             return Err(error!(
                 Rules,
                 "no rule or rule file is called `{name}`{hint}"
@@ -228,7 +233,7 @@ impl Rules {
         Ok(self)
     }
 
-    /// Every rule, op and fact, file by file.
+    /// Every rule, op, fact and target, file by file.
     pub fn list(&self) -> Vec<RuleInfo> {
         let describe = |(index, entry): (usize, &Arc<Entry>)| RuleInfo {
             name: entry.name.to_string(),
@@ -236,11 +241,13 @@ impl Rules {
                 Form::Rule(_) => "rule",
                 Form::Op(_) | Form::Definition(_) => "op",
                 Form::Fact(_) => "fact",
+                Form::Target(_) => "target",
             },
             file: entry.at.source.name.clone(),
             line: entry.at.line(),
             comment: entry.at.comment(),
             rounds: matches!(&entry.form, Form::Rule(rule) if rule.rounds),
+            optional: matches!(&entry.form, Form::Rule(rule) if rule.optional),
             skipped: self.0.skipped.contains(&index),
         };
         self.0.entries.iter().enumerate().map(describe).collect()
@@ -255,10 +262,15 @@ impl Rules {
             .map(|(index, entry)| (entry, !self.0.skipped.contains(&index)))
     }
 
+    /// Every form, in the order of loading.
+    pub(crate) fn library_entries(&self) -> &[Arc<Entry>] {
+        &self.0.entries
+    }
+
     /// The forms that are in use.
     pub(crate) fn active(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.entries()
-            .filter_map(|(entry, active)| active.then_some(entry))
+        let active = self.entries().filter(|(_, active)| *active);
+        active.map(|(entry, _)| entry)
     }
 
     /// The op that users mean by `name`.
@@ -321,6 +333,23 @@ impl Rules {
 
     pub(super) fn library(&self) -> &Library {
         &self.0
+    }
+}
+
+impl Entry {
+    /// The names by which `skip` and `uses` mean this form: its own, and its file's with or without
+    /// the folder and the extension. A built-in form also goes by its folder, such as `lowerings`.
+    pub fn aliases(&self) -> impl Iterator<Item = &str> {
+        let source = &*self.at.source.name;
+        let file = Path::new(source);
+        let mut parts = vec![file.file_stem(), file.file_name()];
+        if self.builtin
+            && let Ok(within) = file.strip_prefix("rules")
+        {
+            parts.push(within.parent().and_then(Path::file_name));
+        }
+        let parts = parts.into_iter().filter_map(|part| part?.to_str());
+        [&*self.name, source].into_iter().chain(parts)
     }
 }
 

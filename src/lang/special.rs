@@ -62,6 +62,11 @@ impl Scope<'_> {
                 self.report(call, format!("`{name}` can stand only in a pattern"));
                 PLACEHOLDER
             }
+            "opaque" => {
+                let message = "`opaque` can only be the whole body of an op whose name has no dot";
+                self.report(call, message);
+                PLACEHOLDER
+            }
             _ => return None,
         };
         self.visible.truncate(visible);

@@ -86,6 +86,18 @@ impl Reader {
         Self { source, offset: 0 }
     }
 
+    /// Where the word or the form that starts at `offset` ends. A broken one ends where it starts.
+    pub fn end_of_form(source: &Arc<Source>, offset: usize) -> usize {
+        let mut reader = Self {
+            source: source.clone(),
+            offset,
+        };
+        match reader.scan() {
+            Ok(_) => reader.offset,
+            Err(_) => offset,
+        }
+    }
+
     pub fn next(&mut self, errors: &mut Diagnostics) -> Option<Syntax> {
         while !errors.is_full() {
             match self.scan() {
@@ -107,27 +119,28 @@ impl Reader {
     }
 
     fn scan(&mut self) -> Result<Scanned, (usize, String)> {
-        let (text, mut form, mut depth) = (&self.source.text, Scanned::default(), 0);
+        let text = &self.source.text;
+        let mut form = Scanned::default();
+        let mut depth = 0;
         while let Some(first) = text[self.offset..].chars().next() {
-            let (start, rest) = (self.offset, &text[self.offset..]);
+            let start = self.offset;
+            let rest = &text[start..];
             let (length, plain) = match first {
                 ';' => (rest.find('\n').unwrap_or(rest.len()), ""),
                 _ if first.is_whitespace() => (first.len_utf8(), ""),
-                '"' => (
-                    quoted_length(rest).ok_or((start, "this text has no closing `\"`".into()))?,
-                    "\"\"",
-                ),
+                '"' => match quoted_length(rest) {
+                    Some(length) => (length, "\"\""),
+                    None => return Err((start, "this text has no closing `\"`".into())),
+                },
                 '(' if depth == MAX_DEPTH => {
                     return Err((start, format!("nested more than {MAX_DEPTH} deep")));
                 }
                 ')' if depth == 0 => return Err((start, "this `)` closes nothing".into())),
                 '(' | ')' => (1, &rest[..1]),
                 _ => {
-                    let length = rest.find(|c: char| c.is_whitespace() || "();\"".contains(c));
-                    (
-                        length.unwrap_or(rest.len()),
-                        &rest[..length.unwrap_or(rest.len())],
-                    )
+                    let end = rest.find(|c: char| c.is_whitespace() || "();\"".contains(c));
+                    let length = end.unwrap_or(rest.len());
+                    (length, &rest[..length])
                 }
             };
             self.offset += length;
@@ -136,8 +149,9 @@ impl Reader {
             }
             depth = depth + usize::from(first == '(') - usize::from(first == ')');
             form.plain.extend([plain, " "]);
-            form.tokens
-                .extend((first != ')').then_some((start, self.offset)));
+            if first != ')' {
+                form.tokens.push((start, self.offset));
+            }
             if depth == 0 {
                 return Ok(form);
             }
@@ -157,10 +171,8 @@ impl Reader {
         let (start, end) = tokens
             .next()
             .expect("each node of the tree starts with a token");
-        let (at, raw) = (
-            Span::new(&self.source, start),
-            &self.source.text[start..end],
-        );
+        let at = Span::new(&self.source, start);
+        let raw = &self.source.text[start..end];
         let shape = match tree {
             Sexp::List(items) => Shape::List(
                 items
@@ -169,16 +181,14 @@ impl Reader {
                     .collect(),
             ),
             Sexp::String(word) if !raw.starts_with('"') => Shape::Word(word.as_str().into()),
-            _ => Shape::Text(serde_json::from_str::<String>(raw).map_or_else(
-                |_| {
-                    errors.report(
-                        &at,
-                        "this text has a bad escape or a control character".into(),
-                    );
-                    "".into()
-                },
-                Into::into,
-            )),
+            _ => match serde_json::from_str::<String>(raw) {
+                Ok(text) => Shape::Text(text.into()),
+                Err(_) => {
+                    let message = "this text has a bad escape or a control character";
+                    errors.report(&at, message.into());
+                    Shape::Text("".into())
+                }
+            },
         };
         Syntax { shape, at }
     }

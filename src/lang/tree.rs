@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::diagnostic::Span;
 use super::functions::Function;
 use super::ops::{Composite, Op};
+use super::targets::TargetForm;
 use crate::dim::{Dim, Operator};
 use crate::op::{Sort, Value};
 use crate::tensor::DType;
@@ -288,6 +289,8 @@ pub struct Rule {
     pub furthest: bool,
     /// It runs after the other rules, and sees only the graph that was chosen from their results.
     pub selects: bool,
+    /// It runs only for a target that `uses` it.
+    pub optional: bool,
 }
 
 impl Rule {
@@ -333,6 +336,7 @@ pub enum Form {
     Op(Arc<Composite>),
     Definition(Deferred<Definition>),
     Fact(Fact),
+    Target(Deferred<TargetForm>),
 }
 
 /// A named form of a rule file.

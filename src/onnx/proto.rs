@@ -335,13 +335,15 @@ impl Node {
 
     /// The node for a message: by its name, or else by that of its first output.
     pub fn describe(&self) -> String {
-        match [&self.name]
-            .into_iter()
-            .chain(&self.output)
-            .find(|name| !name.is_empty())
-        {
+        match self.known_as() {
             Some(name) => format!("node `{name}` ({})", self.op_type),
             None => format!("a `{}` node", self.op_type),
         }
+    }
+
+    /// Its name, or else that of its first output.
+    pub fn known_as(&self) -> Option<&str> {
+        let mut names = [&self.name].into_iter().chain(&self.output);
+        Some(names.find(|name| !name.is_empty())?)
     }
 }

@@ -31,7 +31,8 @@ pub struct Type {
 }
 
 impl Type {
-    pub(crate) fn new(dtype: DType, shape: Vec<Dim>) -> Self {
+    /// The type of tensors with this dtype and this shape.
+    pub fn new(dtype: DType, shape: Vec<Dim>) -> Self {
         Self { dtype, shape }
     }
 

@@ -1,6 +1,8 @@
 //! What ops take as arguments and rules compute with, and the sorts that classify it.
 
+use std::cmp::Ordering;
 use std::fmt::{self, Display};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,16 +12,61 @@ use crate::error::join;
 use crate::tensor::{DType, Tensor};
 
 /// A tensor of a graph: an input, a constant, or the result of an op.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NodeId(u32);
+#[derive(Clone, Copy)]
+pub struct NodeId {
+    index: u32,
+    /// The graph that handed it out, or 0. It catches mix-ups, and takes no part in comparisons.
+    owner: u32,
+}
 
 impl NodeId {
     pub(crate) fn new(index: usize) -> Self {
-        Self(index.try_into().expect("the limit on nodes is below 2^32"))
+        let index = index.try_into().expect("the limit on nodes is below 2^32");
+        Self { index, owner: 0 }
     }
 
     pub(crate) fn index(self) -> usize {
-        self.0 as usize
+        self.index as usize
+    }
+
+    pub(crate) fn owned_by(self, owner: u32) -> Self {
+        Self { owner, ..self }
+    }
+
+    pub(crate) fn may_belong_to(self, owner: u32) -> bool {
+        self.owner == 0 || self.owner == owner
+    }
+}
+
+impl PartialEq for NodeId {
+    fn eq(&self, other: &Self) -> bool {
+        self.index == other.index
+    }
+}
+
+impl Eq for NodeId {}
+
+impl Ord for NodeId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.index.cmp(&other.index)
+    }
+}
+
+impl PartialOrd for NodeId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for NodeId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.index.hash(state);
+    }
+}
+
+impl fmt::Debug for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "NodeId({})", self.index)
     }
 }
 
@@ -212,7 +259,7 @@ impl Display for Value {
 impl fmt::Debug for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tensor(id) => write!(f, "#{}", id.0),
+            Self::Tensor(id) => write!(f, "#{}", id.index),
             Self::List(items) => items.fmt(f),
             other => Display::fmt(other, f),
         }

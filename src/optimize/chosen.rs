@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 
 use indexmap::IndexMap;
 
+use super::Outcome;
 use super::costs::{Costs, Item, Prices, Start, price_of};
 use super::extract::{Class, Extraction, ILLEGAL};
 use crate::egraph::{Ancestry, EGraph, ENode, Watch};
@@ -20,17 +21,7 @@ pub struct Chosen {
     pub start_price: f64,
     pub price: f64,
     /// The classes at which the watched rule fired, and its result was not chosen.
-    pub losses: Vec<(NodeId, Loss)>,
-}
-
-/// Why the result of a rule was not chosen.
-pub enum Loss {
-    /// The outputs do not need its class.
-    Unneeded,
-    /// It would add this much to the price, which may be 0.
-    Dearer(f64),
-    /// It needs its own class, or ops that the target lacks.
-    Impossible,
+    pub losses: Vec<(NodeId, Outcome)>,
 }
 
 impl Chosen {
@@ -121,9 +112,9 @@ fn loss(
     extraction: &mut Extraction,
     class: Class,
     number: usize,
-) -> Option<Loss> {
+) -> Option<Outcome> {
     if !extraction.is_live(class) {
-        return Some(Loss::Unneeded);
+        return Some(Outcome::Unneeded);
     }
     let choices = forms_of(ancestry, costs, class, number);
     if choices.is_empty() || choices.contains(&extraction.choice(class)) {
@@ -134,9 +125,9 @@ fn loss(
     let total = totals.min().unwrap_or(ILLEGAL);
     let extra = total.saturating_sub(extraction.total());
     if extra < ILLEGAL / 2 {
-        Some(Loss::Dearer(price_of(extra)))
+        Some(Outcome::Dearer(price_of(extra)))
     } else {
-        Some(Loss::Impossible)
+        Some(Outcome::Impossible)
     }
 }
 

@@ -1,14 +1,17 @@
 //! Prices the e-nodes for a target, in the tables that extraction searches.
 
-use rustc_hash::FxHashSet;
+use std::cell::OnceCell;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::extract::{Choice, Class, Cost, Extraction, ILLEGAL};
-use super::targets::{Candidate, Target, typical_sizes};
+use super::targets::{Candidate, Pricing, Target, typical_sizes};
 use crate::dim::Sizes;
 use crate::egraph::{EGraph, ENode};
+use crate::error::{Error, Result};
 use crate::graph::{Graph, unbound_symbols};
-use crate::lang::{Node, Op};
+use crate::lang::{Node, Op, Rules};
 use crate::op::{Args, Context, INPUT, Kind, NodeId, RESULT, Type, Value};
 
 /// Prices are counted in units of this fraction.
@@ -51,18 +54,33 @@ pub struct Start {
 
 /// A target at the typical sizes of one graph.
 pub struct Prices<'a> {
-    target: &'a Target,
+    pricing: Pricing<'a>,
     model: &'a Graph,
     sizes: Sizes,
+    /// The first cost that was no cost. The search goes on as if the target lacked that op.
+    fault: OnceCell<Error>,
 }
 
 impl<'a> Prices<'a> {
-    pub fn new(target: &'a Target, model: &'a Graph) -> Self {
+    pub fn new(target: &'a Target, rules: &'a Rules, model: &'a Graph) -> Self {
         Self {
-            target,
+            pricing: Pricing::new(target, rules),
             model,
             sizes: typical_sizes(model),
+            fault: OnceCell::new(),
         }
+    }
+
+    /// An error if some cost so far was faulty.
+    pub fn check(&self) -> Result<()> {
+        self.fault.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn price(&self, candidate: &Candidate) -> Option<f64> {
+        self.pricing.price(candidate).unwrap_or_else(|error| {
+            self.fault.get_or_init(|| error);
+            None
+        })
     }
 
     fn candidate<'c>(
@@ -73,10 +91,15 @@ impl<'a> Prices<'a> {
         args: &'c [Value],
     ) -> Candidate<'c> {
         let callee = egraph.callee(op, Args(args));
+        let mut results = SmallVec::new();
+        if op.is_call() {
+            results = egraph.results_of(class);
+        }
         Candidate {
             op,
             args: Args(args),
             info: egraph.info(class),
+            results,
             callee,
             has_meaning: callee.is_some() && egraph.has_own_op(class),
             written: false,
@@ -87,30 +110,58 @@ impl<'a> Prices<'a> {
 
     pub fn lacks(&self, egraph: &EGraph, class: NodeId, op: &Op, args: &[Value]) -> bool {
         let candidate = self.candidate(egraph, class, op, args);
-        self.target.price(&candidate).is_none()
+        self.price(&candidate).is_none()
+    }
+
+    /// The limits of the target that an e-node breaks. There are none if it has no such op at all.
+    pub fn broken_limits(
+        &self,
+        egraph: &EGraph,
+        class: NodeId,
+        op: &Op,
+        args: &[Value],
+    ) -> Vec<String> {
+        self.pricing
+            .broken_limits(&self.candidate(egraph, class, op, args))
     }
 
     /// The price of the model's own nodes, with those that the target lacks replaced by their meanings.
     pub fn as_written(&self) -> f64 {
-        let price = |node: &Node| {
-            let mut callee = None;
-            if node.op.is(RESULT) {
-                callee = self.model.node(node.args().tensor(0)).op.as_foreign();
-            }
-            self.target.price(&Candidate {
-                op: &node.op,
-                args: node.args(),
-                info: &node.info,
-                callee: callee.map(AsRef::as_ref),
-                has_meaning: node.meaning.is_some(),
-                written: true,
-                context: self.model,
-                sizes: &self.sizes,
+        let model = self.model;
+        let mut results = FxHashMap::<NodeId, SmallVec<[NodeId; 2]>>::default();
+        for id in model.ids().filter(|&id| model.node(id).op.is(RESULT)) {
+            results
+                .entry(model.node(id).args().tensor(0))
+                .or_default()
+                .push(id);
+        }
+        let price = |id: NodeId| {
+            self.price(&Candidate {
+                results: results.get(&id).cloned().unwrap_or_default(),
+                ..Candidate::of_node(model, model.node(id), &self.sizes)
             })
         };
-        let live = self.model.live(&|node| price(node).is_some());
-        let prices = live.into_iter().filter_map(|id| price(self.model.node(id)));
-        prices.sum()
+        // A result gives way to its meaning if the target lacks its call.
+        let lacks_call = |id: NodeId| {
+            let node = model.node(id);
+            node.op.is(RESULT) && price(node.args().tensor(0)).is_none()
+        };
+        let mut total = 0.0;
+        let mut seen = FxHashSet::default();
+        let mut pending: Vec<NodeId> = model.outputs.iter().map(|output| output.1).collect();
+        while let Some(id) = pending.pop() {
+            if !seen.insert(id) {
+                continue;
+            }
+            match (price(id), model.node(id).meaning) {
+                (own, Some(meaning)) if own.is_none() || lacks_call(id) => pending.push(meaning),
+                (own, _) => {
+                    total += own.unwrap_or(0.0);
+                    pending.extend(model.dependencies(id));
+                }
+            }
+        }
+        total
     }
 }
 
@@ -186,7 +237,7 @@ impl Costs {
             if enode.op.is(INPUT) {
                 target.push(class, Item::Node(at), choice(0));
             } else if egraph.is_number_visible(enode.number) {
-                let cost = prices.target.price(&candidate).map_or(ILLEGAL, cost_of);
+                let cost = prices.price(&candidate).map_or(ILLEGAL, cost_of);
                 target.push(class, Item::Node(at), choice(cost));
             }
         }
@@ -201,7 +252,7 @@ impl Costs {
                 && (info.constant.is_none() || is_start)
             {
                 let choice = Choice {
-                    cost: cost_of(prices.target.folded(bytes)),
+                    cost: cost_of(prices.pricing.folded(bytes)),
                     children: SmallVec::new(),
                     precedence: if is_start { 0 } else { 2 * size },
                 };

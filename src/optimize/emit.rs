@@ -52,8 +52,8 @@ pub fn emit(
 
     let survivor = |id: NodeId| emitted.get(&egraph.class_of(id)?.index()).copied();
     for (name, &id) in &source.names {
-        if let Some(id) = survivor(id).filter(|_| !builder.graph().names.contains_key(name)) {
-            builder.name(id, name);
+        if let Some(id) = survivor(id) {
+            builder.name_once(id, name);
         }
     }
     for (&id, label) in &source.labels {

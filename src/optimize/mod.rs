@@ -17,16 +17,18 @@ mod search;
 mod targets;
 
 pub use check::Finding;
-pub use report::Report;
-pub use targets::{Candidate, Target};
+pub use report::{Approximation, Attempt, Outcome, Report, Rewrite};
+pub use targets::{Candidate, PriceFunction, Target, typical_sizes};
 
-use crate::error::{Result, bail, did_you_mean, error};
+use std::sync::Arc;
+
+use crate::error::{Result, bail, did_you_mean};
 use crate::graph::Graph;
-use crate::lang::{Form, Rule, Rules};
+use crate::lang::{Entry, Form, Rule, Rules};
 use bodies::Nested;
 use costs::Prices;
 use emit::Emitted;
-use explain::Explainer;
+use explain::{Explainer, LeftOvers};
 use search::Search;
 
 /// Optimizes graphs. The same graph and settings always give the same result.
@@ -71,6 +73,16 @@ impl Optimizer {
         self
     }
 
+    /// Gives its target the ops that the user's kernels compute, at their prices.
+    pub(crate) fn kernels(mut self, prices: Arc<PriceFunction>) -> Self {
+        self.target = self.target.kernels(prices);
+        self
+    }
+
+    pub(crate) fn is_exact(&self) -> bool {
+        self.exact
+    }
+
     /// Leaves out the rules that change rounding.
     pub fn exact(mut self, exact: bool) -> Self {
         self.exact = exact;
@@ -109,8 +121,10 @@ impl Optimizer {
     /// The graph that [`Self::optimize`] gives, without the work of its report.
     pub(crate) fn rewrite(&self, graph: &Graph) -> Result<Graph> {
         let (result, _) = self.with_bodies(graph, |this, graph| {
-            let search = Search::run(this, graph, this.rules_for(graph))?;
-            Ok((this.build(graph, &search, None)?.0, None))
+            let rules = this.rules_for(graph);
+            let prices = Prices::new(&this.target, rules, graph);
+            let search = Search::run(this, graph, rules, &prices)?;
+            Ok((this.build(graph, &search, &prices, None)?.0, None))
         })?;
         Ok(result)
     }
@@ -121,8 +135,8 @@ impl Optimizer {
         graph: &Graph,
         search: fn(&Self, &Graph) -> Result<(Graph, Option<Report>)>,
     ) -> Result<(Graph, Option<Report>)> {
-        let this = self.for_graph(graph);
-        this.target.check(graph, self.rules_for(graph))?;
+        let target = self.target.for_graph(graph, self.rules_for(graph))?;
+        let this = self.clone().target(target);
         let nested = Nested {
             target: &this.target,
             lower_only: self.lower_only,
@@ -145,37 +159,49 @@ impl Optimizer {
             Some(rule) => self.why_idle(rule, rules)?,
             None => None,
         };
-        let search = Search::run(self, graph, rules)?;
+        let prices = Prices::new(&self.target, rules, graph);
+        let search = Search::run(self, graph, rules, &prices)?;
         let explainer = Explainer::new(graph, &search);
-        let why_not = idle.or_else(|| Some(explainer.why_not(self.why_not.as_ref()?)));
-        let (result, emitted) = self.build(graph, &search, why_not.as_deref())?;
+        let mut attempts = Vec::new();
+        let mut why_not = idle;
+        if let (Some(rule), None) = (&self.why_not, &why_not) {
+            let answer = explainer.why_not(rule);
+            attempts = answer.attempts;
+            why_not = Some(answer.text);
+        }
+        let (mut result, emitted) = self.build(graph, &search, &prices, why_not.as_deref())?;
+        result.origins = explainer.origins(&emitted);
 
         // Each can fall short. The e-graph has merged the model's nodes that equal one another, and the
         // model has no node for what lowers an op without a meaning.
-        let as_written = Prices::new(&self.target, graph).as_written();
+        let cost_before = prices.as_written().max(search.rewritten.start_price);
         let mut report = Report {
             stop: search.saturation.stop.clone(),
             iterations: search.saturation.iterations,
             enodes: search.egraph.size(),
-            cost_before: as_written.max(search.rewritten.start_price),
+            cost_before,
             cost_after: search.result().price,
             rules: explainer.rules(),
+            approximations: explainer.approximations(),
             explanation: None,
+            rewrites: Vec::new(),
             why_not,
+            attempts,
         };
         if self.explain {
-            report.explanation = Some(explainer.explanation(&result, &emitted));
+            let (text, rewrites) = explainer.explanation(&result, &emitted);
+            report.explanation = Some(text);
+            report.rewrites = rewrites;
         }
         Ok((result, report))
     }
 
-    /// These settings, with the target that `graph` can reach.
-    fn for_graph(&self, graph: &Graph) -> Self {
-        self.clone().target(self.target.for_graph(graph))
-    }
-
     fn rules_for<'a>(&'a self, graph: &'a Graph) -> &'a Rules {
-        self.rules.as_ref().unwrap_or(&graph.rules)
+        let of_target = || self.target.rules_beyond(&graph.rules);
+        self.rules
+            .as_ref()
+            .or_else(of_target)
+            .unwrap_or(&graph.rules)
     }
 
     /// The graph that the search chose, or an error that names what the target lacks of it.
@@ -183,29 +209,41 @@ impl Optimizer {
         &self,
         graph: &Graph,
         search: &Search,
+        prices: &Prices,
         why_not: Option<&str>,
     ) -> Result<(Graph, Emitted)> {
         if !search.result().illegal.is_empty() {
-            let left = Explainer::new(graph, search).left_over();
-            let target = &self.target;
-            let answer = why_not.map(|answer| format!("\n\n{answer}"));
-            return Err(error!(
-                Target,
-                "no equivalent graph was found for {target}. Left over:\n    {left}{}",
-                answer.unwrap_or_default()
-            ));
+            let left_over = Explainer::new(graph, search).left_over(prices);
+            return Err(left_over.into_error(&self.target, why_not));
         }
         let rules = self.rules_for(graph);
         let (mut result, emitted) = emit::emit(graph, &search.egraph, search.result(), rules)?;
-        if let Some(opset) = self.target.opset() {
-            crate::onnx::finish(&mut result, opset)?;
+        if !self.is_in_body
+            && let Some(op) = self.target.lacks_copy()
+            && let Some(left_over) = LeftOvers::copied_outputs(&result, op)
+        {
+            return Err(left_over.into_error(&self.target, why_not));
         }
+        self.target.finish(&mut result)?;
         Ok((result, emitted))
     }
 
-    fn uses(&self, rule: &Rule) -> bool {
-        let fits_target = !rule.exports || self.target.opset().is_some();
-        fits_target && (rule.lowers || !self.lower_only) && !(rule.rounds && self.exact)
+    fn uses(&self, entry: &Entry, rule: &Rule) -> bool {
+        self.why_unused(entry, rule).is_none()
+    }
+
+    fn why_unused(&self, entry: &Entry, rule: &Rule) -> Option<&'static str> {
+        if rule.rounds && self.exact {
+            Some("changes rounding, and exact results were asked for")
+        } else if rule.exports && !self.target.is_onnx() {
+            Some("is only for ONNX outputs")
+        } else if rule.optional && !self.target.asks_for(entry) {
+            Some("is optional, and the target does not use it")
+        } else if self.lower_only && !rule.lowers {
+            Some("is an optimization, and only lowering was asked for")
+        } else {
+            None
+        }
     }
 
     /// Why the rule called `name` will not run at all, if it will not.
@@ -221,13 +259,11 @@ impl Optimizer {
         let reason = match &entry.form {
             _ if !active => "was skipped",
             Form::Rule(rule) if rule.is_on_dims() => "rewrites sizes, which `shapes` shows",
-            Form::Rule(rule) if self.uses(rule) => return Ok(None),
-            Form::Rule(rule) if rule.rounds && self.exact => {
-                "changes rounding, and exact results were asked for"
-            }
-            Form::Rule(rule) if rule.exports => "is only for ONNX outputs",
-            Form::Rule(_) => "is an optimization, and only lowering was asked for",
-            _ => bail!(Rules, "`{name}` is an op or a fact, not a rule"),
+            Form::Rule(rule) => match self.why_unused(entry, rule) {
+                Some(reason) => reason,
+                None => return Ok(None),
+            },
+            _ => bail!(Rules, "`{name}` is an op, a fact or a target, not a rule"),
         };
         Ok(Some(format!("`{name}` {reason}")))
     }

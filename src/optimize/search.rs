@@ -12,7 +12,7 @@ use crate::cancel;
 use crate::egraph::{EGraph, Saturation, Stop, Watch};
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::lang::{Rule, Rules};
+use crate::lang::{Entry, Rule, Rules};
 
 pub struct Search {
     pub egraph: EGraph,
@@ -29,8 +29,12 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn run(optimizer: &Optimizer, model: &Graph, rules: &Rules) -> Result<Self> {
-        let prices = Prices::new(&optimizer.target, model);
+    pub fn run(
+        optimizer: &Optimizer,
+        model: &Graph,
+        rules: &Rules,
+        prices: &Prices,
+    ) -> Result<Self> {
         let lacks =
             |egraph: &EGraph, class, op: &_, args: &_| prices.lacks(egraph, class, op, args);
         let watched = optimizer.why_not.as_deref();
@@ -46,29 +50,33 @@ impl Search {
             }
         }
         let conclusions = egraph.reason_about_dims()?;
-        let rewrites = |rule: &Rule| optimizer.uses(rule) && !rule.selects;
+        let rewrites = |entry: &Entry, rule: &Rule| optimizer.uses(entry, rule) && !rule.selects;
         let mut saturation = egraph.saturate(&rewrites, &lacks, watched.zip(Some(&mut watch)));
         if saturation.stop != Stop::Saturated {
             // A rule that used up the budget must not keep the graph from becoming legal.
-            egraph.saturate(&|rule| rewrites(rule) && rule.lowers, &lacks, None);
+            egraph.saturate(
+                &|entry, rule| rewrites(entry, rule) && rule.lowers,
+                &lacks,
+                None,
+            );
         }
         cancel::check()?;
         let written = Start::written(&egraph, model);
-        let rewritten = Chosen::extract(&egraph, model, &prices, &written, &watch);
+        let rewritten = Chosen::extract(&egraph, model, prices, &written, &watch);
 
         let mut selected = None;
         if rewritten.illegal.is_empty() {
             let firings = watch.fired.len();
             let steps = egraph.steps();
             egraph.focus_on(rewritten.numbers());
-            let selects = |rule: &Rule| optimizer.uses(rule) && rule.selects;
+            let selects = |entry: &Entry, rule: &Rule| optimizer.uses(entry, rule) && rule.selects;
             let selection = egraph.saturate(&selects, &lacks, watched.zip(Some(&mut watch)));
             if egraph.steps() > steps {
                 // A watched rule fires in one of the rounds only, and only that one can tell why it lost.
                 let unwatched = Watch::default();
                 let watch = if firings == 0 { &watch } else { &unwatched };
                 let start = rewritten.as_start(&egraph);
-                selected = Some(Chosen::extract(&egraph, model, &prices, &start, watch));
+                selected = Some(Chosen::extract(&egraph, model, prices, &start, watch));
                 saturation.iterations += selection.iterations;
                 if saturation.stop == Stop::Saturated {
                     saturation.stop = selection.stop;
@@ -76,6 +84,7 @@ impl Search {
             }
         }
         cancel::check()?;
+        prices.check()?;
         Ok(Self {
             egraph,
             rewritten,

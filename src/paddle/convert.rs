@@ -65,7 +65,7 @@ pub fn convert(
     for op in program.ops.iter().filter(|op| op.name == DATA) {
         converter
             .input(op, options)
-            .map_err(|error| error.at(&op.place))?;
+            .map_err(|error| error.with_node(Some(&op.place)).at(&op.place))?;
     }
     options.assume(converter.builder)?;
     for parameter in &program.parameters {
@@ -78,7 +78,7 @@ pub fn convert(
     for op in program.ops.iter().filter(|op| op.name != DATA) {
         converter
             .operation(op)
-            .map_err(|error| error.at(&op.place))?;
+            .map_err(|error| error.with_node(Some(&op.place)).at(&op.place))?;
     }
     converter.add_outputs()?;
     builder.finish()

@@ -136,7 +136,7 @@ impl Planner<'_> {
         let values: Vec<_> = values.iter().map(|value| value.operand(&[])).collect();
         let mut buffer = Buffer::default();
         let value = context.perform(&step, &values, &mut buffer, 0);
-        let value = value.map_err(|error| error.at(step.origin()))?;
+        let value = value.map_err(|error| step.blame(error))?;
         for operand in &operands {
             operand.data.release();
         }

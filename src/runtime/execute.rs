@@ -13,11 +13,11 @@ use super::profile::Row;
 use super::step::{Action, Step};
 use super::value::{Operand, Storage, Value, reserve};
 use super::weights::PackedWeights;
-use super::{Plan, lock};
+use super::{Plan, UserKernels, UserRoutine, lock};
 use crate::cancel;
 use crate::dim::Sizes;
 use crate::error::Result;
-use crate::graph::{Resolver, Signature, Slot, evaluate_node};
+use crate::graph::{Graph, Resolver, Signature, Slot, evaluate_node};
 use crate::kernel::{Axes, Buffer, Cpu, Layout};
 use crate::lang::Node;
 use crate::op::RESULT;
@@ -27,7 +27,14 @@ use crate::tensor::{Memory, Tensor, element_count};
 pub struct Machine {
     pub cpu: Cpu,
     pub resolver: Arc<Resolver>,
+    pub kernels: Option<Arc<UserKernels>>,
     pub weights: PackedWeights,
+}
+
+impl Machine {
+    pub fn user_routine(&self, graph: &Graph, node: &Node) -> Option<UserRoutine> {
+        self.kernels.as_ref()?(graph, node)
+    }
 }
 
 /// What the steps of one run share.
@@ -239,7 +246,7 @@ impl Workspace {
                     .map(Value::results),
                 _ => context.perform(step, &operands, &mut buffer, index),
             };
-            let value = value.map_err(|error| error.at(step.origin()))?;
+            let value = value.map_err(|error| step.blame(error))?;
             if let Some((rows, start)) = rows.as_deref_mut().zip(start) {
                 rows.push(Row::new(
                     step,

@@ -20,6 +20,7 @@ mod site;
 mod step;
 #[cfg(test)]
 mod tests;
+mod user;
 mod value;
 mod weights;
 
@@ -27,8 +28,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use cost::Cost;
 pub use padding::zero_padded_outputs;
-pub use profile::Profile;
+pub use profile::{Profile, ProfileStep};
 pub use site::Site;
+pub use user::{UserKernels, UserRoutine};
 
 use crate::error::{Result, ensure, error, join};
 use crate::graph::{Graph, Resolver, Signature};
@@ -62,9 +64,20 @@ pub struct Plan {
 impl Plan {
     /// Plans `graph`, which may be dropped afterwards. `resolver` runs its foreign ops.
     pub fn new(graph: &Graph, settings: Settings, resolver: Arc<Resolver>) -> Result<Self> {
+        Self::with_kernels(graph, settings, resolver, None)
+    }
+
+    /// As [`Self::new`], where the user's `kernels` go before those of the table.
+    pub fn with_kernels(
+        graph: &Graph,
+        settings: Settings,
+        resolver: Arc<Resolver>,
+        kernels: Option<Arc<UserKernels>>,
+    ) -> Result<Self> {
         let machine = Arc::new(Machine {
             cpu: Cpu::new(level()?, settings.threads),
             resolver,
+            kernels,
             weights: Default::default(),
         });
         let plan = Self::on(&machine, graph, settings.exact);

@@ -61,6 +61,7 @@ impl<'a> Planner<'a> {
     ) -> Self {
         let stands_for_itself = |node: &Node| {
             node.info.constant.is_some()
+                || machine.user_routine(graph, node).is_some()
                 || site(graph, node).is_some_and(|site| site.kernel().is_some())
         };
         let mut resolved: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
@@ -74,6 +75,8 @@ impl<'a> Planner<'a> {
         let live = graph.live(&stands_for_itself);
         for &id in &live {
             let node = graph.node(id);
+            // No chain may absorb what the user's kernel is to compute.
+            uses[id.index()] += usize::from(machine.user_routine(graph, node).is_some());
             if node.info.constant.is_none() {
                 for operand in node.args().operands() {
                     uses[resolved[operand.index()].index()] += 1;
@@ -148,8 +151,10 @@ impl<'a> Planner<'a> {
 
     /// The step of the node's kernel, or else its plain evaluation.
     pub(super) fn step(&mut self, id: NodeId) -> Result<Step> {
-        let mut step = match self.site(id).and_then(|site| site.kernel()) {
-            Some(kernel) if !self.binds_size(id) => (kernel.build)(self, id)?,
+        let users = self.machine.user_routine(self.graph, self.node(id));
+        let mut step = match (users, self.site(id).and_then(|site| site.kernel())) {
+            (Some(routine), _) => self.running(id, routine)?,
+            (_, Some(kernel)) if !self.binds_size(id) => (kernel.build)(self, id)?,
             _ => {
                 let plain = Action::Plain(self.node(id).clone().into());
                 Step::new(self.node(id).op.name(), self.operands(id), plain)

@@ -38,6 +38,26 @@ pub struct Row {
     bytes: f64,
 }
 
+/// One step of a [`Profile`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ProfileStep {
+    /// What it does, such as `matmul+bias+gelu`. A step that only changes a layout is a `view`.
+    pub name: String,
+    /// The model's name for its node, or for the nearest one that reads it.
+    pub node: Option<String>,
+    /// The dtype and the shape of its result, as in `f32[2, 96]`.
+    pub result: String,
+    /// Its best time.
+    pub time: Duration,
+    /// What the `cpu` target expects it to take.
+    pub predicted: Duration,
+    /// The multiplications and additions of its products.
+    pub flops: f64,
+    /// How many bytes it reads and writes.
+    pub bytes: f64,
+}
+
 /// The name of a step, and that of its node.
 type Key = (String, Option<Arc<str>>);
 
@@ -116,6 +136,21 @@ fn buffer(value: &Value) -> Option<usize> {
 }
 
 impl Profile {
+    /// Its steps, in the order in which they ran.
+    pub fn steps(&self) -> Vec<ProfileStep> {
+        let duration = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        let step = |row: &Row| ProfileStep {
+            name: row.name.clone(),
+            node: row.source.as_deref().map(String::from),
+            result: row.detail.clone(),
+            time: duration(row.seconds),
+            predicted: duration(row.predicted),
+            flops: row.flops,
+            bytes: row.bytes,
+        };
+        self.rows.iter().map(step).collect()
+    }
+
     pub(super) fn measure(mut run: impl FnMut(&mut Vec<Row>) -> Result<()>) -> Result<Self> {
         let start = Instant::now();
         let mut best = Vec::new();

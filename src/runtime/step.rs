@@ -7,7 +7,7 @@ use super::control::Bodies;
 use super::cost::{Cost, Formula, SizeOf};
 use super::kernels::View;
 use super::value::Value;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kernel::Layout;
 use crate::lang::Node;
 use crate::op::{NodeId, Type};
@@ -75,11 +75,13 @@ impl Step {
         costs.fold(Cost::default(), |total, cost| total + cost)
     }
 
-    /// The step, for a message.
-    pub fn origin(&self) -> String {
+    /// Says that `error` came of this step.
+    pub fn blame(&self, error: Error) -> Error {
         match &self.source {
-            Some(source) => format!("node `{source}` ({})", self.name),
-            None => format!("a `{}` node", self.name),
+            Some(source) => error
+                .with_node(Some(source))
+                .at(format_args!("node `{source}` ({})", self.name)),
+            None => error.at(format_args!("a `{}` node", self.name)),
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::support::Scratch;
 const SHAPES: &str = include_str!("../../docs/shapes.md");
 
 /// The contents of the code blocks of one language.
-fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     page.split("```")
         .skip(1)
         .step_by(2)

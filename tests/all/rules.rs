@@ -23,7 +23,11 @@ fn all_pass(findings: impl IntoIterator<Item = Finding>) -> usize {
 #[test]
 fn every_built_in_rule_holds() {
     let rules = Rules::builtin();
-    let checkable = rules.list().iter().filter(|form| form.form != "op").count();
+    let checkable = rules
+        .list()
+        .iter()
+        .filter(|form| matches!(form.form, "rule" | "fact"))
+        .count();
     assert!(all_pass(rules.check()) >= checkable);
 }
 

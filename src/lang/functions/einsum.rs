@@ -66,7 +66,10 @@ fn labels(term: &str, hidden: usize) -> Option<Vec<i64>> {
         Some((before, after)) => (before, hidden as i64, after),
         None => (term, 0, ""),
     };
-    let letter = |byte: u8| byte.is_ascii_alphabetic().then_some(i64::from(byte));
+    let letter = |byte: u8| match byte {
+        b'a'..=b'z' | b'A'..=b'Z' => Some(i64::from(byte)),
+        _ => None,
+    };
     before
         .bytes()
         .map(letter)

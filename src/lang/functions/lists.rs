@@ -96,7 +96,8 @@ fn count(count: i64) -> Result<usize> {
 }
 
 fn split(args: Args<'_>) -> Result<(&[Value], &[Value])> {
-    let (count, items) = (args.int(0), args.list(1));
+    let count = args.int(0);
+    let items = args.list(1);
     let middle = usize::try_from(if count < 0 {
         count + items.len() as i64
     } else {

@@ -47,13 +47,16 @@ const fn function(
 impl Function {
     /// The sorts of `count` arguments, if it takes that many.
     pub fn sorts(&self, count: usize) -> Option<impl Iterator<Item = Sort> + use<>> {
-        let (params, repeats) = (self.params, self.usage.ends_with("..."));
-        (count == params.len() || (repeats && count > params.len()))
-            .then(move || (0..count).map(move |at| params[at.min(params.len() - 1)]))
+        let params = self.params;
+        let repeats = self.usage.ends_with("...");
+        if count < params.len() || (count > params.len() && !repeats) {
+            return None;
+        }
+        Some((0..count).map(move |at| params[at.min(params.len() - 1)]))
     }
 
     pub fn call(&self, host: &mut dyn Host, args: &[Value]) -> Outcome {
-        let (name, usage) = (self.name, self.usage);
+        let Self { name, usage, .. } = self;
         let Some(sorts) = self.sorts(args.len()) else {
             crate::error::bail!(Rules, "`{name}` is called as `({name} {usage})`")
         };

@@ -19,7 +19,8 @@ pub static FUNCTIONS: &[Function] = &[
     function("rank", "x", &[Tensor], Int, "The number of its axes.", |host, args| Ok(ty(host, args)?.rank().into())),
     function("axes", "x", &[Tensor], Axes, "Its axes, in order.", |host, args| Ok(Value::list(0..ty(host, args)?.rank()))),
     function("dim", "x axis", &[Tensor, Int], Sort::Dim, "The size of an axis. A negative one counts from the end.", |host, args| {
-        let (ty, axis) = (ty(host, args)?, args.int(1));
+        let ty = ty(host, args)?;
+        let axis = args.int(1);
         let size = ty.shape.get((if axis < 0 { axis + ty.rank() as i64 } else { axis }) as usize);
         Ok(size.ok_or_else(|| error!(Model, "{ty} has no axis {axis}"))?.into())
     }),

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::apply::{Host, array};
 use super::dims::splits;
-use super::eval::{Frame, Refusal};
+use super::eval::{Frame, Refusal, describe};
 use super::ops::Op;
 use super::tree::{Arm, Bindings, Body, Clause, Head, Pattern, Slot};
 use crate::error::Error;
@@ -48,6 +48,19 @@ pub struct Matcher<'a> {
     fuel: u32,
     /// If present, collects why guards within the pattern refused.
     pub refusals: Option<&'a mut Vec<Error>>,
+    /// If present, keeps the failure that came after the most of the pattern had matched.
+    pub nearest_miss: Option<&'a mut Option<Miss>>,
+}
+
+/// A part of a pattern that did not match.
+pub struct Miss {
+    /// How many ops had matched, and how many variables were bound.
+    pub progress: (usize, usize),
+    /// The tensor at which the whole pattern was tried.
+    pub root: NodeId,
+    /// What the pattern asks for, in words or as it is written.
+    pub wanted: String,
+    pub found: Value,
 }
 
 /// What is left to match once a step has matched.
@@ -64,6 +77,7 @@ impl<'a> Matcher<'a> {
             roots: Vec::new(),
             fuel: FUEL,
             refusals: None,
+            nearest_miss: None,
         }
     }
 
@@ -78,6 +92,22 @@ impl<'a> Matcher<'a> {
     pub fn search_roots(&mut self, patterns: &[Pattern], anchor: NodeId) -> Vec<Match> {
         let mut found = Vec::new();
         self.next_root(patterns, anchor, &mut |this| this.record(&mut found));
+        found
+    }
+
+    /// The first way in which the arguments and the attributes of one call match.
+    pub fn bind_call(
+        &mut self,
+        patterns: &[Pattern],
+        args: &[Value],
+        attributes: &[(&Pattern, &Value)],
+    ) -> Option<Bindings> {
+        let mut found = None;
+        self.all(patterns, args, &mut |this| {
+            this.pairs(attributes, &mut |this| {
+                found.get_or_insert_with(|| this.bindings.clone());
+            });
+        });
         found
     }
 
@@ -111,6 +141,55 @@ impl<'a> Matcher<'a> {
         if !self.spend() {
             return;
         }
+        if self.nearest_miss.is_none() {
+            return self.step(pattern, value, then);
+        }
+        let mut has_matched = false;
+        self.step(pattern, value, &mut |this| {
+            has_matched = true;
+            then(this);
+        });
+        if !has_matched {
+            let body = self.body;
+            self.note_miss(value, &|this| match pattern {
+                Pattern::Variable(slot) => {
+                    let bound = this.bindings[*slot].clone().unwrap_or_default();
+                    let variable = pattern.show(body);
+                    format!(
+                        "`{variable}` again, which is {}",
+                        describe(this.host, &bound)
+                    )
+                }
+                _ => format!("`{}`", pattern.show(body)),
+            });
+        }
+    }
+
+    /// Records a failure on `found`, unless one that got as far is known. So of a pattern and the
+    /// part of it that failed, the part is kept.
+    fn note_miss(&mut self, found: &Value, wanted: &dyn Fn(&Self) -> String) {
+        let (Some(nearest), Some(&(root, _))) = (&self.nearest_miss, self.trail.first()) else {
+            return;
+        };
+        let progress = (self.trail.len(), self.bindings.iter().flatten().count());
+        if nearest
+            .as_ref()
+            .is_some_and(|miss| miss.progress >= progress)
+        {
+            return;
+        }
+        let miss = Miss {
+            progress,
+            root,
+            wanted: wanted(self),
+            found: found.clone(),
+        };
+        if let Some(nearest) = &mut self.nearest_miss {
+            **nearest = Some(miss);
+        }
+    }
+
+    fn step(&mut self, pattern: &Pattern, value: &Value, then: Then<'_, 'a>) {
         match (pattern, value) {
             (Pattern::Variable(slot) | Pattern::Splice(slot), _) => self.bind(*slot, value, then),
             (Pattern::Literal(literal), _) if self.is_literal(literal, value) => then(self),
@@ -164,7 +243,12 @@ impl<'a> Matcher<'a> {
             ([pattern, rest @ ..], [value, left @ ..]) => {
                 self.one(pattern, value, &mut |this| this.all(rest, left, then));
             }
-            _ => {}
+            ([], [extra, ..]) => self.note_miss(extra, &|_| "no more arguments".into()),
+            ([missing, ..], []) => {
+                self.note_miss(&Value::None, &|this| {
+                    format!("`{}`", missing.show(this.body))
+                });
+            }
         }
     }
 
@@ -269,13 +353,14 @@ impl<'a> Matcher<'a> {
             this.producers(result.tensor(0), &is_named, &mut |this, call| {
                 let foreign = call.op.as_foreign().expect("only foreign ops are named");
                 let is_mentioned = |key| attributes.iter().any(|(own, ..)| own == key);
-                if !foreign.attributes.iter().all(|(key, _)| is_mentioned(key)) {
-                    return;
+                let mut present = foreign.attributes.iter();
+                if let Some((key, value)) = present.find(|(key, _)| !is_mentioned(key)) {
+                    return this.note_miss(value, &|_| format!("no attribute `{key}`"));
                 }
                 let mut pairs = Vec::new();
                 for (key, pattern, default) in attributes {
                     let Some(value) = foreign.attribute(key).or(default.as_ref()) else {
-                        return;
+                        return this.note_miss(&Value::None, &|_| format!("an attribute `{key}`"));
                     };
                     pairs.push((pattern, value));
                 }

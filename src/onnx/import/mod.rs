@@ -188,7 +188,7 @@ impl<'a> Importer<'a> {
             let place = node.describe();
             self.builder.blame(&*place);
             let outputs = self.node(node, scope, &recorded);
-            let outputs = outputs.map_err(|error| error.at(place))?;
+            let outputs = outputs.map_err(|error| error.with_node(node.known_as()).at(place))?;
             for (name, id) in node.output.iter().zip(outputs) {
                 if !name.is_empty() {
                     self.bind(scope, name, id);

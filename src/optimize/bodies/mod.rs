@@ -129,6 +129,18 @@ impl Report {
         }
         self.rules
             .sort_by(|(a, a_uses), (b, b_uses)| (b_uses, a).cmp(&(a_uses, b)));
+        for inner in body.approximations {
+            match self
+                .approximations
+                .iter_mut()
+                .find(|own| own.rule == inner.rule)
+            {
+                Some(own) => own.uses += inner.uses,
+                None => self.approximations.push(inner),
+            }
+        }
+        self.rewrites.extend(body.rewrites);
+        self.attempts.extend(body.attempts);
         for (own, inner) in [
             (&mut self.explanation, body.explanation),
             (&mut self.why_not, body.why_not),

@@ -13,7 +13,10 @@ pub fn example(rules: &Rules, entry: &Entry, example: &Example, trial: &mut Tria
     if let Form::Definition(definition) = &entry.form {
         // A later form of the same op must not answer for this one.
         let opset = definition.since.max(*crate::onnx::schema::OPSETS.start());
-        probe.builder.settings = vec![("domain", "onnx".into()), ("opset", opset.into())];
+        probe.builder.settings = vec![
+            ("domain".into(), "onnx".into()),
+            ("opset".into(), opset.into()),
+        ];
     }
     let start = match results(&mut probe, &example.start, &bindings) {
         Ok(_) if !example.fires => bail!(Rules, "the op takes these arguments"),

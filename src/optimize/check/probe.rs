@@ -11,7 +11,7 @@ use crate::error::{Error, Result, ensure, error, join};
 use crate::graph::{Builder, Graph};
 use crate::lang::{
     Arm, Bindings, Effect, Example, Expr, Frame, Host, Match, Matcher, Node, Op, Producer, Rule,
-    Rules,
+    Rules, Settings,
 };
 use crate::op::{Args, Context, INPUT, Info, NodeId, RESULT, Type, Value};
 use crate::optimize::Target;
@@ -23,6 +23,9 @@ pub const ASSUMED: &str = "the example";
 
 /// The opsets at which ONNX's most used ops changed.
 const OPSETS: [i64; 5] = [23, 18, 13, 11, 7];
+
+/// The values that are tried for a setting that no built-in target has, such as a limit on a size.
+const OWN_SETTINGS: [i64; 2] = [2, 3];
 
 /// How deep a term is shown in a message.
 const SHOWN_DEPTH: usize = 6;
@@ -284,9 +287,6 @@ fn search(matcher: &mut Matcher, rule: &Rule, root: NodeId) -> Vec<Match> {
     }
 }
 
-/// What rules read of one target.
-pub type Settings = Vec<(&'static str, Value)>;
-
 impl Instance {
     /// The left side as a term, with the types of its inputs.
     pub fn describe(&self) -> String {
@@ -351,8 +351,16 @@ impl Instance {
 /// The settings of the targets that the rule could tell apart. `integers` are those in its text.
 pub fn targets(rules: &Rules, rule: &Rule, integers: &[i64]) -> Vec<Settings> {
     let mut reads_settings = false;
+    let mut names = indexmap::IndexSet::new();
     let mut look = |expr: &Expr| {
-        reads_settings |= matches!(expr, Expr::Function(function, _) if function.name == "setting")
+        if let Expr::Function(function, args) = expr
+            && function.name == "setting"
+        {
+            reads_settings = true;
+            if let [Expr::Literal(Value::Text(name))] = &args[..] {
+                names.insert(name.clone());
+            }
+        }
     };
     walk_guards(&rule.pattern, &mut look);
     walk_body(&rule.body, &mut look);
@@ -376,10 +384,16 @@ pub fn targets(rules: &Rules, rule: &Rule, integers: &[i64]) -> Vec<Settings> {
         );
     }
     targets.extend(opsets.into_iter().map(Target::onnx));
-    targets
-        .iter()
-        .map(|target| target.settings(rules))
-        .collect()
+    let mut all: Vec<Settings> = targets.iter().map(|own| own.settings(rules)).collect();
+    // What is left are the settings of targets in rule files.
+    let usual = all[0].clone();
+    names.retain(|name| usual.iter().all(|(own, _)| own != name));
+    for name in names {
+        for value in OWN_SETTINGS {
+            all.push([&usual[..], &[(name.clone(), value.into())]].concat());
+        }
+    }
+    all
 }
 
 impl Context for Probe {

@@ -5,11 +5,11 @@ use rustc_hash::FxHashSet;
 use super::arms::arms_of;
 use super::invent::{Maker, Seed};
 use super::judge::Claim;
-use super::probe::{self, Firing, Instance, Probe, Settings, Steering};
+use super::probe::{self, Firing, Instance, Probe, Steering};
 use super::trial::{EXAMPLE_RUNS, INSTANCE_RUNS, Trial};
 use super::{ATTEMPTS, INSTANCES};
 use crate::error::{Result, bail, error};
-use crate::lang::{Arm, Example, Rule, Rules};
+use crate::lang::{Arm, Example, Rule, Rules, Settings};
 use crate::op::NodeId;
 
 /// Once there are enough instances, so many more attempts go to arms that none has reached.

@@ -140,6 +140,6 @@ impl Extraction<'_> {
                 cost = cost.saturating_add(self.price(child, user, plan)?);
             }
         }
-        (cost < bound).then_some(cost)
+        if cost < bound { Some(cost) } else { None }
     }
 }

@@ -14,7 +14,10 @@ fn random_egraph(random: &mut Random) -> Vec<Vec<Choice>> {
         };
         let count = if below == 0 { 0 } else { 1 + random.below(2) };
         let children = (0..count).map(|_| random.below(below)).collect();
-        (at == 0 || random.below(4) > 0).then(|| Choice {
+        if at > 0 && random.below(4) == 0 {
+            return None;
+        }
+        Some(Choice {
             cost: 1 + random.below(20) as Cost,
             children,
             precedence: at,
@@ -34,7 +37,7 @@ fn total(choices: &[Vec<Choice>], roots: &[Class], chosen: &[usize]) -> Option<C
         done: &mut [Option<bool>],
     ) -> Option<Cost> {
         if let Some(finished) = done[class] {
-            return finished.then_some(0);
+            return if finished { Some(0) } else { None };
         }
         done[class] = Some(false);
         let choice = &choices[class][chosen[class]];
@@ -54,7 +57,8 @@ fn total(choices: &[Vec<Choice>], roots: &[Class], chosen: &[usize]) -> Option<C
 }
 
 fn exhaustive(choices: &[Vec<Choice>], roots: &[Class]) -> Cost {
-    let (mut chosen, mut best) = (vec![0; choices.len()], Cost::MAX);
+    let mut chosen = vec![0; choices.len()];
+    let mut best = Cost::MAX;
     loop {
         best = best.min(total(choices, roots, &chosen).unwrap_or(Cost::MAX));
         let Some(next) = (0..choices.len()).find(|&class| chosen[class] + 1 < choices[class].len())
@@ -68,8 +72,10 @@ fn exhaustive(choices: &[Vec<Choice>], roots: &[Class]) -> Cost {
 
 #[test]
 fn it_nearly_always_equals_exhaustive_search() {
-    let (cases, roots) = (1000, [9, 8, 7]);
-    let (mut optimal, mut excess) = (0, 0.0);
+    let cases = 1000;
+    let roots = [9, 8, 7];
+    let mut optimal = 0;
+    let mut excess = 0.0;
     for seed in 0..cases {
         let choices = random_egraph(&mut Random::new(seed));
         let mut extraction = Extraction::new(&choices, &roots);

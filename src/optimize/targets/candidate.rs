@@ -2,10 +2,13 @@
 
 use std::fmt;
 
+use smallvec::SmallVec;
+
 use crate::dim::{Dim, Sizes};
-use crate::graph::Graph;
-use crate::lang::{Foreign, Op};
-use crate::op::{Args, Context, Info, NodeId, Type};
+use crate::graph::{Graph, Parameter, parameters};
+use crate::lang::{Foreign, Node, Op};
+use crate::op::{Args, CONSTANT, Context, Info, Kind, NodeId, RESULT, Type};
+use crate::tensor::Tensor;
 
 /// What a size is taken to be, and what the first size of an input with more axes is.
 const TYPICAL: i64 = 96;
@@ -17,6 +20,8 @@ pub struct Candidate<'a> {
     pub(crate) args: Args<'a>,
     /// What is known of its result.
     pub(crate) info: &'a Info,
+    /// For a call, those of its results that something may read, in order.
+    pub(crate) results: SmallVec<[NodeId; 2]>,
     /// For a `result`, the op that it is a result of.
     pub(crate) callee: Option<&'a Foreign>,
     /// For a `result`, whether ops of our own are known to compute it too.
@@ -27,15 +32,76 @@ pub struct Candidate<'a> {
     pub(crate) sizes: &'a Sizes,
 }
 
-impl Candidate<'_> {
+impl<'a> Candidate<'a> {
+    /// A node of a graph, as the model has it. It knows nothing of a call's results.
+    pub(crate) fn of_node(graph: &'a Graph, node: &'a Node, sizes: &'a Sizes) -> Self {
+        let mut callee = None;
+        if node.op.is(RESULT) {
+            callee = graph.node(node.args().tensor(0)).op.as_foreign();
+        }
+        Self {
+            op: &node.op,
+            args: node.args(),
+            info: &node.info,
+            results: SmallVec::new(),
+            callee: callee.map(AsRef::as_ref),
+            has_meaning: node.meaning.is_some(),
+            written: true,
+            context: graph,
+            sizes,
+        }
+    }
+
     /// The name of the op: one of ours, such as `matmul`, or a foreign one, such as `onnx.MatMul`.
     pub fn name(&self) -> &str {
         self.op.name()
     }
 
-    /// The type of the result. It is `None` for a foreign op, which may have several.
+    /// The type of the result, unless its rank is unknown. Of a foreign op's results, it is the first.
     pub fn result(&self) -> Option<&Type> {
-        self.info.ty.as_ref()
+        match self.results.first() {
+            Some(&first) => self.operand(first).ty.as_ref(),
+            None => self.info.ty.as_ref(),
+        }
+    }
+
+    /// The parameter of this name, as `docs/ops.md` has it, or the attribute of a foreign op.
+    pub fn parameter(&self, name: &str) -> Option<Parameter<'_>> {
+        let (_, value) = self.parameters().find(|(own, _)| *own == name)?;
+        Some(value)
+    }
+
+    /// Each parameter or attribute, with its name.
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, Parameter<'_>)> {
+        parameters(self.op, self.args.0).into_iter()
+    }
+
+    /// Whether the operand at this place among [`Self::operands`] is the same in every run.
+    pub fn is_constant(&self, operand: usize) -> bool {
+        let operands = self.args.operands();
+        operands
+            .get(operand)
+            .is_some_and(|&id| self.operand(id).foldable)
+    }
+
+    /// The data of a constant operand. A large one that a rule derives from others is computed only
+    /// once it is chosen, so it has none yet.
+    pub fn constant(&self, operand: usize) -> Option<&Tensor> {
+        self.operand(*self.args.operands().get(operand)?)
+            .constant
+            .as_deref()
+    }
+
+    /// For a product or a convolution, its multiplications and additions at typical sizes. Else 0.
+    pub fn flops(&self) -> f64 {
+        match (self.op, self.result()) {
+            (Op::Primitive(op), Some(result)) if ["matmul", "conv"].contains(&op.name) => {
+                let operands = self.operands().flatten().map(|ty| self.typical_shape(ty));
+                (op.flops)(&Vec::from_iter(operands), &self.typical_shape(result))
+            }
+            (Op::Foreign(_), _) => super::onnx::flops(self).unwrap_or(0.0),
+            _ => 0.0,
+        }
     }
 
     /// The types of the operands, with `None` for one whose rank is unknown.
@@ -65,6 +131,11 @@ impl Candidate<'_> {
         ty.map_or(0.0, |ty| {
             self.typical_shape(ty).iter().product::<f64>() * ty.dtype.size() as f64
         })
+    }
+
+    /// Whether it computes something, as inputs, constants and the `result` nodes of calls do not.
+    pub(crate) fn is_op(&self) -> bool {
+        self.op.kind() != Some(Kind::Declared) && !self.op.is(CONSTANT)
     }
 
     /// Whether it computes a constant from constants.
@@ -101,11 +172,9 @@ pub fn typical_sizes(graph: &Graph) -> Sizes {
             let size = usual
                 .max(least.unwrap_or(0).saturating_mul(4))
                 .min(most.unwrap_or(i64::MAX));
-            sizes.extend(
-                dim.as_symbol()
-                    .filter(|name| !sizes.contains_key(*name))
-                    .map(|name| (name.clone(), size)),
-            );
+            if let Some(name) = dim.as_symbol() {
+                sizes.entry(name.clone()).or_insert(size);
+            }
         }
     }
     sizes

@@ -1,6 +1,9 @@
 //! The `cpu` target: what the runtime can run, priced in nanoseconds on one core by its table of kernels.
 
-use super::Candidate;
+use std::fmt;
+
+use super::{Backend, Candidate, scalar_settings};
+use crate::lang::Settings;
 use crate::op::{CONSTANT, Kind, RESULT};
 use crate::runtime::{Cost, Site};
 
@@ -13,7 +16,33 @@ const MAX_FOLDED: usize = 64 << 10;
 /// A foreign call is imported during a run, once its operands are there.
 const FOREIGN_CALL: f64 = 1e6;
 
-pub fn price(node: &Candidate) -> Option<f64> {
+pub struct Cpu;
+
+impl Backend for Cpu {
+    fn price(&self, node: &Candidate) -> Option<f64> {
+        price(node)
+    }
+
+    fn folded(&self, bytes: usize) -> f64 {
+        if bytes <= MAX_FOLDED {
+            0.0
+        } else {
+            Cost::step(0.0, bytes as f64).nanoseconds
+        }
+    }
+
+    fn settings(&self) -> Settings {
+        scalar_settings(false, true)
+    }
+}
+
+impl fmt::Display for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the CPU")
+    }
+}
+
+fn price(node: &Candidate) -> Option<f64> {
     if node.op.as_foreign().is_some() {
         return Some(FOREIGN_CALL);
     }
@@ -38,12 +67,4 @@ pub fn price(node: &Candidate) -> Option<f64> {
         return None;
     }
     Some(time)
-}
-
-pub fn folded(bytes: usize) -> f64 {
-    if bytes <= MAX_FOLDED {
-        0.0
-    } else {
-        Cost::step(0.0, bytes as f64).nanoseconds
-    }
 }

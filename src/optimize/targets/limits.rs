@@ -56,7 +56,7 @@ pub struct Limits {
 }
 
 /// Whether a user's `word` means the op called `name`. A word without a domain fits any domain.
-fn means(word: &str, name: &str) -> bool {
+pub fn means(word: &str, name: &str) -> bool {
     if name.rsplit('.').next() == Some(word) {
         return true;
     }

@@ -1,26 +1,41 @@
 //! What a result may consist of, and what each op costs there.
+//!
+//! A [`Target`] starts from a `backend`: `cpu`, `onnx`, or an `own` one that has what a function
+//! says. On that lie the forms that rule files have `declared`, the user's `limits` by name, and a
+//! cost function. Each sees an op as a `candidate`; guards run on a copy of it, a `site`.
 
+mod backend;
 mod candidate;
 mod cpu;
+mod declared;
 mod limits;
 mod onnx;
+mod own;
+mod pricing;
+mod site;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use candidate::{Candidate, typical_sizes};
+pub use pricing::Pricing;
 
 use crate::egraph::Setup;
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
-use crate::lang::Rules;
-use crate::onnx::schema::OPSETS;
-use crate::op::{Kind, SIZES, Value};
+use crate::lang::{self, Entry, Rules, Settings};
+use crate::op::Value;
+use backend::Backend;
+use declared::Layer;
 use limits::Limits;
+use pricing::Reasons;
 
 type CostFunction = dyn Fn(&Candidate, f64) -> Option<f64> + Send + Sync;
 
-/// The ops that an optimized graph may hold, and their prices.
+/// The price of an op, if it is one that the function knows.
+pub type PriceFunction = dyn Fn(&Candidate) -> Option<f64> + Send + Sync;
+
+/// The ops that an optimized graph may hold, and their prices. [`Rules::target`] gives those of rule files.
 ///
 /// ```
 /// // An accelerator with no softmax and no 0-D arithmetic, on which division is slow.
@@ -32,36 +47,100 @@ type CostFunction = dyn Fn(&Candidate, f64) -> Option<f64> + Send + Sync;
 #[derive(Clone)]
 #[must_use]
 pub struct Target {
-    backend: Backend,
+    name: Option<Arc<str>>,
+    backend: Arc<dyn Backend>,
+    /// Whether it has only the ops that its layers name.
+    starts_empty: bool,
+    /// The forms that declare it, each after the one that it starts from.
+    layers: Vec<Layer>,
+    /// The rules that those came with.
+    rules: Option<Rules>,
+    /// The prices of the user's kernels.
+    kernels: Option<Arc<PriceFunction>>,
     limits: Limits,
     cost: Option<Arc<CostFunction>>,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Backend {
-    Cpu,
-    Onnx { opset: i64 },
+    settings: Settings,
+    /// The names of the optional rules that it uses, or of their files.
+    uses: Vec<String>,
 }
 
 impl Target {
-    /// eggshape's own kernels, priced in nanoseconds on one core.
-    pub fn cpu() -> Self {
+    fn on(backend: impl Backend + 'static) -> Self {
         Self {
-            backend: Backend::Cpu,
+            name: None,
+            backend: Arc::new(backend),
+            starts_empty: false,
+            layers: Vec::new(),
+            rules: None,
+            kernels: None,
             limits: Limits::default(),
             cost: None,
+            settings: Settings::new(),
+            uses: Vec::new(),
         }
     }
 
-    /// The standard ops of an ONNX opset, priced at about 1 for each node.
+    /// A target that has just the ops which `price` gives a price, in any unit.
+    ///
+    /// It is asked about primitives, composites and foreign ops alike. One that it refuses gives way
+    /// to its body or to a lowering. Inputs and constants are always allowed. A price that is
+    /// negative or NaN is an error.
+    ///
+    /// ```
+    /// let target = eggshape::Target::new("dsp", |op| match op.name() {
+    ///     "add" | "mul" | "relu" | "reshape" => Some(1.0),
+    ///     "conv" if op.parameter("strides")?.as_ints()? == [1, 1] => Some(op.flops() / 1e4),
+    ///     _ => None,
+    /// });
+    /// let target = target.uses(["lowerings"]).setting("max-channels", 256);
+    /// ```
+    pub fn new(
+        name: &str,
+        price: impl Fn(&Candidate) -> Option<f64> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: Some(name.into()),
+            ..Self::on(own::Own(price))
+        }
+    }
+
+    /// eggshape's own kernels, priced in nanoseconds on one core.
+    pub fn cpu() -> Self {
+        Self::on(cpu::Cpu)
+    }
+
+    /// The standard ops of an ONNX opset, priced at about 1 for each node, and by their arithmetic.
     ///
     /// A model with random ops moves up to opset 21 at most, past which onnxruntime cannot run them.
     /// [`Graph::opset`] tells which one a result has.
     pub fn onnx(opset: i64) -> Self {
-        Self {
-            backend: Backend::Onnx { opset },
-            ..Self::cpu()
-        }
+        Self::onnx_at(Some(opset))
+    }
+
+    fn onnx_at(opset: Option<i64>) -> Self {
+        Self::on(onnx::Onnx { opset })
+    }
+
+    fn emptied(mut self) -> Self {
+        self.starts_empty = true;
+        self
+    }
+
+    /// Whether its results consist of ONNX's ops.
+    pub fn is_onnx(&self) -> bool {
+        self.backend.is_format()
+    }
+
+    /// Turns on optional rules, such as lowerings and approximations, by their names or their files'.
+    pub fn uses(mut self, rules: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.uses.extend(rules.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets what rules get from `(setting name)`. `"opset"` chooses the opset of an ONNX target.
+    pub fn setting(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.settings.push((name.into(), value.into()));
+        self
     }
 
     /// Forbids these ops, by ONNX's names or by ours.
@@ -85,7 +164,8 @@ impl Target {
         self
     }
 
-    /// Prices each legal op by `cost`, which also gets the usual price. `None` forbids the op.
+    /// Prices each legal op by `cost`, which also gets the usual price. `None` forbids the op,
+    /// which is then lowered. A price that is negative or NaN is an error.
     pub fn cost(
         mut self,
         cost: impl Fn(&Candidate, f64) -> Option<f64> + Send + Sync + 'static,
@@ -94,105 +174,119 @@ impl Target {
         self
     }
 
-    /// The target that `graph` can reach.
-    pub(crate) fn for_graph(&self, graph: &Graph) -> Self {
-        let backend = self.opset().map_or(self.backend, |asked| Backend::Onnx {
-            opset: onnx::usable_opset(graph, asked),
-        });
-        Self {
-            backend,
-            ..self.clone()
-        }
+    /// Adds the ops that the user's kernels compute, at their prices.
+    pub(crate) fn kernels(mut self, prices: Arc<PriceFunction>) -> Self {
+        self.kernels = Some(prices);
+        self
     }
 
-    /// The opset, if the target is ONNX.
+    /// The target that `graph` can reach. An error if it names an op or a rule that nothing knows.
+    pub(crate) fn for_graph(&self, graph: &Graph, rules: &Rules) -> Result<Self> {
+        self.limits.check_names(graph, rules)?;
+        for name in &self.uses {
+            rules.check_optional(name)?;
+        }
+        let mut asked = self.backend.opset();
+        if let Some(opset) = lang::setting(&self.settings, "opset") {
+            ensure!(
+                self.is_onnx(),
+                Target,
+                "{self} has no opset, as it is not written as ONNX"
+            );
+            ensure!(
+                opset.as_int().is_some(),
+                Target,
+                "an opset is an integer, not {opset}"
+            );
+            asked = opset.as_int();
+        }
+        let mut target = self.clone();
+        if let Some(backend) = self.backend.for_graph(graph, asked)? {
+            target.backend = backend;
+        }
+        Ok(target)
+    }
+
+    /// The opset, once an ONNX target has met its graph.
     pub(crate) fn opset(&self) -> Option<i64> {
-        if let Backend::Onnx { opset } = self.backend {
-            Some(opset)
-        } else {
-            None
-        }
+        self.backend.opset()
     }
 
-    /// The price of an op, or `None` if the target lacks it.
-    pub(crate) fn price(&self, candidate: &Candidate) -> Option<f64> {
-        if !self.limits.allow(candidate) {
+    /// The rules that it was declared with, if `others` lack some of those.
+    pub(crate) fn rules_beyond(&self, others: &Rules) -> Option<&Rules> {
+        if self.layers.iter().all(|layer| layer.is_in(others)) {
             return None;
         }
-        let usual = match self.backend {
-            Backend::Cpu => cpu::price(candidate),
-            Backend::Onnx { opset } if candidate.op.is(SIZES) => {
-                let mut ops = onnx::size_ops(candidate, opset)
-                    .into_iter()
-                    .chain(["onnx.Shape", "onnx.Gather"]);
-                onnx::price(candidate, opset).filter(|_| ops.all(|op| self.limits.allow_name(op)))
-            }
-            Backend::Onnx { opset } => onnx::price(candidate, opset),
-        }?;
-        let is_op =
-            candidate.op.kind() != Some(Kind::Declared) && !candidate.op.is(crate::op::CONSTANT);
-        self.cost
-            .as_ref()
-            .filter(|_| is_op)
-            .map_or(Some(usual), |cost| cost(candidate, usual))
+        self.rules.as_ref()
     }
 
-    /// The price of a new constant of this size, which is computed from the model's own.
-    pub(crate) fn folded(&self, bytes: usize) -> f64 {
-        match self.backend {
-            Backend::Cpu => cpu::folded(bytes),
-            Backend::Onnx { .. } => onnx::folded(bytes),
-        }
+    /// Whether it has turned on an optional rule.
+    pub(crate) fn asks_for(&self, rule: &Entry) -> bool {
+        rule.aliases()
+            .any(|name| self.uses.iter().any(|own| own == name))
+    }
+
+    /// Whether it may refuse ops in other ways than by name.
+    fn is_narrowed(&self) -> bool {
+        self.name.is_some() || self.cost.is_some()
     }
 
     /// What rules get from `setting`.
-    pub(crate) fn settings(&self, rules: &Rules) -> Vec<(&'static str, Value)> {
-        vec![
-            ("opset", self.opset().into()),
-            ("domain", self.opset().map(|_| "onnx").into()),
+    pub(crate) fn settings(&self, rules: &Rules) -> Settings {
+        let excluded = self.limits.excluded(rules);
+        let mut settings = vec![
+            ("domain".into(), Value::None),
+            ("narrowed".into(), self.is_narrowed().into()),
             (
-                "scalar-results",
-                (self.opset().is_some() && !self.limits.no_scalars).into(),
+                "excluded".into(),
+                Value::list(excluded.iter().map(String::as_str)),
             ),
-            ("scalar-operands", (!self.limits.no_scalars).into()),
-            (
-                "excluded",
-                Value::list(self.limits.excluded(rules).iter().map(String::as_str)),
-            ),
-        ]
-    }
-
-    /// An error if its limits name an op that nothing knows, or if `graph` cannot move to its opset.
-    pub(crate) fn check(&self, graph: &Graph, rules: &Rules) -> Result<()> {
-        self.limits.check_names(graph, rules)?;
-        if let Some(opset) = self
-            .opset()
-            .filter(|&opset| opset != crate::onnx::opset(graph))
-        {
-            let (oldest, latest) = OPSETS.into_inner();
-            ensure!(
-                OPSETS.contains(&opset),
-                Target,
-                "opset {opset} is not one of {oldest} to {latest}"
-            );
+        ];
+        settings.extend(self.backend.settings());
+        // Guards may refuse 0-D tensors, and the rules that lift those fire only where they do.
+        if self.limits.no_scalars || !self.layers.is_empty() {
+            settings.extend(scalar_settings(false, false));
         }
-        Ok(())
+        settings.extend_from_slice(&self.settings);
+        settings.push(("opset".into(), self.opset().into()));
+        settings
     }
 
     /// An e-graph for this target.
     pub(crate) fn setup(&self, rules: &Rules) -> Setup {
-        let pins = if self.opset().is_some() {
-            onnx::pins
-        } else {
-            |_: &_| false
-        };
         Setup {
             rules: rules.clone(),
             settings: self.settings(rules),
-            pins,
-            interprets: self.opset().is_none(),
+            pins: self.backend.pins(),
+            interprets: !self.is_onnx(),
         }
     }
+
+    /// Completes a graph that was extracted for it.
+    pub(crate) fn finish(&self, graph: &mut Graph) -> Result<()> {
+        self.backend.finish(graph)
+    }
+
+    /// The op that outputs would need which are inputs, constants or other outputs, if it lacks that.
+    pub(crate) fn lacks_copy(&self) -> Option<&'static str> {
+        self.backend.copies_with().filter(|op| !self.declares(op))
+    }
+
+    /// Whether its layers have the foreign op `name` in some form.
+    fn declares(&self, name: &str) -> bool {
+        let layers = self.layers.iter();
+        layers.fold(!self.starts_empty, |inherited, layer| {
+            layer.has_name(name, inherited)
+        })
+    }
+}
+
+/// Whether arithmetic may give, and take, 0-D tensors.
+fn scalar_settings(results: bool, operands: bool) -> Settings {
+    vec![
+        ("scalar-results".into(), results.into()),
+        ("scalar-operands".into(), operands.into()),
+    ]
 }
 
 impl Default for Target {
@@ -204,7 +298,8 @@ impl Default for Target {
 impl fmt::Debug for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Target")
-            .field("backend", &self.backend)
+            .field("name", &self.name)
+            .field("backend", &self.backend.to_string())
             .field("limits", &self.limits)
             .finish_non_exhaustive()
     }
@@ -212,9 +307,11 @@ impl fmt::Debug for Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.backend {
-            Backend::Cpu => write!(f, "the CPU{}", self.limits),
-            Backend::Onnx { opset } => write!(f, "ONNX opset {opset}{}", self.limits),
+        match (&self.name, self.backend.to_string()) {
+            (Some(name), backend) if backend.is_empty() => write!(f, "`{name}`")?,
+            (Some(name), backend) => write!(f, "`{name}` ({backend})")?,
+            (None, backend) => f.write_str(&backend)?,
         }
+        write!(f, "{}", self.limits)
     }
 }

@@ -194,6 +194,7 @@ fn a_weight_that_many_products_read_is_packed_once() {
     let machine = Machine {
         cpu: Cpu::new(Level::best(), 1),
         resolver: refuse(),
+        kernels: None,
         weights: Default::default(),
     };
     let signature = graph.signature();

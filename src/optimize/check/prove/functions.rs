@@ -236,7 +236,7 @@ impl Path<'_> {
             "opset" => self.opset(),
             "excluded" => Ok(Symbolic::Excluded),
             "outputs" => Ok(Symbolic::NONE),
-            "scalar-results" | "scalar-operands" => {
+            "scalar-results" | "scalar-operands" | "narrowed" => {
                 let is_set = self.terms.flag(name.into());
                 Ok(Symbolic::Truth(self.guard(is_set)))
             }
