@@ -27,6 +27,18 @@ DTYPES = {
     **{f"u{bits}": DTypeNames(f"uint{bits}", f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
 
+# The package `ml_dtypes` adds these to NumPy.
+ADDED_DTYPES = {
+    "bf16": DTypeNames("bfloat16", "bfloat16"),
+    "float4e2m1": DTypeNames("float4_e2m1fn", "float4e2m1"),
+    **{
+        f"float8{kind}": DTypeNames(f"float8_{kind}", f"float8{kind}")
+        for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")
+    },
+    **{name: DTypeNames(name, name) for name in ("int4", "uint4", "int2", "uint2")},
+}
+ALL_DTYPES = DTYPES | ADDED_DTYPES
+
 
 def to_dense(name: str, value: Any, dtype: str | None) -> Array:
     """`value` as a row-major array in the machine's byte order.

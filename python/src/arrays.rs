@@ -38,10 +38,45 @@ const DTYPES: [(DType, u8, NPY_TYPES); 14] = [
     (DType::Bool, b'b', NPY_TYPES::NPY_BOOL),
 ];
 
+/// The dtypes that NumPy lacks, with their names in the package `ml_dtypes`, which `onnx` uses too.
+const ADDED_DTYPES: [(DType, &str); 10] = [
+    (DType::Bf16, "bfloat16"),
+    (DType::F8E4M3Fn, "float8_e4m3fn"),
+    (DType::F8E4M3Fnuz, "float8_e4m3fnuz"),
+    (DType::F8E5M2, "float8_e5m2"),
+    (DType::F8E5M2Fnuz, "float8_e5m2fnuz"),
+    (DType::F4E2M1, "float4_e2m1fn"),
+    (DType::I4, "int4"),
+    (DType::U4, "uint4"),
+    (DType::I2, "int2"),
+    (DType::U2, "uint2"),
+];
+
+fn descr_of(py: Python, dtype: DType) -> PyResult<Bound<PyArrayDescr>> {
+    if let Some(&(_, _, number)) = DTYPES.iter().find(|row| row.0 == dtype) {
+        // SAFETY: this gives a new reference to the descriptor of one of NumPy's own types.
+        return unsafe {
+            let descr = PY_ARRAY_API.PyArray_DescrFromType(py, number as c_int);
+            Ok(Bound::from_owned_ptr_or_err(py, descr.cast())?.cast_into_unchecked())
+        };
+    }
+    let added = ADDED_DTYPES.iter().find(|row| row.0 == dtype);
+    match added.zip(py.import("ml_dtypes").ok()) {
+        Some(((_, name), package)) => PyArrayDescr::new(py, package.getattr(name)?),
+        None => {
+            let message = format!("an output of {dtype} needs the package `ml_dtypes`");
+            Err(exception(py, "UnsupportedError", message))
+        }
+    }
+}
+
 fn dtype_of(descr: &Bound<PyArrayDescr>) -> Option<DType> {
     // A type that another package has added may claim any kind.
     if descr.num() > NPY_TYPES::NPY_HALF as c_int {
-        return None;
+        let name = descr.to_string();
+        let mut added = ADDED_DTYPES.into_iter();
+        let found = added.find(|row| row.1 == name && row.0.size() == descr.itemsize());
+        return found.map(|row| row.0);
     }
     let found = DTYPES
         .iter()
@@ -198,10 +233,7 @@ impl Output {
 
     /// An array that owns the memory. It is writable, unless it is a cache.
     pub fn into_array(mut self, py: Python) -> PyResult<Bound<PyAny>> {
-        let Some(&(_, _, number)) = DTYPES.iter().find(|row| row.0 == self.dtype) else {
-            let message = format!("NumPy has no dtype for an output of {}", self.dtype);
-            return Err(exception(py, "UnsupportedError", message));
-        };
+        let descr = descr_of(py, self.dtype)?;
         let (data, mut strides, flags) = match &mut self.elements {
             Elements::Own(bytes) => (bytes.as_mut_ptr(), None, NPY_ARRAY_WRITEABLE),
             Elements::Cache(cache) => {
@@ -211,13 +243,13 @@ impl Output {
         };
         let base = Bound::new(py, OutputMemory(self.elements))?;
         // SAFETY: `data` is aligned, holds the elements of this shape and dtype at these strides or
-        // else in row-major order, and stays in place while `base` lives. The first call steals the reference to the
-        // descriptor, and the second the one to `base`, even if they fail.
+        // else in row-major order, and stays in place while `base` lives. The first call steals the
+        // reference to the descriptor, and the second the one to `base`, even if they fail.
         unsafe {
             let array = PY_ARRAY_API.PyArray_NewFromDescr(
                 py,
                 npyffi::get_type_object(py, NpyTypes::PyArray_Type),
-                PY_ARRAY_API.PyArray_DescrFromType(py, number as c_int),
+                descr.into_dtype_ptr(),
                 self.shape.len() as c_int,
                 self.shape.as_mut_ptr(),
                 strides

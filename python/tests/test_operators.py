@@ -23,6 +23,9 @@ REFUSED = Path(__file__).with_name("refused.txt")
 # These expect NumPy's own draws, so only their dtypes and shapes are compared.
 RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero_ratio))")
 
+# The error that is allowed in halves, as a share of the largest element.
+SHARES = {"float16": 2e-3, "bfloat16": 1.6e-2}
+
 
 @pytest.fixture(scope="module")
 def cases():
@@ -44,13 +47,17 @@ def check(case):
             assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
             if RANDOM.match(case.name):
                 continue
+            dtype = wanted.dtype.name
+            if wanted.dtype.kind not in "biufc" or "float8" in dtype:
+                # NumPy's tests cannot take the dtypes of `ml_dtypes`.
+                found, wanted = found.astype(np.float32), wanted.astype(np.float32)
             if wanted.dtype.kind not in "fc":
                 np.testing.assert_array_equal(found, wanted)
                 continue
             # A sum that cancels keeps the error of its terms, so ONNX's own tolerance is widened by
             # some roundings of the largest element, or of 0.01 if all are smaller.
             largest = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-2))
-            share = 2e-3 if wanted.dtype == np.float16 else 2e-5
+            share = SHARES.get(dtype, 2e-5)
             np.testing.assert_allclose(found, wanted, rtol=case.rtol, atol=case.atol + share * largest)
 
 

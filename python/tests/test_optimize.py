@@ -97,8 +97,8 @@ def test_it_writes_and_prints_what_the_command_does(path, flags, keywords):
 @pytest.mark.parametrize(
     ("function", "absent"),
     [
-        (eggshape.optimize, {"threads"}),
-        (eggshape.shapes, {"json", "exact", "no_optimize", "threads"}),
+        (eggshape.optimize, {"threads", "ignore_padding"}),
+        (eggshape.shapes, {"json", "exact", "no_optimize", "threads", "ignore_padding"}),
         (eggshape.check, {"verbose"}),
     ],
 )

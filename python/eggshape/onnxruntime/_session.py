@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from eggshape import _native
-from eggshape._arrays import DTYPES, Array
+from eggshape._arrays import ALL_DTYPES, Array
 from eggshape._loading import ModelLike, Names, RulesLike, RuleSources, listed, source_of
 from eggshape._optimize import optimize
 from eggshape.errors import Error, InputError, RunError
@@ -194,7 +194,7 @@ class InferenceSession:
 
 
 def _node_arg(info: _native.TensorInfo) -> NodeArg:
-    names = DTYPES.get(info["dtype"] or "")
+    names = ALL_DTYPES.get(info["dtype"] or "")
     return NodeArg(info["name"], f"tensor({names.onnx if names else 'undefined'})", _shape(info))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eggshape._arrays import DTYPES, Array
+from eggshape._arrays import ALL_DTYPES, Array
 from eggshape.errors import InputError, UnsupportedError
 
 
@@ -44,7 +44,7 @@ class OrtValue:
         return list(self._array.shape)
 
     def data_type(self) -> str:
-        onnx_names = {names.numpy: names.onnx for names in DTYPES.values()}
+        onnx_names = {names.numpy: names.onnx for names in ALL_DTYPES.values()}
         return f"tensor({onnx_names[self._array.dtype.name]})"
 
     def device_name(self) -> str:
