@@ -16,6 +16,7 @@ mod landmarks;
 #[cfg(test)]
 mod mutants;
 mod ops;
+mod parallel;
 mod probe;
 mod prove;
 mod sizes;
@@ -26,6 +27,8 @@ mod trial;
 mod vary;
 
 pub use finding::Finding;
+
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::lang::{Entry, Form, Rules};
@@ -62,7 +65,7 @@ impl Rules {
 
     /// As [`Rules::check`], and then tries to prove each rule and fact that passes, for every size.
     ///
-    /// It runs the program `z3`. If that is not on the `PATH`, the error says how to install it.
+    /// It uses every core, and runs the program `z3`. If that is not on the `PATH`, the error says how to install it.
     ///
     /// ```no_run
     /// let rules = eggshape::Rules::builtin().with_text("mine.rules", "(rule twice (neg (neg ?x)) => ?x)")?;
@@ -78,23 +81,16 @@ impl Rules {
     /// As [`Rules::prove`], for the forms whose name or file has `text` in it.
     pub fn prove_only(&self, text: &str) -> Result<impl Iterator<Item = Result<Finding>>> {
         prove::Solver::find()?;
-        Ok(self.checkable(text).map(|entry| {
-            let (mut finding, mut trial) = test(self, entry);
-            if is_claim(entry) && finding.failures.is_empty() && !trial.is_refuted() {
-                let was_tested = trial.instances > 0;
-                let proof = prove::prove(self, &entry.form, &mut trial)?;
-                // A proof leaves rounding and the matcher to the test, so it counts only beside one.
-                if was_tested && !trial.is_refuted() {
-                    finding.proof = Some(proof);
-                }
-            }
-            Ok(finding.concluded(trial))
+        let entries = Vec::from_iter(self.checkable(text).cloned());
+        let rules = self.clone();
+        Ok(parallel::map(entries, move |entry| {
+            test_and_prove(&rules, entry)
         }))
     }
 
-    fn checkable(&self, text: &str) -> impl Iterator<Item = &Entry> {
+    fn checkable(&self, text: &str) -> impl Iterator<Item = &Arc<Entry>> {
         let builtin = self.entries().all(|(entry, _)| entry.builtin);
-        self.active().map(|entry| &**entry).filter(move |entry| {
+        self.active().filter(move |entry| {
             entry.builtin == builtin
                 && (entry.name.contains(text) || entry.at.source.name.contains(text))
                 && (is_claim(entry) || !entry.examples.is_empty())
@@ -105,6 +101,19 @@ impl Rules {
 /// Whether the form says something that may be false, as a definition does not.
 fn is_claim(entry: &Entry) -> bool {
     matches!(entry.form, Form::Rule(_) | Form::Fact(_))
+}
+
+fn test_and_prove(rules: &Rules, entry: &Entry) -> Result<Finding> {
+    let (mut finding, mut trial) = test(rules, entry);
+    if is_claim(entry) && finding.failures.is_empty() && !trial.is_refuted() {
+        let was_tested = trial.instances > 0;
+        let proof = prove::prove(rules, &entry.form, &mut trial)?;
+        // A proof leaves rounding and the matcher to the test, so it counts only beside one.
+        if was_tested && !trial.is_refuted() {
+            finding.proof = Some(proof);
+        }
+    }
+    Ok(finding.concluded(trial))
 }
 
 fn test(rules: &Rules, entry: &Entry) -> (Finding, Trial) {

@@ -49,7 +49,7 @@ fn is_arithmetic(head: Head) -> bool {
 
 impl Path<'_> {
     /// Whether two heads are the same, now that more may be known of their dtypes.
-    fn same_head(&self, a: Term, b: Term) -> bool {
+    pub fn same_head(&self, a: Term, b: Term) -> bool {
         let same_kind = match (self.terms.head(a), self.terms.head(b)) {
             (Head::Read(a, _), Head::Read(b, _)) => a == b,
             (Head::Unknown(a, _), Head::Unknown(b, _)) => a == b,
@@ -163,6 +163,27 @@ impl Path<'_> {
         b: Term,
         zeros: Zeros,
     ) -> Outcome<Option<Doubt>> {
+        let Some(doubt) = self.prove_in_order(context, a, b, zeros)? else {
+            return Ok(None);
+        };
+        let swapped = self.swap_sums(a);
+        if doubt.undecided
+            || swapped == a
+            || self.prove_in_order(context, swapped, b, zeros)?.is_some()
+        {
+            return Ok(Some(doubt));
+        }
+        Ok(None)
+    }
+
+    /// The same, where the outermost sums of both sides run over the same axes.
+    fn prove_in_order(
+        &mut self,
+        context: Term,
+        a: Term,
+        b: Term,
+        zeros: Zeros,
+    ) -> Outcome<Option<Doubt>> {
         let congruent = self.congruent(a, b)?;
         if congruent != Term::FALSE && self.follows(context, congruent)? {
             return Ok(None);
@@ -180,7 +201,7 @@ impl Path<'_> {
         if !doubt.undecided {
             let moved = [self.move_into_reductions(a), self.move_into_reductions(b)];
             if moved != [a, b] {
-                return self.prove_equal(context, moved[0], moved[1], zeros);
+                return self.prove_in_order(context, moved[0], moved[1], zeros);
             }
         }
         if self.follows(context, Term::FALSE)? {
@@ -326,65 +347,5 @@ impl Path<'_> {
             _ => self.congruent(a, b)?,
         };
         Ok(same != Term::FALSE && self.follows(context, same)?)
-    }
-
-    /// `-max f` as `min -f`. Over the reals, also `c * Σ f` as `Σ c * f`, and `Σ f + Σ g` as `Σ f + g`.
-    fn move_into_reductions(&mut self, term: Term) -> Term {
-        let head @ Head::Apply(scalar, dtype) = self.terms.head(term) else {
-            return term;
-        };
-        let mut operands = self.terms.operands(term);
-        for operand in &mut operands {
-            *operand = self.move_into_reductions(*operand);
-        }
-        if scalar == Scalar::Op("neg")
-            && self.dtypes.surely(dtype, DType::is_float)
-            && let Head::Reduce(how @ ("reduce-max" | "reduce-min"), depth, _) =
-                self.terms.head(operands[0])
-        {
-            let opposite = if how == "reduce-max" {
-                "reduce-min"
-            } else {
-                "reduce-max"
-            };
-            let mut parts = self.terms.operands(operands[0]);
-            parts[0] = self.terms.make(head, &parts[..1]);
-            return self
-                .terms
-                .make(Head::Reduce(opposite, depth, dtype), &parts);
-        }
-        let is_sum = |term: Term| {
-            self.over_reals && matches!(self.terms.head(term), Head::Reduce("sum", ..))
-        };
-        // A reduction in a factor would have the same indices as the sum that it is moved into.
-        let is_factor = |term: Term| {
-            !self
-                .terms
-                .mentions(term, |head| matches!(head, Head::Reduce(..)))
-        };
-        let is_float = self.dtypes.surely(dtype, DType::is_float);
-        let (sum, other) = match (scalar, &operands[..]) {
-            (Scalar::Op("mul"), &[sum, factor] | &[factor, sum])
-                if is_sum(sum) && is_factor(factor) =>
-            {
-                (sum, factor)
-            }
-            (Scalar::Op("div"), &[sum, divisor])
-                if is_float && is_sum(sum) && is_factor(divisor) =>
-            {
-                (sum, divisor)
-            }
-            (Scalar::Op("add" | "sub"), &[a, b])
-                if is_sum(a)
-                    && self.same_head(a, b)
-                    && self.terms.operands(a)[1..] == self.terms.operands(b)[1..] =>
-            {
-                (a, self.terms.operands(b)[0])
-            }
-            _ => return self.terms.make(head, &operands),
-        };
-        let mut parts = self.terms.operands(sum);
-        parts[0] = self.terms.make(head, &[parts[0], other]);
-        self.terms.make(self.terms.head(sum), &parts)
     }
 }

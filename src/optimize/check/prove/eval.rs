@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::dtypes::DTypeVar;
-use super::path::{Guard, Mode, Outcome, Path, Source, Stop, Symbolic, TensorId};
+use super::path::{Guard, Mode, Outcome, Path, Source, Stop, Symbolic, TensorId, reads_step};
 use super::primitives;
 use super::terms::Term;
 use crate::lang::{Body, Definition, Each, Effect, Expr, Foreign, Head, Op, Outputs, Presence};
@@ -278,6 +278,7 @@ impl Path<'_> {
         let peers = Symbolic::operands(&args[usize::from(op.is("where"))..]);
         for (arg, (_, sort)) in args.iter_mut().zip(params) {
             match (sort, &*arg) {
+                (_, Symbolic::Step(_)) => return Err(reads_step()),
                 (Sort::Tensor, Symbolic::Tensor(_)) => {}
                 (Sort::Tensor, _) => {
                     let dtype = self.nodes[*peers.first().ok_or(Stop::Stuck)?].dtype;

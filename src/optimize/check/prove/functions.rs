@@ -3,7 +3,7 @@
 //! Those that only move the items of lists, or that take known values, are left to `lang`.
 
 use super::dtypes::DTypeVar;
-use super::path::{Guard, Outcome, Path, Question, Stop, Symbolic};
+use super::path::{Guard, Outcome, Path, Question, Source, Stop, Symbolic, reads_step};
 use super::terms::{Scalar, Term};
 use crate::graph::Builder;
 use crate::lang::{FUNCTIONS, Rules};
@@ -35,6 +35,9 @@ const MAX_ITEMS: usize = 4096;
 impl Path<'_> {
     pub fn call(&mut self, name: &'static str, args: &[Symbolic]) -> Outcome<Symbolic> {
         use Symbolic::{Excluded, Fixed, Float, Int, List, Tensor, Truth};
+        if let Some(result) = self.call_on_steps(name, args)? {
+            return Ok(result);
+        }
         Ok(match (name, args) {
             ("+" | "-" | "*" | "/" | "//" | "%" | "min" | "max" | "broadcast", _) => {
                 self.arithmetic(name, args)?
@@ -120,6 +123,35 @@ impl Path<'_> {
         })
     }
 
+    /// What `with-epilogue` does with an item: it applies its op to a tensor and to its operands.
+    /// `None` if the call is not about an item.
+    fn call_on_steps(&mut self, name: &str, args: &[Symbolic]) -> Outcome<Option<Symbolic>> {
+        use Symbolic::{Int, List, Step, Tensor};
+        let is_step = |value: &Symbolic| matches!(value, Step(_));
+        let holds_step = |arg: &Symbolic| matches!(arg, List(items) if items.iter().any(is_step));
+        Ok(Some(match (name, args) {
+            ("at", [step @ Step(_), Int(Term::ZERO)])
+            | ("drop", [Int(Term::ONE), step @ Step(_)]) => step.clone(),
+            ("append", [List(first), step @ Step(_)]) if first.len() == 1 => {
+                List([first[0].clone(), step.clone()].into())
+            }
+            ("apply", &[Step(step), List(ref operands)]) => match operands[..] {
+                [Tensor(x), Step(same)] if same == step => {
+                    self.remember(Question::AfterStep(step, x), |path| {
+                        let dtype = path.dtypes.fresh();
+                        let shape = path.shape(x);
+                        let result = path.add_node(Source::Input, vec![Tensor(x)], dtype, shape);
+                        Ok(Some(Tensor(result)))
+                    })?
+                }
+                _ => return Err(reads_step()),
+            },
+            _ if args.iter().any(is_step) => return Err(reads_step()),
+            _ if args.iter().any(holds_step) && !MOVING.contains(&name) => return Err(reads_step()),
+            _ => return Ok(None),
+        }))
+    }
+
     /// Calls the function that `lang` has. A placeholder stands for each item that it only moves.
     pub fn call_known(&mut self, name: &str, args: &[Symbolic]) -> Outcome<Symbolic> {
         let function = FUNCTIONS[name];
@@ -171,6 +203,7 @@ impl Path<'_> {
                 Value::List(items.collect::<Outcome<_>>()?)
             }
             Symbolic::Tensor(_) | Symbolic::Excluded => return Err(Stop::Stuck),
+            Symbolic::Step(_) => return Err(reads_step()),
         })
     }
 
@@ -235,7 +268,7 @@ impl Path<'_> {
         match name {
             "opset" => self.opset(),
             "excluded" => Ok(Symbolic::Excluded),
-            "outputs" => Ok(Symbolic::NONE),
+            "outputs" | "agreement" => Ok(Symbolic::NONE),
             "scalar-results" | "scalar-operands" | "narrowed" => {
                 let is_set = self.terms.flag(name.into());
                 Ok(Symbolic::Truth(self.guard(is_set)))

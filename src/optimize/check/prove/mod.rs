@@ -3,7 +3,7 @@
 //! `patterns` makes the most general left side for one choice of ranks, axes and ops, and `eval`, with
 //! `functions`, `numbers` and `constants`, runs the rule's own text on it, which forks where the text does. Each run is a `path`.
 //! `primitives` and `elements` give the elements of both sides as `terms`, and `goals` has `equal`
-//! and `failures` prove them the same. `solver` and `arithmetic` speak to `z3`. Where a proof fails,
+//! and `failures` prove them the same, with `sums`. `solver` and `arithmetic` speak to `z3`. Where a proof fails,
 //! `replay` suggests an instance to the test. `docs/checking.md` says what a proof covers.
 
 mod arithmetic;
@@ -21,6 +21,7 @@ mod patterns;
 mod primitives;
 mod replay;
 mod solver;
+mod sums;
 mod terms;
 #[cfg(test)]
 mod tests;

@@ -17,7 +17,7 @@ use crate::lang::{Op, Rule, Rules};
 use crate::op::{Primitive, Value};
 
 /// The budget of all the paths of one rule.
-const MAX_STEPS: u64 = 5_000_000;
+const MAX_STEPS: u64 = 20_000_000;
 const MAX_TERMS: usize = 4_000_000;
 
 /// Why a path ends early.
@@ -81,6 +81,13 @@ pub enum Symbolic {
     Tensor(TensorId),
     /// The names of the ops that the target excludes, which may be any.
     Excluded,
+    /// An item of an epilogue, or its op, or its operands: any function that keeps the shape.
+    Step(u32),
+}
+
+/// For whatever looks into a [`Symbolic::Step`], of which nothing is known.
+pub fn reads_step() -> Stop {
+    Stop::Unproved("it reads the items of an epilogue".into())
 }
 
 impl Symbolic {
@@ -94,6 +101,7 @@ impl Symbolic {
         match self {
             Self::List(items) => Ok(items),
             Self::Excluded => Err(Stop::Unproved("it reads the list of excluded ops".into())),
+            Self::Step(_) => Err(reads_step()),
             _ => Err(Stop::Stuck),
         }
     }
@@ -101,6 +109,7 @@ impl Symbolic {
     pub fn int(&self) -> Outcome<Term> {
         match self {
             Self::Int(term) => Ok(*term),
+            Self::Step(_) => Err(reads_step()),
             _ => Err(Stop::Stuck),
         }
     }
@@ -112,6 +121,7 @@ impl Symbolic {
     pub fn tensor(&self) -> Outcome<TensorId> {
         match self {
             Self::Tensor(id) => Ok(*id),
+            Self::Step(_) => Err(reads_step()),
             _ => Err(Stop::Stuck),
         }
     }
@@ -119,6 +129,7 @@ impl Symbolic {
     pub fn dtype(&self) -> Outcome<DTypeVar> {
         match self {
             Self::DType(dtype) => Ok(*dtype),
+            Self::Step(_) => Err(reads_step()),
             _ => Err(Stop::Stuck),
         }
     }
@@ -260,6 +271,7 @@ pub enum Question {
     ValueOf(TensorId),
     LargestOf(TensorId),
     AreSame(TensorId, TensorId),
+    AfterStep(u32, TensorId),
 }
 
 impl<'a> Path<'a> {
@@ -337,6 +349,11 @@ impl<'a> Path<'a> {
     pub fn fresh_element(&mut self, dtype: DTypeVar) -> Term {
         self.variables += 1;
         self.terms.leaf(Head::Unknown(self.variables, dtype))
+    }
+
+    pub fn fresh_step(&mut self) -> Symbolic {
+        self.variables += 1;
+        Symbolic::Step(self.variables)
     }
 
     pub fn fresh_flag(&mut self) -> Term {

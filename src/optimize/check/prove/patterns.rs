@@ -13,7 +13,7 @@ use crate::tensor::DType;
 /// The highest rank of a pattern's variable, and the most items of a list that a variable stands for.
 pub const MAX_RANK: usize = 4;
 
-/// The most items of a `?rest...`, and the most times that an `each` repeats.
+/// The most items of a `?rest...` or of an epilogue, and the most times that an `each` repeats.
 const MAX_SPLICED: usize = 2;
 const MAX_REPEATS: usize = 3;
 
@@ -25,6 +25,7 @@ pub struct Place {
     length: Option<usize>,
     /// The rank of a tensor, or the number of axes to choose from.
     rank: Option<usize>,
+    is_epilogue: bool,
 }
 
 impl From<Sort> for Place {
@@ -33,6 +34,7 @@ impl From<Sort> for Place {
             sort,
             length: None,
             rank: None,
+            is_epilogue: false,
         }
     }
 }
@@ -143,38 +145,64 @@ impl Path<'_> {
         op: &Op,
         patterns: &[Pattern],
     ) -> Outcome<Symbolic> {
-        if patterns
+        let params = op.params();
+        let is_splice = |pattern: &&Pattern| matches!(pattern, Pattern::Splice(_));
+        let has_repeat = patterns
             .iter()
-            .any(|pattern| matches!(pattern, Pattern::Splice(_) | Pattern::Repeat(_)))
-        {
+            .any(|pattern| matches!(pattern, Pattern::Repeat(_)));
+        if has_repeat || patterns.iter().filter(is_splice).count() > 1 {
             return Err(Stop::Unproved(
-                "a variable stands for several arguments of an op".into(),
+                "the arguments of an op can be matched in several ways".into(),
             ));
         }
         let mut args = Vec::new();
-        for (pattern, (name, sort)) in patterns.iter().zip(op.params()) {
-            let mut place = Place::from(sort);
-            let first = Symbolic::operands(&args)
-                .first()
-                .map(|&first| self.shape(first).len());
-            match (op, first) {
-                (Op::Primitive(primitive), Some(rank)) if sort != Sort::Tensor => {
-                    place.length = primitives::list_length(primitive, name, rank);
-                    place.rank = Some(rank);
-                }
-                (Op::Primitive(_), _) => {}
-                // The axis of a composite may be one of its result, which may have more of them.
-                (_, _) if matches!(sort, Sort::Axis | Sort::Axes) => {
-                    place.rank = Some(MAX_RANK.max(first.unwrap_or(0)) + 1);
-                }
-                _ => {}
+        for pattern in patterns {
+            let Pattern::Splice(slot) = pattern else {
+                let place = self.next_place(op, &args)?;
+                args.push(self.instance(frame, pattern, place)?);
+                continue;
+            };
+            let first = args.len();
+            if let Some(bound) = &frame[*slot] {
+                args.extend_from_slice(bound.list()?);
+                continue;
             }
-            if op.is("concat") && sort == Sort::Tensors {
-                place.rank = Some(self.choose(MAX_RANK + 1)?);
+            for _ in patterns.len()..=params.len() {
+                let place = self.next_place(op, &args)?;
+                args.push(self.arbitrary(place)?);
             }
-            args.push(self.instance(frame, pattern, place)?);
+            frame[*slot] = Some(Symbolic::List(args[first..].into()));
         }
         Ok(Symbolic::Tensor(self.apply(op, args)?))
+    }
+
+    /// The parameter of `op` that follows `args`.
+    fn next_place(&mut self, op: &Op, args: &[Symbolic]) -> Outcome<Place> {
+        let &(name, sort) = op.params().get(args.len()).ok_or(Stop::Stuck)?;
+        let mut place = Place::from(sort);
+        place.is_epilogue = name == "epilogue" && sort == Sort::List;
+        let first = Symbolic::operands(args)
+            .first()
+            .map(|&first| self.shape(first).len());
+        match (op, first) {
+            (Op::Primitive(primitive), Some(rank)) if sort != Sort::Tensor => {
+                place.length = primitives::list_length(primitive, name, rank);
+                place.rank = Some(rank);
+            }
+            (Op::Primitive(_), _) => {}
+            // The axis of a composite may be one of its result, which may have more of them.
+            (_, _) if matches!(sort, Sort::Axis | Sort::Axes) => {
+                place.rank = Some(MAX_RANK.max(first.unwrap_or(0)) + 1);
+            }
+            (Op::Composite(composite), Some(rank)) if composite.builtin => {
+                place.length = primitives::window_length(&composite.name, name, rank);
+            }
+            _ => {}
+        }
+        if op.is("concat") && sort == Sort::Tensors {
+            place.rank = Some(self.choose(MAX_RANK + 1)?);
+        }
+        Ok(place)
     }
 
     fn item_instances(
@@ -186,6 +214,7 @@ impl Path<'_> {
         let item = Place {
             sort: list.sort.item().unwrap_or(Sort::Any),
             length: None,
+            is_epilogue: false,
             ..list
         };
         let mut items = Vec::new();
@@ -239,6 +268,12 @@ impl Path<'_> {
 
     /// Any value that fits `place`.
     fn arbitrary(&mut self, place: Place) -> Outcome<Symbolic> {
+        if place.is_epilogue {
+            let count = self.choose(MAX_SPLICED + 1)?;
+            return Ok(Symbolic::List(
+                (0..count).map(|_| self.fresh_step()).collect(),
+            ));
+        }
         if let Some(sort) = place.sort.item() {
             return self.arbitrary_list(place, sort);
         }

@@ -168,7 +168,7 @@ impl Replay<'_, '_> {
             Symbolic::DType(dtype) => self.dtype(*dtype).into(),
             Symbolic::List(items) => self.values(items)?.into(),
             Symbolic::Tensor(id) => self.tensor(*id)?.into(),
-            Symbolic::Excluded => return Err(Stop::Stuck),
+            Symbolic::Excluded | Symbolic::Step(_) => return Err(Stop::Stuck),
         })
     }
 

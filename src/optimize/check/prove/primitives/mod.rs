@@ -110,6 +110,25 @@ pub fn list_length(op: &Primitive, parameter: &str, rank: usize) -> Option<usize
     }
 }
 
+/// The same for the built-in composites that hand these lists on to a convolution or a pool.
+pub fn window_length(composite: &str, parameter: &str, rank: usize) -> Option<usize> {
+    let spatial = rank.saturating_sub(2);
+    let slides = matches!(
+        composite,
+        "average-pool"
+            | "channels-last-conv"
+            | "channels-last-integer-conv"
+            | "channels-last-pool"
+            | "integer-conv"
+            | "scaled-integer-conv"
+    );
+    match parameter {
+        "pads" if slides => Some(2 * spatial),
+        "window" | "strides" | "dilations" if slides => Some(spatial),
+        _ => None,
+    }
+}
+
 /// For each elementwise primitive, the dtype that its own shape rule gives for each that it takes.
 static RESULT_DTYPES: LazyLock<FxHashMap<&str, Vec<(DType, DType)>>> = LazyLock::new(|| {
     let mut table = FxHashMap::default();
