@@ -24,6 +24,16 @@ fn polynomial<I: Isa, const N: usize>(isa: I, x: I::Vector, coefficients: [f32; 
 /// `x` brought within `low..=high`. NaN stays NaN.
 #[inline(always)]
 pub fn clamp<I: Isa>(isa: I, x: I::Vector, low: f32, high: f32) -> I::Vector {
+    if const { I::LANES == 8 } {
+        // AVX2 has one instruction for each bound, which the compiler finds only in plain code.
+        let mut lanes = [0.0; 8];
+        isa.store(x, &mut lanes);
+        for lane in &mut lanes {
+            let raised = if *lane < low { low } else { *lane };
+            *lane = if raised > high { high } else { raised };
+        }
+        return isa.load(&lanes);
+    }
     let x = x.simd_lt(low).select(isa.splat(low), x);
     x.simd_gt(high).select(isa.splat(high), x)
 }

@@ -142,29 +142,36 @@ impl Output<'_> {
             Some(bias) => isa.load(&bias[channel..]),
             None => isa.splat(-0.0),
         };
+        let to = self.values.wrapping_add(first * self.channels + channel);
+        let to_step = step * self.channels;
         // A loop for each case, as a tile of few input channels takes no longer than its stores.
         macro_rules! each {
-            ($activation:expr) => {
-                for (index, &sums) in sums.iter().enumerate() {
-                    let pixel = first + index * step;
-                    let mut x = sums + bias;
-                    // SAFETY: `fill` checked that the residual covers the output, which the
-                    // assertion keeps us within.
-                    unsafe {
-                        if let Some((residual, stride)) = self.residual {
-                            x += isa.read(residual.add(pixel * stride + channel));
+            ($x:ident => $activated:expr) => {
+                // SAFETY: `fill` checked that the residual covers the output, which the
+                // assertion keeps us within.
+                unsafe {
+                    if let Some((residual, stride)) = self.residual {
+                        let terms = residual.add(first * stride + channel);
+                        for (index, &sums) in sums.iter().enumerate() {
+                            let $x = sums + bias + isa.read(terms.add(index * step * stride));
+                            isa.write($activated, to.add(index * to_step));
                         }
-                        let to = self.values.add(pixel * self.channels + channel);
-                        isa.write($activation.apply(isa, x), to);
+                    } else {
+                        for (index, &sums) in sums.iter().enumerate() {
+                            let $x = sums + bias;
+                            isa.write($activated, to.add(index * to_step));
+                        }
                     }
                 }
             };
         }
         match self.activation {
-            Cheap::Identity => each!(Cheap::Identity),
-            Cheap::Clamp(low, high) => each!(Cheap::Clamp(low, high)),
-            Cheap::Leaky(slope, bounds) => each!(Cheap::Leaky(slope, bounds)),
-            Cheap::HardSwish => each!(Cheap::HardSwish),
+            Cheap::Identity => each!(x => x),
+            Cheap::Clamp(low, high) => each!(x => math::clamp(isa, x, low, high)),
+            Cheap::Leaky(slope, [low, high]) => {
+                each!(x => math::clamp(isa, math::leaky(isa, x, isa.splat(slope)), low, high))
+            }
+            Cheap::HardSwish => each!(x => math::hard_swish(isa, x)),
         }
     }
 

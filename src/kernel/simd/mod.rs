@@ -14,6 +14,8 @@ mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+use std::hint::assert_unchecked;
+
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::DotProduct;
 #[cfg(target_arch = "x86_64")]
@@ -102,7 +104,11 @@ pub trait Isa: Copy + Send + Sync + 'static {
     #[inline(always)]
     unsafe fn read(self, from: *const f32) -> Self::Vector {
         // SAFETY: the caller's promise.
-        self.load(unsafe { std::slice::from_raw_parts(from, Self::LANES) })
+        self.load(unsafe {
+            // Or else a pointer from wrapping arithmetic is tested at every load.
+            assert_unchecked(!from.is_null());
+            std::slice::from_raw_parts(from, Self::LANES)
+        })
     }
 
     /// Stores a vector with no bounds check.
@@ -113,6 +119,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     unsafe fn write(self, vector: Self::Vector, to: *mut f32) {
         // SAFETY: the caller's promise.
         self.store(vector, unsafe {
+            assert_unchecked(!to.is_null());
             std::slice::from_raw_parts_mut(to, Self::LANES)
         });
     }
