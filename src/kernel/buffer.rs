@@ -23,13 +23,13 @@ unsafe impl Pod for Line {}
 /// The size of a huge page on x86-64, and on Arm with 4 KiB pages.
 const HUGE_PAGE: usize = 2 << 20;
 
-/// The least size of a [`Slab`]. Only the pages that are written take memory.
+/// The least size of a [`Slab`] that weights share. Only the pages that are written take memory.
 const SLAB_BYTES: usize = 32 * HUGE_PAGE;
 
 /// The least size of a buffer that is worth a place in a [`Slab`].
 const MIN_LASTING_BYTES: usize = 64 << 10;
 
-/// Huge pages that several buffers share. Streaming through them misses the TLB far less often, and
+/// Huge pages, for one large buffer or for several. Streaming through them misses the TLB far less often, and
 /// they take far fewer faults to fill.
 struct Slab {
     map: MmapRaw,
@@ -39,7 +39,7 @@ struct Slab {
 
 impl Slab {
     fn new(bytes: usize) -> Option<Arc<Self>> {
-        let map = MmapRaw::from(MmapMut::map_anon(bytes.max(SLAB_BYTES) + HUGE_PAGE).ok()?);
+        let map = MmapRaw::from(MmapMut::map_anon(bytes.checked_add(HUGE_PAGE)?).ok()?);
         // Small pages do too, so a refusal does not matter.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
@@ -75,19 +75,21 @@ unsafe impl<T: Sync> Sync for Buffer<T> {}
 impl<T: Pod> Buffer<T> {
     /// `len` zeros.
     pub fn zeroed(len: usize) -> Self {
-        let mut lines: Vec<Line> =
-            bytemuck::zeroed_vec((len * size_of::<T>()).div_ceil(CACHE_LINE));
-        Self {
-            start: lines.as_mut_ptr().cast(),
-            len,
-            _owner: (lines, None),
-        }
+        Self::try_zeroed(len).expect("there is memory for a kernel's buffer")
     }
 
     /// `len` zeros, or `None` if there is not that much memory.
     pub fn try_zeroed(len: usize) -> Option<Self> {
-        let lines = len.checked_mul(size_of::<T>())?.div_ceil(CACHE_LINE);
-        let mut lines: Vec<Line> = bytemuck::try_zeroed_vec(lines).ok()?;
+        let bytes = len.checked_mul(size_of::<T>())?;
+        if bytes >= HUGE_PAGE {
+            let slab = Slab::new(bytes)?;
+            return Some(Self {
+                start: slab.take(bytes)?.cast(),
+                len,
+                _owner: (Vec::new(), Some(slab)),
+            });
+        }
+        let mut lines: Vec<Line> = bytemuck::try_zeroed_vec(bytes.div_ceil(CACHE_LINE)).ok()?;
         Some(Self {
             start: lines.as_mut_ptr().cast(),
             len,
@@ -106,7 +108,7 @@ impl<T: Pod> Buffer<T> {
         {
             return buffer;
         }
-        match Slab::new(bytes).and_then(|slab| Self::carve(slab, len)) {
+        match Slab::new(bytes.max(SLAB_BYTES)).and_then(|slab| Self::carve(slab, len)) {
             Some(buffer) => buffer,
             None => Self::zeroed(len),
         }

@@ -278,6 +278,25 @@ fn transpose_last_axes(cpu: &Cpu, from: &[f32], layout: &Layout, to: &mut [f32])
     });
 }
 
+/// Fills each of the `rows` of `to` with that row of each of `parts`, one after another.
+pub fn join_rows(cpu: &Cpu, parts: &[&[u8]], rows: usize, to: &mut [u8]) {
+    let row_len = to.len() / rows;
+    cpu.chunks(
+        to,
+        cpu.grain(rows, row_len / 4) * row_len,
+        |offset, chunk| {
+            let lens: Axes<usize> = parts.iter().map(|part| part.len() / rows).collect();
+            for (row, mut to) in (offset / row_len..).zip(chunk.chunks_exact_mut(row_len)) {
+                for (part, &len) in parts.iter().zip(&lens) {
+                    let (place, rest) = to.split_at_mut(len);
+                    place.copy_from_slice(&part[row * len..][..len]);
+                    to = rest;
+                }
+            }
+        },
+    );
+}
+
 /// From each block of `size` runs of `run` elements in `from`, copies the runs at `indices`.
 pub fn gather<T: Pod + Send + Sync>(
     cpu: &Cpu,

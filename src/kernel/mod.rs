@@ -9,6 +9,7 @@
 mod activation;
 pub mod attention;
 pub mod blend;
+pub mod boxes;
 mod buffer;
 pub mod conv;
 pub mod copy;

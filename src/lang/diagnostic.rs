@@ -34,7 +34,7 @@ impl Source {
 #[derive(Clone)]
 pub struct Span {
     pub source: Arc<Source>,
-    offset: usize,
+    pub(super) offset: usize,
 }
 
 impl Span {

@@ -45,7 +45,12 @@ impl Library {
         let mut errors = Diagnostics::default();
         let mut forms = Vec::new();
         for source in sources {
-            let mut reader = Reader::new(source.clone());
+            let open = if builtin {
+                Reader::skimming
+            } else {
+                Reader::new
+            };
+            let mut reader = open(source.clone());
             while let Some(form) = reader.next(&mut errors) {
                 forms.push(form);
             }
@@ -306,9 +311,10 @@ impl<'a> Loader<'a> {
             let compiled = compile(self.library, &mut self.errors, form);
             return Deferred::new(Box::new(|| compiled));
         }
-        let form = form.clone();
+        let at = form.at.clone();
         Deferred::new(Box::new(move || {
             let mut errors = Diagnostics::default();
+            let form = Reader::reread(&at, &mut errors);
             let compiled = compile(Rules::builtin().library(), &mut errors, &form);
             if let Err(error) = errors.finish(ErrorKind::Rules) {
                 panic!("the built-in rules load:\n{error}");

@@ -72,6 +72,7 @@ pub fn quote(text: &str) -> String {
 pub struct Reader {
     source: Arc<Source>,
     offset: usize,
+    skims: bool,
 }
 
 /// One form as the scan saw it: a copy with only spaces and empty texts, and each token's extent.
@@ -83,15 +84,35 @@ struct Scanned {
 
 impl Reader {
     pub fn new(source: Arc<Source>) -> Self {
-        Self { source, offset: 0 }
+        Self::at(source, 0)
+    }
+
+    fn at(source: Arc<Source>, offset: usize) -> Self {
+        Self {
+            source,
+            offset,
+            skims: false,
+        }
+    }
+
+    /// A reader for sources that are known to be sound. It leaves out the examples, and empties the
+    /// bodies and clauses of foreign ops. Those are most of the built-in text, and a run needs few of them.
+    pub fn skimming(source: Arc<Source>) -> Self {
+        Self {
+            skims: true,
+            ..Self::new(source)
+        }
+    }
+
+    /// The whole of a form that was skimmed.
+    pub fn reread(at: &Span, errors: &mut Diagnostics) -> Syntax {
+        let form = Self::at(at.source.clone(), at.offset).next(errors);
+        form.expect("the form was read before")
     }
 
     /// Where the word or the form that starts at `offset` ends. A broken one ends where it starts.
     pub fn end_of_form(source: &Arc<Source>, offset: usize) -> usize {
-        let mut reader = Self {
-            source: source.clone(),
-            offset,
-        };
+        let mut reader = Self::at(source.clone(), offset);
         match reader.scan() {
             Ok(_) => reader.offset,
             Err(_) => offset,
@@ -136,6 +157,12 @@ impl Reader {
                     return Err((start, format!("nested more than {MAX_DEPTH} deep")));
                 }
                 ')' if depth == 0 => return Err((start, "this `)` closes nothing".into())),
+                '(' if self.skims && depth == 1 && is_example(rest) => (list_length(rest), ""),
+                '(' if self.skims && depth == 1 && is_foreign_op(&form.plain) => {
+                    form.plain.push_str("( ) ");
+                    form.tokens.push((start, start));
+                    (list_length(rest), "")
+                }
                 '(' | ')' => (1, &rest[..1]),
                 _ => {
                     let end = rest.find(|c: char| c.is_whitespace() || "();\"".contains(c));
@@ -191,6 +218,35 @@ impl Reader {
             },
         };
         Syntax { shape, at }
+    }
+}
+
+fn is_example(clause: &str) -> bool {
+    clause.starts_with("(example ") || clause.starts_with("(no-match ")
+}
+
+/// Whether the plain copy of a form starts with the head of an op whose name has a dot.
+fn is_foreign_op(plain: &str) -> bool {
+    let name = plain
+        .strip_prefix("( op ( ")
+        .and_then(|head| head.split(' ').next());
+    name.is_some_and(|name| name.contains('.'))
+}
+
+/// The length of the sound list at the start of `text`.
+fn list_length(text: &str) -> usize {
+    let mut depth = 0;
+    let mut at = 0;
+    loop {
+        match text.as_bytes()[at] {
+            b'(' => depth += 1,
+            b')' if depth == 1 => return at + 1,
+            b')' => depth -= 1,
+            b';' => at += text[at..].find('\n').expect("the list goes on"),
+            b'"' => at += quoted_length(&text[at..]).expect("the text is closed") - 1,
+            _ => {}
+        }
+        at += 1;
     }
 }
 

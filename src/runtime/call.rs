@@ -51,6 +51,13 @@ impl<'a> Call<'a> {
         storage_order(layout).unwrap_or_else(|| (0..layout.rank()).collect())
     }
 
+    /// The axes of the result in row-major order, but with `last` at the end.
+    pub fn order_ending_with(&self, last: &[usize]) -> Axes<usize> {
+        let mut order: Axes<usize> = (0..self.shape.len()).collect();
+        order.sort_by_key(|axis| last.contains(axis));
+        order
+    }
+
     /// For an elementwise step, the order in which to store its result, and the layout of each
     /// operand as it is broadcast and read in that order.
     pub fn broadcast_operands(&self) -> (Axes<usize>, SmallVec<[Layout; 4]>) {

@@ -16,11 +16,10 @@ use super::weights::PackedWeights;
 use super::{Plan, UserKernels, UserRoutine, lock};
 use crate::cancel;
 use crate::dim::Sizes;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::graph::{Graph, Resolver, Signature, Slot, evaluate_node};
 use crate::kernel::{Axes, Buffer, Cpu, Layout};
 use crate::lang::Node;
-use crate::op::RESULT;
 use crate::tensor::{Memory, Tensor, element_count};
 
 /// What steps run on.
@@ -54,8 +53,20 @@ impl Context<'_> {
         buffer: &mut Buffer<u8>,
         index: usize,
     ) -> Result<Value> {
-        if let Action::Plain(node) = &step.action {
-            return self.evaluate(node, operands);
+        match (
+            &step.action,
+            operands.first().map(|first| &first.value.storage),
+        ) {
+            (Action::Plain(node), _) => return self.evaluate(step, node, operands),
+            (Action::Search(search), _) => {
+                let found = search(&self.call(&[], operands))?;
+                return self.observed(step, &found);
+            }
+            (&Action::Pick(index), Some(Storage::Results(results))) => {
+                let missing = || error!(Run, "its op gave no result {index}");
+                return self.observed(step, results.get(index).ok_or_else(missing)?);
+            }
+            _ => {}
         }
         let ty = step.ty.as_ref().expect("only a plain step may lack a type");
         let mut shape = Axes::new();
@@ -81,7 +92,7 @@ impl Context<'_> {
                     (Storage::Buffer(index), Layout::dense(&shape))
                 }
             },
-            Action::Plain(_) | Action::Control(_) => unreachable!("such a step has no routine"),
+            _ => unreachable!("such a step has no routine"),
         };
         Ok(Value {
             storage,
@@ -101,14 +112,7 @@ impl Context<'_> {
     }
 
     /// The plain evaluation of one node. It binds the sizes that depend on its data.
-    fn evaluate(&mut self, node: &Node, operands: &[Operand]) -> Result<Value> {
-        // Picking a result must not copy the list of all the others.
-        if node.op.is(RESULT)
-            && let Storage::Results(results) = &operands[0].value.storage
-            && let Some(result) = results.get(node.args().size(1))
-        {
-            return self.observed(node, result);
-        }
+    fn evaluate(&mut self, step: &Step, node: &Node, operands: &[Operand]) -> Result<Value> {
         let mut slots: FxHashMap<_, Slot> = FxHashMap::default();
         for (id, operand) in node.args().operands().into_iter().zip(operands) {
             let slot = match &operand.value.storage {
@@ -126,11 +130,11 @@ impl Context<'_> {
         if node.op.is_call() {
             return Ok(Value::results(results));
         }
-        self.observed(node, &results[0])
+        self.observed(step, &results[0])
     }
 
-    fn observed(&mut self, node: &Node, result: &Tensor) -> Result<Value> {
-        if let Some(ty) = &node.info.ty {
+    fn observed(&mut self, step: &Step, result: &Tensor) -> Result<Value> {
+        if let Some(ty) = &step.ty {
             self.signature.observe(&mut self.sizes, ty, result)?;
         }
         Value::of(result)

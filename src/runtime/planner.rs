@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::graph::{Graph, Signature};
 use crate::kernel::Cpu;
 use crate::lang::Node;
-use crate::op::{Args, INPUT, NodeId, Type};
+use crate::op::{Args, INPUT, NodeId, RESULT, Type};
 
 /// Everything that a run computes.
 pub struct Cover {
@@ -151,15 +151,20 @@ impl<'a> Planner<'a> {
 
     /// The step of the node's kernel, or else its plain evaluation.
     pub(super) fn step(&mut self, id: NodeId) -> Result<Step> {
-        let users = self.machine.user_routine(self.graph, self.node(id));
+        let node = self.node(id);
+        let users = self.machine.user_routine(self.graph, node);
         let mut step = match (users, self.site(id).and_then(|site| site.kernel())) {
             (Some(routine), _) => self.running(id, routine)?,
-            (_, Some(kernel)) if !self.binds_size(id) => (kernel.build)(self, id)?,
-            _ => {
-                let plain = Action::Plain(self.node(id).clone().into());
-                Step::new(self.node(id).op.name(), self.operands(id), plain)
+            (_, Some(kernel)) => (kernel.build)(self, id)?,
+            _ if node.op.is(RESULT) => {
+                let pick = Action::Pick(node.args().size(1));
+                Step::new(RESULT, vec![self.operand(id, 0)], pick)
             }
+            _ => self.plain_step(id),
         };
+        if matches!(step.action, Action::Run(_) | Action::View(_)) && self.binds_size(id) {
+            step = self.plain_step(id);
+        }
         step.ty = self.graph.ty(id).cloned();
         step.source = self.names[id.index()].clone();
         for &computed in step.absorbed.iter().chain([&id]) {
@@ -169,7 +174,12 @@ impl<'a> Planner<'a> {
         Ok(step)
     }
 
-    /// Whether a size of the node is known only once it has run. A kernel is told the shape of its result.
+    fn plain_step(&self, id: NodeId) -> Step {
+        let plain = Action::Plain(self.node(id).clone().into());
+        Step::new(self.node(id).op.name(), self.operands(id), plain)
+    }
+
+    /// Whether a size of the node is known only once it has run. A routine is told the shape of its result.
     fn binds_size(&self, id: NodeId) -> bool {
         let mut symbols = self.ty(id).shape.iter().filter_map(|dim| dim.as_symbol());
         symbols.any(|symbol| self.graph.binders.get(symbol) >= Some(&id))

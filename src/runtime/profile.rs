@@ -67,7 +67,10 @@ impl Row {
         let read: f64 = call.operands.iter().map(|one| size(one.value)).sum();
         let traffic = read + size(result);
         let (name, bytes) = match &step.action {
-            Action::Run(_) => (step.name.clone(), traffic),
+            Action::Run(_) | Action::Search(_) => (step.name.clone(), traffic),
+            Action::Pick(_) => (VIEW.into(), 0.0),
+            // A foreign call draws random numbers, or is compiled once its operands are there.
+            Action::Plain(node) if node.op.is_call() => (step.name.clone(), 0.0),
             Action::Plain(_) => (format!("{} (plain)", step.name), traffic),
             Action::Control(_) => (step.name.clone(), 0.0),
             Action::View(_) if buffer(result) == buffer(call.operands[0].value) => {

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::kernel::Layout;
 use crate::lang::Node;
 use crate::op::{NodeId, Type};
+use crate::tensor::Tensor;
 
 /// A kernel that is ready for one node, with all that it keeps from run to run.
 pub trait Routine: Send + Sync {
@@ -28,6 +29,10 @@ pub enum Action {
     Run(Box<dyn Routine>),
     /// Another layout over the memory of the only operand.
     View(View),
+    /// A kernel that finds out the size of its result. Its call has no shape.
+    Search(fn(&Call) -> Result<Tensor>),
+    /// One of the results of its only operand.
+    Pick(usize),
     /// The op's plain evaluation, or the resolver's for a foreign op.
     Plain(Box<Node>),
     /// An `if`, a `loop` or a `scan`.

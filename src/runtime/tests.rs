@@ -52,8 +52,10 @@ fn kernel_names(plan: &Plan) -> Vec<String> {
     let mut names = Vec::new();
     for memory::Scheduled { step, .. } in &plan.schedule.steps {
         match step.action {
-            step::Action::View(_) => {}
-            step::Action::Run(_) | step::Action::Control(_) => names.push(step.name.clone()),
+            step::Action::View(_) | Action::Pick(_) => {}
+            step::Action::Run(_) | Action::Search(_) | step::Action::Control(_) => {
+                names.push(step.name.clone())
+            }
             step::Action::Plain(_) => names.push(format!("plain:{}", step.name)),
         }
     }

@@ -7,9 +7,10 @@
 use std::ops::Range;
 
 use super::output::Output;
+use super::tile::LINE;
 use super::{Images, Slide};
 use crate::kernel::Cpu;
-use crate::kernel::simd::{Isa, Vector, dispatch};
+use crate::kernel::simd::{Isa, Vector, dispatch, prefetch};
 
 /// Pixels in a tile. With the widest row of taps and one input, they fill 16 registers.
 const PIXELS: usize = 8;
@@ -87,6 +88,7 @@ impl Depthwise<'_> {
             ..
         } = self;
         let channels = input.channels;
+        let row_step = self.row_step();
         let span = (PIXELS - 1) * STRIDE + TAPS;
         let across = columns.outputs.div_ceil(PIXELS);
         assert!(input.values.len() >= input.batch * input.height * input.width * channels);
@@ -122,7 +124,23 @@ impl Depthwise<'_> {
             };
             let pixels = (row * columns.outputs + x, 1);
             let count = PIXELS.min(columns.outputs - x);
+            // A tile goes through its pixels once for each vector, which the CPU does not foresee. The
+            // last rows of the next one are new to the cache, and so is its output.
+            let newest = tile
+                .inputs
+                .wrapping_add(tile.rows.saturating_sub(1) * row_step + span * channels);
+            let next_output = output.address(pixels.0 + PIXELS);
             for start in (0..channels).step_by(I::LANES) {
+                for line in 0..PIXELS * STRIDE * I::LANES / LINE {
+                    let ahead = newest.wrapping_add(start * PIXELS * STRIDE + line * LINE);
+                    prefetch(ahead);
+                    if rows.stride > 1 {
+                        prefetch(ahead.wrapping_sub(row_step));
+                    }
+                }
+                for line in 0..PIXELS * I::LANES / LINE {
+                    prefetch(next_output.wrapping_add(start * PIXELS + line * LINE));
+                }
                 // The last vector overlaps the one before it, and gives the same values there.
                 let channel = start.min(channels - I::LANES);
                 // SAFETY: the tile has only rows and columns that lie inside, and this call alone has it.
@@ -139,6 +157,13 @@ impl Depthwise<'_> {
         }
     }
 
+    /// Floats from one row of a window to the next. If that overflows, no second row lies inside.
+    #[inline(always)]
+    fn row_step(&self) -> usize {
+        let row_len = self.input.width * self.input.channels;
+        self.slides[0].dilation.wrapping_mul(row_len)
+    }
+
     /// # Safety
     /// The rows and columns of `tile` must lie inside the image, and have a whole vector from `channel` on.
     #[inline(always)]
@@ -149,9 +174,7 @@ impl Depthwise<'_> {
         channel: usize,
     ) -> [I::Vector; PIXELS] {
         let channels = self.input.channels;
-        let row_step = self.slides[0]
-            .dilation
-            .wrapping_mul(self.input.width * channels);
+        let row_step = self.row_step();
         let mut sums = [isa.splat(0.0); PIXELS];
         let mut inputs = tile.inputs.wrapping_add(channel);
         let mut weights = tile.weights.wrapping_add(channel);

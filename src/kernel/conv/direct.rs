@@ -17,6 +17,9 @@ use crate::kernel::simd::{Isa, dispatch};
 /// fetched once for all of them.
 const BLOCK_PIXELS: usize = 240;
 
+/// About how many floats of a large image are padded at once, so that they stay in the second-level cache.
+const BAND_FLOATS: usize = 48 << 10;
+
 struct Direct<'a> {
     /// Padded.
     input: Images<'a>,
@@ -35,6 +38,30 @@ pub(super) fn convolve(
     slides: [Slide; 2],
     output: Output,
 ) {
+    let [rows, columns] = slides;
+    let row_floats = rows
+        .stride
+        .saturating_mul(input.width * input.channels)
+        .max(1);
+    let band_rows = (BAND_FLOATS / row_floats)
+        .max(BLOCK_PIXELS.div_ceil(columns.outputs))
+        .max(rows.taps);
+    let bands = rows.outputs.div_ceil(band_rows);
+    if input.batch * bands < 2 * cpu.threads() || bands == 1 {
+        return convolve_whole(cpu, input, filters, slides, output);
+    }
+    let bands = bands.next_multiple_of(cpu.threads()).min(rows.outputs);
+    cpu.run(input.batch * bands, &|task| {
+        let image = task / bands;
+        let [top, bottom] =
+            [task % bands, task % bands + 1].map(|band| rows.outputs * band / bands);
+        let (band, slide) = input.band(image, rows, top..bottom);
+        let output = output.starting_at((image * rows.outputs + top) * columns.outputs);
+        convolve_whole(&cpu.alone(), band, filters, [slide, columns], output);
+    });
+}
+
+fn convolve_whole(cpu: &Cpu, input: Images, filters: &Filters, slides: [Slide; 2], output: Output) {
     let [rows, columns] = slides;
     let pixels = input.batch * rows.outputs * columns.outputs;
     let adjacent = filters.groups == 1 && columns.dilation == 1;

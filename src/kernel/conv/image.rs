@@ -93,6 +93,27 @@ impl<'a> Images<'a> {
         }
     }
 
+    /// The rows of one image that the windows number `outputs` read, and how those slide over them.
+    pub(super) fn band(self, image: usize, slide: Slide, outputs: Range<usize>) -> (Self, Slide) {
+        let start = outputs.start * slide.stride;
+        let part = Slide {
+            before: slide.before.saturating_sub(start),
+            outputs: outputs.len(),
+            ..slide
+        };
+        let top = start.saturating_sub(slide.before).min(self.height);
+        let band = Self {
+            values: self
+                .values
+                .get(self.offset(image, top, 0)..)
+                .unwrap_or_default(),
+            batch: 1,
+            height: (self.height - top).min(part.extent().saturating_sub(part.before)),
+            ..self
+        };
+        (band, part)
+    }
+
     /// Calls `body` with these images dense and channels last, copied only if they are not.
     pub(super) fn with_dense(self, cpu: &Cpu, body: impl FnOnce(Images)) {
         self.with_canvas(cpu, [0, 0], [self.height, self.width], body);
@@ -161,9 +182,7 @@ impl<'a> Images<'a> {
             // Too narrow for the blocks of a transpose, and what every colour image is.
             let pixels = to.as_chunks_mut::<3>().0;
             let planes = [0, 1, 2].map(|channel| &from[channel * channel_stride..][..pixels.len()]);
-            dispatch!(level, _isa => for x in 0..pixels.len() {
-                pixels[x] = [planes[0][x], planes[1][x], planes[2][x]];
-            });
+            dispatch!(level, _isa => interleave(planes, pixels));
         } else if pixel_stride == 1 && self.channels == 1 {
             to.copy_from_slice(&from[..to.len()]);
         } else {
@@ -182,5 +201,15 @@ impl<'a> Images<'a> {
     #[inline(always)]
     pub(super) fn offset(&self, image: usize, y: usize, x: usize) -> usize {
         image * self.strides[0] + y * self.strides[1] + x * self.strides[2]
+    }
+}
+
+#[inline(always)]
+fn interleave([red, green, blue]: [&[f32]; 3], pixels: &mut [[f32; 3]]) {
+    for (pixel, (&red, (&green, &blue))) in pixels
+        .iter_mut()
+        .zip(red.iter().zip(green.iter().zip(blue)))
+    {
+        *pixel = [red, green, blue];
     }
 }

@@ -114,6 +114,25 @@ impl Output<'_> {
         });
     }
 
+    /// Where a pixel is, or would be, for a prefetch.
+    #[inline(always)]
+    pub fn address(&self, pixel: usize) -> *const f32 {
+        self.values.wrapping_add(pixel * self.channels)
+    }
+
+    /// The part of it that starts at `pixel`.
+    pub fn starting_at(self, pixel: usize) -> Self {
+        assert!(pixel <= self.pixels);
+        let skip =
+            |(first, stride): (*const f32, usize)| (first.wrapping_add(pixel * stride), stride);
+        Self {
+            values: self.values.wrapping_add(pixel * self.channels),
+            pixels: self.pixels - pixel,
+            residual: self.residual.map(skip),
+            ..self
+        }
+    }
+
     /// Finishes the vectors of `sums`, and stores them in pixels `step` apart from `first` on. They
     /// hold as many of `channels` as fit.
     ///

@@ -3,13 +3,15 @@
 //! The right operand is packed, once if it is a weight; the left is read where it lies. A block of
 //! the left operand stays in the second-level cache while the panels of the right pass by it, each
 //! fetched from memory during the work on the one before. Weights may be packed as `halves` or as
-//! `blocks` of codes, which are widened as they are read. A lone `row` is bound by memory alone.
+//! `blocks` of codes, which are widened as they are read. A lone `row` is bound by memory alone, and
+//! a `shallow` product by its stores.
 
 mod blocks;
 mod coarse;
 mod halves;
 mod pack;
 mod row;
+mod shallow;
 #[cfg(test)]
 mod tests;
 mod tile;
@@ -47,6 +49,11 @@ pub(super) fn even_part(total: usize, limit: usize, unit: usize) -> usize {
 trait Panels: Sync {
     /// How many rows and columns it has, and how many columns a panel.
     fn shape(&self) -> [usize; 3];
+
+    /// All the panels, if they are of `f32`.
+    fn as_floats(&self) -> Option<&[f32]> {
+        None
+    }
 
     /// Where a panel goes on from `row`.
     fn upcoming(&self, row: usize, column: usize) -> Upcoming;
@@ -135,6 +142,11 @@ fn multiply(cpu: &Cpu, a: Matrix, b: &dyn Panels, out: MatrixMut, epilogue: &Epi
         return row::share_out(cpu, b.shape(), out, epilogue, &|column, out| {
             b.multiply_row(cpu.level(), a.row(0), column, out);
         });
+    }
+    if shallow::pays(a)
+        && let Some(b) = b.as_floats()
+    {
+        return shallow::multiply(cpu, a, b, out, epilogue);
     }
     let block_depth = even_part(depth, MAX_DEPTH, 16);
     let mut block_rows = even_part(rows, l2_cache_bytes() / 2 / (4 * block_depth), TILE_ROWS);

@@ -138,6 +138,13 @@ impl<E: Element, Values: Deref<Target = [E]> + Sync> Panels for Packed<Values> {
         [self.rows, self.columns, self.width]
     }
 
+    fn as_floats(&self) -> Option<&[f32]> {
+        if size_of::<E>() != size_of::<f32>() {
+            return None;
+        }
+        Some(bytemuck::cast_slice(&self.values))
+    }
+
     fn upcoming(&self, row: usize, column: usize) -> Upcoming {
         let start = column * self.rows + row * self.width;
         Upcoming {

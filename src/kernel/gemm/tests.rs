@@ -30,6 +30,10 @@ fn products_match_the_plain_loop() {
         (1, 900, 200),
         (7, 1601, 65),
         (400, 390, 17),
+        (97, 1, 3),
+        (100, 23, 44),
+        (96, 8, 57),
+        (98, 250, 600),
     ];
     for rows in [1, 2, 3, 4, 5, 6, 7, 13] {
         sizes.extend([7, 8, 15, 16, 17, 63, 64, 65].map(|columns| (rows, rows + 2, columns)));

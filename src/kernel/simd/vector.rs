@@ -90,7 +90,7 @@ pub trait Vector:
     fn with_first(self, values: &[f32]) -> Self {
         let mut lanes = [0.0; MAX_LANES];
         self.store(&mut lanes);
-        lanes[..values.len()].copy_from_slice(values);
+        copy_few(values, &mut lanes[..values.len()]);
         Self::load(self.token(), &lanes)
     }
 
@@ -99,7 +99,7 @@ pub trait Vector:
     fn store_first(self, to: &mut [f32]) {
         let mut lanes = [0.0; MAX_LANES];
         self.store(&mut lanes);
-        to.copy_from_slice(&lanes[..to.len()]);
+        copy_few(&lanes[..to.len()], to);
     }
 
     fn to_bits(self) -> Self::Bits;
@@ -133,6 +133,25 @@ pub trait Vector:
     fn reduce_min(self) -> f32;
     /// The lanes of both in turn: those of their first halves, and those of their second.
     fn interleave(self, other: Self) -> (Self, Self);
+}
+
+/// Copies fewer than [`MAX_LANES`] floats, in two runs of a fixed length that may overlap. A call of
+/// `memcpy` would make its caller save all its vectors.
+#[inline(always)]
+fn copy_few(from: &[f32], to: &mut [f32]) {
+    #[inline(always)]
+    fn copy_ends<const LEN: usize>(from: &[f32], to: &mut [f32]) {
+        let last = to.len() - LEN;
+        to[..LEN].copy_from_slice(&from[..LEN]);
+        to[last..][..LEN].copy_from_slice(&from[last..][..LEN]);
+    }
+    match to.len() {
+        0 => {}
+        1 => to[0] = from[0],
+        2..4 => copy_ends::<2>(from, to),
+        4..8 => copy_ends::<4>(from, to),
+        _ => copy_ends::<8>(from, to),
+    }
 }
 
 /// Methods of no argument or of one operand that `fearless_simd` has under the same name.

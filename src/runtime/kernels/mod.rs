@@ -24,6 +24,7 @@ mod packing;
 mod quantize;
 mod recurrent;
 mod reduce;
+mod search;
 mod view;
 
 use std::sync::LazyLock;
@@ -69,6 +70,7 @@ pub fn of(op: &str) -> &'static [Kernel] {
             quantize::kernels(),
             recurrent::kernels(),
             reduce::kernels(),
+            search::kernels(),
             view::kernels(),
             // Last, as it takes slowly what a chain takes fast.
             numbers::kernels(),

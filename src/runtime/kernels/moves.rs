@@ -1,9 +1,13 @@
-//! Steps that copy elements of any dtype: concat, pad, gathers, and slices that run backward.
+//! Steps that copy elements of any dtype: concat, pad, gathers, scatters, and slices that run backward.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
 
 use super::{Kernel, copying};
 use crate::dim::Dim;
 use crate::error::Result;
-use crate::kernel::copy::{copy, gather, gather_elements};
+use crate::kernel::copy::{copy, gather, gather_elements, join_rows};
 use crate::kernel::{Axes, Layout, View};
 use crate::op::{NodeId, position};
 use crate::runtime::call::{Call, Spare, stored_as};
@@ -12,6 +16,9 @@ use crate::runtime::planner::Planner;
 use crate::runtime::step::{Routine, Step};
 use crate::runtime::value::by_size;
 use crate::tensor::{DType, Tensor};
+
+/// The bytes in a row of a concat that is copied row by row. Fewer are not worth a call for each part.
+const SHORT_ROWS: Range<usize> = 64..2048;
 
 pub fn kernels() -> Vec<Kernel> {
     vec![
@@ -69,6 +76,15 @@ pub fn kernels() -> Vec<Kernel> {
                 planner.running(id, GatherElements { axis })
             },
         },
+        Kernel {
+            op: "scatter-elements",
+            accepts: |site| site.operands[1].dtype == DType::I64 && site.args.text(4) == "replace",
+            cost: copying,
+            build: |planner, id| {
+                let axis = planner.args(id).size(3);
+                planner.running(id, ScatterElements { axis })
+            },
+        },
     ]
 }
 
@@ -85,6 +101,20 @@ impl Routine for Concat {
             order = Axes::from_iter(0..call.shape.len());
         }
         let whole = stored_as(call.shape, &order);
+        // Short rows share their cache lines, so they are written once, with all their parts.
+        let row_bytes =
+            whole.strides[self.axis] * call.shape[self.axis] * call.operands[0].value.dtype.size();
+        if SHORT_ROWS.contains(&row_bytes) && order.is_sorted() {
+            let parts: Option<SmallVec<[&[u8]; 4]>> = call
+                .operands
+                .iter()
+                .map(|part| part.dense_bytes())
+                .collect();
+            if let Some(parts) = parts {
+                join_rows(call.cpu, &parts, out.len() / row_bytes, out);
+                return Ok(whole);
+            }
+        }
         let mut start = 0;
         for part in call.operands {
             let layout = &part.value.layout;
@@ -226,6 +256,39 @@ impl Routine for GatherElements {
             gather_elements(call.cpu, &call.view::<T>(0), self.axis, (&indices, call.shape), out);
         });
         Ok(Layout::dense(call.shape))
+    }
+}
+
+/// The operands are the data, the indices and the updates.
+struct ScatterElements {
+    axis: usize,
+}
+
+impl Routine for ScatterElements {
+    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
+        let whole = Layout::dense(call.shape);
+        call.operands[0].copy_to(call.cpu, out, &whole);
+        // Where each update would go with an index of 0.
+        let mut places = Layout {
+            shape: call.layout(1).shape.clone(),
+            ..whole.clone()
+        };
+        let stride = std::mem::take(&mut places.strides[self.axis]);
+        let last = places.rank() - 1;
+        let width = places.shape[last].max(1);
+        let indices = call.dense::<i64>(1)?;
+        by_size!(call.operands[0].value.dtype, T => {
+            let out: &mut [T] = bytemuck::cast_slice_mut(out);
+            let updates = call.dense::<T>(2)?;
+            for (row, (indices, updates)) in indices.chunks(width).zip(updates.chunks(width)).enumerate() {
+                let mut place = places.position(last, row);
+                for (&index, &update) in indices.iter().zip(updates) {
+                    out[place + position(index, call.shape[self.axis])? * stride] = update;
+                    place += places.strides[last];
+                }
+            }
+        });
+        Ok(whole)
     }
 }
 

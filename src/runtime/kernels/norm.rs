@@ -67,8 +67,7 @@ impl Routine for Rows {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
         let mut order = call.order(0);
         if order.last() != Some(&self.axis) {
-            let others = (0..call.shape.len()).filter(|&axis| axis != self.axis);
-            order = others.chain([self.axis]).collect();
+            order = call.order_ending_with(&[self.axis]);
         }
         let rows = call.dense_in(0, &order)?;
         let mut apply = |norm: Norm| {

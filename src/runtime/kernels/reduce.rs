@@ -1,4 +1,7 @@
-//! Sums and extremes of floats over any axes, taken in the order in which the operand is stored.
+//! Sums and extremes over any axes, and running sums. Those of `f32` are taken in the order in which the
+//! operand is stored.
+
+use bytemuck::Pod;
 
 use super::{Kernel, floats, streaming};
 use crate::error::Result;
@@ -17,6 +20,10 @@ pub fn kernels() -> Vec<Kernel> {
         cost: streaming,
         build,
     };
+    let of_lengths = |op, build| Kernel {
+        accepts: |site| site.result.dtype == DType::I64,
+        ..kernel(op, build)
+    };
     vec![
         kernel("sum", |planner, id| build(planner, id, Reduction::Sum)),
         kernel("reduce-max", |planner, id| {
@@ -25,16 +32,40 @@ pub fn kernels() -> Vec<Kernel> {
         kernel("reduce-min", |planner, id| {
             build(planner, id, Reduction::Min)
         }),
+        kernel("cumulative-sum", |planner, id| {
+            let axis = planner.args(id).size(1);
+            planner.running(id, RunningSum { axis })
+        }),
+        // The weights of a resize are computed in `f64`. The plain loop starts from a positive zero.
         Kernel {
-            op: "sum",
             accepts: |site| site.result.dtype == DType::F64,
-            cost: streaming,
-            build: |planner, id| {
-                let axes = planner.args(id).sizes(1);
-                planner.running(id, WideSum { axes })
-            },
+            ..kernel("sum", |planner, id| fold(planner, id, 0f64, |a, b| a + b))
         },
+        of_lengths("sum", |planner, id| fold(planner, id, 0, i64::wrapping_add)),
+        of_lengths("reduce-max", |planner, id| {
+            fold(planner, id, i64::MIN, i64::max)
+        }),
+        of_lengths("reduce-min", |planner, id| {
+            fold(planner, id, i64::MAX, i64::min)
+        }),
     ]
+}
+
+fn fold<T: Pod + Send + Sync>(
+    planner: &Planner,
+    id: NodeId,
+    start: T,
+    combine: impl Fn(T, T) -> T + Send + Sync + 'static,
+) -> Result<Step> {
+    let axes = planner.args(id).sizes(1);
+    planner.running(
+        id,
+        Fold {
+            axes,
+            start,
+            combine,
+        },
+    )
 }
 
 fn build(planner: &Planner, id: NodeId, reduction: Reduction) -> Result<Step> {
@@ -84,26 +115,49 @@ impl Routine for Reduce {
     }
 }
 
-/// Sums of `f64`, in which the weights of a resize are computed.
-struct WideSum {
+/// A reduction that takes its elements one by one.
+struct Fold<T, Combine> {
     axes: Vec<usize>,
+    start: T,
+    combine: Combine,
 }
 
-impl Routine for WideSum {
+impl<T: Pod + Send + Sync, Combine: Fn(T, T) -> T + Send + Sync> Routine for Fold<T, Combine> {
     fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
-        let mut order: Axes<_> = (0..call.shape.len()).collect();
-        order.sort_by_key(|axis| self.axes.contains(axis));
-        let values: &[f64] = &call.dense_in(0, &order)?;
-        let out: &mut [f64] = bytemuck::cast_slice_mut(out);
+        let values: &[T] = &call.dense_in(0, &call.order_ending_with(&self.axes))?;
+        let out: &mut [T] = bytemuck::cast_slice_mut(out);
         let size = values.len() / out.len();
         let grain = call.cpu.grain(out.len(), 4 * size);
         call.cpu.chunks(out, grain, |start, out| {
-            for (row, sum) in (start..).zip(out) {
-                // `Iterator::sum` starts from a negative zero, and the plain loop does not.
-                let terms = values[row * size..][..size].iter();
-                *sum = terms.fold(0.0, |sum, term| sum + term);
+            for (row, total) in (start..).zip(out) {
+                let terms = values[row * size..][..size].iter().copied();
+                *total = terms.fold(self.start, &self.combine);
             }
         });
         Ok(Layout::dense(call.shape))
+    }
+}
+
+/// It adds in `f64`, as a long sum of phases would otherwise drift.
+struct RunningSum {
+    axis: usize,
+}
+
+impl Routine for RunningSum {
+    fn run(&self, call: &Call, out: &mut [u8]) -> Result<Layout> {
+        let order = call.order_ending_with(&[self.axis]);
+        let values: &[f32] = &call.dense_in(0, &order)?;
+        let size = call.shape[self.axis];
+        let grain = call.cpu.grain(values.len() / size, 4 * size);
+        call.cpu.chunks(floats(out), grain * size, |offset, out| {
+            for (row, out) in values[offset..].chunks(size).zip(out.chunks_mut(size)) {
+                let mut total = -0.0;
+                for (out, &value) in out.iter_mut().zip(row) {
+                    total += f64::from(value);
+                    *out = total as f32;
+                }
+            }
+        });
+        Ok(stored_as(call.shape, &order))
     }
 }

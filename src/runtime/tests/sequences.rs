@@ -1,4 +1,4 @@
-//! Recurrent cells, and the lookups of relative positions.
+//! Recurrent cells, and the ops that find, read and write by index.
 
 use super::cases::Inputs;
 
@@ -39,5 +39,49 @@ fn elements_are_gathered_along_any_axis() {
         ),
     ] {
         inputs.check(&term, "gather-elements");
+    }
+}
+
+#[test]
+fn searches_scatters_and_running_sums_take_kernels() {
+    let inputs = Inputs {
+        variable: "(input x f32 A 4 B) (input flags bool A 4 B) (input counts i64 A 4 B)
+                   (input boxes f32 A B 4) (input updates f32 A 3 B)",
+        constant: "",
+        sizes: &[[3, 2], [0, 2], [2, 0], [1, 1], [2, 150]].map(|[a, b]| [("A", a), ("B", b)]),
+    };
+    // Ties, zeros of both signs and NaNs.
+    let coarse = "(mul (round x) (sqrt (add x 1)))";
+    let rows = "(expand (const i64 (list 3 1) (list 3 -4 -1)) (list A 3 B))";
+    let suppress = |most, floor| {
+        format!(
+            "(suppress-boxes boxes x (scalar i64 {most}) (scalar f32 0.2) (scalar f32 {floor}) \"_0\")"
+        )
+    };
+    for (term, kernels) in [
+        (
+            "(nonzero (transpose flags (list 2 0 1)) \"_0\")".into(),
+            "nonzero",
+        ),
+        (
+            format!("(top-indices {coarse} 1 3 true)"),
+            "round+add+sqrt+mul top-indices",
+        ),
+        (
+            format!("(top-indices {coarse} 1 2 false)"),
+            "round+add+sqrt+mul top-indices",
+        ),
+        (suppress(1000, "-inf"), "suppress-boxes"),
+        (suppress(3, "0.1"), "suppress-boxes"),
+        (
+            format!("(scatter-elements x {rows} updates 1 \"replace\")"),
+            "scatter-elements",
+        ),
+        ("(cumulative-sum x 1)".into(), "cumulative-sum"),
+        ("(sum counts (list 0 2))".into(), "sum"),
+        ("(reduce-max counts (list 1))".into(), "reduce-max"),
+        ("(reduce-min counts (list 2))".into(), "reduce-min"),
+    ] {
+        inputs.check(&term, kernels);
     }
 }
