@@ -25,6 +25,14 @@ const LAYERS: [(&str, [usize; 6]); 9] = [
     ("depthwise", [56, 144, 144, 3, 1, 144]),
 ];
 
+/// Layers of speech models: length, channels in and out, taps, dilation.
+const SIGNALS: [(&str, [usize; 5]); 4] = [
+    ("3 of 32", [8000, 32, 32, 3, 1]),
+    ("7 of 64, dilated", [2000, 64, 64, 7, 3]),
+    ("5 of 256", [512, 256, 512, 5, 1]),
+    ("3 of 192, short", [28, 192, 768, 3, 1]),
+];
+
 fn values(len: usize) -> Buffer<f32> {
     let mut values = Buffer::zeroed(len);
     for (index, value) in values.iter_mut().enumerate() {
@@ -88,6 +96,36 @@ fn convolutions(criterion: &mut Criterion) {
     measure(criterion, "pool", "max 3x3", 9 * out.len(), || {
         pool(&cpu, Pooling::Max, input, [slide(112, 3, 2); 2], &mut out)
     });
+}
+
+fn signals(criterion: &mut Criterion) {
+    let cpu = Cpu::new(Level::best(), 1);
+    for (name, [length, inputs, outputs, taps, dilation]) in SIGNALS {
+        let slide = Slide {
+            taps,
+            stride: 1,
+            dilation,
+            before: taps / 2 * dilation,
+            outputs: length,
+        };
+        let input = values(length * inputs);
+        let input = Images::channels_last(&input, [1, 1, length, inputs]);
+        let weights = values(outputs * inputs * taps);
+        let mut out = values(length * outputs);
+        for (group, exact) in [("signal", false), ("exact signal", true)] {
+            let filters = Filters::pack(&cpu, &weights, [outputs, inputs, 1, taps], 1, exact);
+            measure(criterion, group, name, 2 * length * weights.len(), || {
+                convolve(
+                    &cpu,
+                    input,
+                    &filters,
+                    [Slide::FLAT, slide],
+                    Epilogue::default(),
+                    &mut out,
+                );
+            });
+        }
+    }
 }
 
 fn integers(criterion: &mut Criterion) {
@@ -157,6 +195,7 @@ fn transforms(criterion: &mut Criterion) {
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();
     convolutions(&mut criterion);
+    signals(&mut criterion);
     integers(&mut criterion);
     transforms(&mut criterion);
     criterion.final_summary();

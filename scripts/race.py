@@ -6,13 +6,15 @@
 # ///
 """Time eggshape beside onnxruntime and OpenVINO, in f32, and print the tables of docs/performance.md.
 
-MODELS is the folder that export_models.py wrote. Engines take turns over several rounds, and each
+MODELS is where export_models.py and field_models.py wrote. Engines take turns over several rounds, and each
 keeps its best round's median, which discounts bursts of load from other programs. Peak memory is
 read from /proc, so it needs Linux.
 """
 
 import argparse
+import csv
 import json
+import math
 import os
 import re
 import statistics
@@ -21,7 +23,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -37,8 +39,14 @@ import openvino as ov  # noqa: E402
 
 EGGSHAPE = os.environ.get("EGGSHAPE", "target/release/eggshape")
 SECONDS = 0.3  # For each engine and round.
-MAIN = ("minilm", "distilbert", "distilgpt2", "resnet18", "dinov2-small", "t5-small-encoder")
-OTHERS = ("whisper-tiny-encoder", "norm-zoo", "stft-frontend", "minilm-int8")
+GROUPS = {
+    "Transformers and a ResNet": "minilm distilbert distilgpt2 resnet18 dinov2-small t5-small-encoder",
+    "Speech, OCR and vision": "piper magika oww-mel oww-embedding ppocr-det ppocr-rec yolov8n-nms "
+    "mobilenetv3 convnext-atto swin-tiny unet",
+    "Work to skip": "segformer-b0 distilbert-padded",
+    "Control flow": "silero-vad silero-vad-op18 ssdlite whisper-tiny-merged",
+}
+NAMES = " ".join(GROUPS.values()).split()
 LOADED = ("minilm", "distilbert", "resnet18")
 
 Feed = dict[str, Any]
@@ -67,7 +75,7 @@ def numbered(folder: Path, stem: str) -> list[Path]:
 
 def read_feed(files: list[Path]) -> Feed:
     tensors = [onnx.load_tensor(file) for file in files]
-    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
+    return {tensor.name: onnx.numpy_helper.to_array(tensor).copy() for tensor in tensors}
 
 
 def session(model: Path, threads: int) -> Any:
@@ -77,13 +85,18 @@ def session(model: Path, threads: int) -> Any:
     return ort.InferenceSession(model, options)
 
 
-def request(model: Path, threads: int) -> Any:
+def openvino(model: Path, threads: int) -> Callable[[Feed], object] | None:
+    """None if it lacks an op of the model."""
     config = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": threads,
     }
-    return ov.Core().compile_model(model, "CPU", config).create_infer_request()
+    try:
+        request = ov.Core().compile_model(model, "CPU", config).create_infer_request()
+    except (RuntimeError, ov.frontend.OpConversionFailure, ov.frontend.GeneralFailure):
+        return None
+    return partial(request.infer, share_inputs=True, share_outputs=True)
 
 
 def bench(model: Path, files: list[Path], threads: int, *flags: str) -> list[str]:
@@ -95,13 +108,19 @@ def time_eggshape(command: list[str]) -> float:
     return float(json.loads(subprocess.check_output(command))["median_ms"])
 
 
-def time_peer(run: Callable[[], object]) -> float:
-    run()
+def time_peer(run: Callable[[Feed], object] | None, feed: Feed) -> float:
+    """Infinite if the peer cannot run this input."""
+    if run is None:
+        return math.inf
+    try:
+        run(feed)
+    except RuntimeError:
+        return math.inf
     times: list[float] = []
     end = time.perf_counter() + SECONDS
     while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
-        run()
+        run(feed)
         times.append(time.perf_counter() - start)
     time.sleep(0.1)  # Lets a spinning thread pool go to sleep before the next engine starts.
     return 1e3 * statistics.median(times)
@@ -110,13 +129,13 @@ def time_peer(run: Callable[[], object]) -> float:
 def race(case: Path, threads: int, rounds: int) -> Iterable[Row]:
     model = case / "model.onnx"
     run = partial(session(model, threads).run, None)
-    infer = partial(request(model, threads).infer, share_inputs=True, share_outputs=True)
+    infer = openvino(model, threads)
     for data in numbered(case, "test_data_set"):
         files = numbered(data, "input")
         feed = read_feed(files)
         timers = [
-            partial(time_peer, partial(run, feed)),
-            partial(time_peer, partial(infer, feed)),
+            partial(time_peer, run, feed),
+            partial(time_peer, infer, feed),
             partial(time_eggshape, bench(model, files, threads)),
             partial(time_eggshape, bench(model, files, threads, "--no-optimize")),
         ]
@@ -165,58 +184,54 @@ def loading(case: Path, threads: int, rounds: int) -> list[str]:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def gain(rows: Iterable[Row]) -> str:
+    return f"{statistics.geometric_mean(row.unoptimized / row.eggshape for row in rows):.2f}"
+
+
 def summary(rows: list[Row]) -> str:
-    groups = {name: [row for row in rows if row.model == name] for name in MAIN}
-    groups["**these six**"] = [row for row in rows if row.model in MAIN]
-    groups |= {name: [row for row in rows if row.model == name] for name in OTHERS}
-    lines = [
-        [
-            name,
-            f"{statistics.geometric_mean(row.speed for row in group):.2f}",
-            f"{min(row.speed for row in group):.2f}",
-            f"{statistics.geometric_mean(row.unoptimized / row.eggshape for row in group):.2f}",
-        ]
-        for name, group in groups.items()
-        if group
-    ]
-    return table(["Model", "Speed", "Lowest row", "Gain from optimizing"], lines)
+    lines = []
+    for title, names in GROUPS.items():
+        group = [row for row in rows if row.model in names.split()]
+        if not group:
+            continue
+        speed = statistics.geometric_mean(row.speed for row in group)
+        lowest = min(group, key=lambda row: row.speed)
+        models = dict.fromkeys(row.model for row in group)
+        gains = (f"{name} {gain(row for row in group if row.model == name)}" for name in models)
+        lines.append([title, f"{speed:.2f}", f"{lowest.speed:.2f}, {lowest.model}", ", ".join(gains)])
+    return table(["Group", "Speed", "Lowest row", "Gain from optimizing"], lines)
 
 
-def details(rows: list[Row]) -> str:
-    def cells(row: Row) -> list[str]:
-        times = (row.onnxruntime, row.openvino, row.eggshape, row.unoptimized)
-        shown = [f"{ms:.0f}" if ms >= 100 else f"{ms:#.3g}" for ms in times]
-        speed = f"{row.speed:.2f}" if row.speed >= 1 else f"**{row.speed:.2f}**"
-        return [row.model, row.shape, str(row.threads), *shown, speed]
-
-    engines = ["onnxruntime", "OpenVINO", "eggshape", "`--no-optimize`"]
-    return table(["Model", "First input", "Threads", *engines, "Speed"], map(cells, rows))
+def write_rows(rows: list[Row], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow([*(field.name for field in fields(Row)), "speed"])
+        for row in rows:
+            cells = [f"{cell:.4g}" if isinstance(cell, float) else cell for cell in astuple(row)]
+            writer.writerow([*cells, f"{row.speed:.2f}"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, metavar="MODELS")
-    parser.add_argument("--only", nargs="+", default=MAIN + OTHERS, choices=MAIN + OTHERS)
+    parser.add_argument("--only", nargs="+", default=NAMES, choices=NAMES)
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--write", type=Path, metavar="PAGE", help="replace this page's tables")
+    parser.add_argument("--write", type=Path, metavar="PAGE", help="replace its tables, and the CSV beside it")
     args = parser.parse_args()
 
     cases = [args.models / name for name in args.only]
     rows = [row for case in cases for n in args.threads for row in race(case, n, args.rounds)]
     loads = [loading(case, max(args.threads), args.rounds) for case in cases if case.name in LOADED]
     columns = ["onnxruntime, ms", "eggshape, ms", "onnxruntime, MB", "eggshape, MB"]
-    tables = {
-        "summary": summary(rows),
-        "rows": details(rows),
-        "loading": table(["Model", *columns], loads),
-    }
+    tables = {"summary": summary(rows), "loading": table(["Model", *columns], loads)}
     print(*tables.values(), sep="\n\n")
     if args.write:
+        write_rows(rows, args.write.with_suffix(".csv"))
         page = args.write.read_text(encoding="utf-8")
         for name, text in tables.items():
             start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
