@@ -38,8 +38,8 @@ mod runtime;
 mod tensor;
 
 pub use api::{
-    Checker, Comparison, Compiler, Kernel, KernelCall, Loader, Model, NanOrigin, Saved, Saver,
-    model_files, save_npz,
+    Checker, Comparison, Compiler, Halved, Kernel, KernelCall, Loader, Model, NanOrigin, Precision,
+    Saved, Saver, model_files, save_npz,
 };
 pub use cancel::cancellable;
 pub use dim::{Constraint, Dim, Operator, Verdict};

@@ -4,7 +4,7 @@ from typing import Any, TypedDict, final, type_check_only
 
 from numpy.typing import NDArray
 
-__all__ = ["VERSION", "Graph", "Model", "Rules", "main", "model_files"]
+__all__ = ["VERSION", "Graph", "Model", "Rules", "main", "has_bf16", "model_files"]
 
 VERSION: str
 
@@ -25,8 +25,18 @@ class OptimizeOptions(TypedDict):
     no_scalars: bool
     exact: bool
     no_optimize: bool
+    typical: list[tuple[str, int]]
     explain: bool
     why_not: str | None
+
+@type_check_only
+class CompileOptions(TypedDict):
+    threads: int
+    exact: bool
+    optimize: bool
+    ignore_padding: bool
+    typical: list[tuple[str, int]]
+    bf16: bool
 
 @type_check_only
 class Optimized(TypedDict):
@@ -112,7 +122,8 @@ class Graph:
     def compare(self, other: Graph, feed: dict[str, Any] | None) -> Comparison: ...
     def to_onnx(self) -> bytes: ...
     def save(self, path: os.PathLike[str], external_data: bool) -> list[str]: ...
-    def compile(self, threads: int, exact: bool, optimize: bool, ignore_padding: bool) -> Model: ...
+    def to_f16(self, feed: dict[str, Any]) -> tuple[Graph, list[str]]: ...
+    def compile(self, options: CompileOptions) -> Model: ...
 
 @final
 class Model:
@@ -121,4 +132,5 @@ class Model:
     ) -> list[NDArray[Any]]: ...
 
 def main(arguments: Sequence[str]) -> int: ...
+def has_bf16() -> bool: ...
 def model_files(path: os.PathLike[str]) -> list[os.PathLike[str]]: ...

@@ -71,6 +71,8 @@ def optimize(
     skip: Names = (),
     exact: bool = False,
     no_optimize: bool = False,
+    typical: Mapping[str, int] | None = None,
+    precision: str = "f32",
     target: PathLike | None = None,
     opset: int | None = None,
     without: Names = (),
@@ -89,6 +91,10 @@ def optimize(
     """
     if save_as_external_data and output is None:
         raise ValueError("`save_as_external_data` needs an `output`")
+    if precision not in ("f32", "f16"):
+        raise ValueError(f"`precision` is {precision!r}, but must be 'f32' or 'f16'")
+    if precision == "f16" and exact:
+        raise ValueError("`precision='f16'` changes rounding, which `exact` forbids")
     source = source_of(model)
     rule_sources = RuleSources.of(rules, skip)
     writes_onnx = output is None or Path(output).suffix.lower() == ".onnx"
@@ -119,6 +125,7 @@ def optimize(
         "no_scalars": bool(no_scalars),
         "exact": bool(exact),
         "no_optimize": bool(no_optimize),
+        "typical": list((typical or {}).items()),
         "explain": bool(explain),
         "why_not": why_not,
     }
@@ -129,6 +136,11 @@ def optimize(
         if comparison["difference"] is not None:
             raise CheckError(f"the models differ: {comparison['difference']}")
     report = _report(graph, optimized, comparison, opset, is_onnx=is_onnx)
+    if precision == "f16":
+        halved, notes = optimized["written"].to_f16(dict(check) if isinstance(check, Mapping) else {})
+        optimized["result"] = optimized["written"] = halved
+        report.after = dict(halved.op_counts())
+        report.notes += notes
     if output is None:
         return _as_proto(optimized["result"].to_onnx()), report
     result = optimized["result"] if writes_onnx else optimized["written"]

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use eggshape::{
-    Checker, Compiler, DType, DeclaredDim, Dim, Loader, Optimizer, Saver, Stop, Target, Type,
+    Checker, Compiler, DType, DeclaredDim, Dim, Loader, Optimizer, Precision, Saver, Stop, Target,
+    Type,
 };
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -72,8 +73,30 @@ struct OptimizeOptions {
     no_scalars: bool,
     exact: bool,
     no_optimize: bool,
+    typical: Vec<(String, usize)>,
     explain: bool,
     why_not: Option<String>,
+}
+
+/// An optimizer that prices ops at these sizes.
+fn at_sizes(typical: &[(String, usize)]) -> Optimizer {
+    let mut optimizer = Optimizer::new();
+    for (name, size) in typical {
+        optimizer = optimizer.typical_size(name, *size);
+    }
+    optimizer
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct CompileOptions {
+    /// 0 for all the cores.
+    threads: usize,
+    exact: bool,
+    optimize: bool,
+    ignore_padding: bool,
+    typical: Vec<(String, usize)>,
+    bf16: bool,
 }
 
 impl OptimizeOptions {
@@ -88,7 +111,7 @@ impl OptimizeOptions {
         if self.no_scalars {
             target = target.no_scalars();
         }
-        let optimizer = Optimizer::new()
+        let optimizer = at_sizes(&self.typical)
             .target(target)
             .exact(self.exact)
             .lower_only(self.no_optimize)
@@ -340,23 +363,35 @@ impl Graph {
     }
 
     /// With 0 `threads`, it uses all the cores that the process may.
-    fn compile(
-        &self,
-        py: Python,
-        threads: usize,
-        exact: bool,
-        optimize: bool,
-        ignore_padding: bool,
-    ) -> PyResult<Model> {
+    fn to_f16(&self, py: Python, feed: &Bound<PyDict>) -> PyResult<(Self, Vec<String>)> {
+        let inputs = arrays::borrow_all(feed, self.0.inputs())?;
+        let inputs: Vec<_> = inputs
+            .into_iter()
+            .map(|(name, tensor)| (name.to_string(), tensor))
+            .collect();
+        let halved = perform(py, || self.0.to_f16(&inputs))?;
+        Ok((Self(halved.graph), halved.notes))
+    }
+
+    fn compile(&self, py: Python, options: CompileOptions) -> PyResult<Model> {
         let mut compiler = Compiler::new()
-            .exact(exact)
-            .optimize(optimize)
-            .ignore_padding(ignore_padding);
-        if threads > 0 {
-            compiler = compiler.threads(threads);
+            .optimizer(at_sizes(&options.typical))
+            .exact(options.exact)
+            .optimize(options.optimize)
+            .ignore_padding(options.ignore_padding);
+        if options.threads > 0 {
+            compiler = compiler.threads(options.threads);
+        }
+        if options.bf16 {
+            compiler = compiler.precision(Precision::Bf16);
         }
         perform(py, || compiler.compile(&self.0)).map(Model::new)
     }
+}
+
+#[pyfunction]
+pub fn has_bf16() -> bool {
+    Precision::Bf16.is_available()
 }
 
 #[pyfunction]

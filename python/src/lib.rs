@@ -20,7 +20,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::graph::{Graph, model_files};
+    use crate::graph::{Graph, has_bf16, model_files};
     #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod compare;
+mod half;
 mod load;
 mod model;
 mod nan;
@@ -10,8 +11,9 @@ mod sources;
 
 pub use arrays::save_npz;
 pub use compare::{Checker, Comparison};
+pub use half::Halved;
 pub use load::Loader;
-pub use model::{Compiler, Kernel, KernelCall, Model};
+pub use model::{Compiler, Kernel, KernelCall, Model, Precision};
 pub use nan::NanOrigin;
 pub use save::{Saved, Saver};
 pub use sources::model_files;

@@ -17,6 +17,24 @@ use crate::optimize::{Optimizer, Report};
 use crate::runtime::{Plan, Profile, Settings, UserKernels, zero_padded_outputs};
 use crate::tensor::Tensor;
 
+/// The numbers that products and convolutions of `f32` multiply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The model's own.
+    #[default]
+    F32,
+    /// Operands rounded to `bf16`, which keeps 8 bits of each. Sums and all other ops stay `f32`.
+    Bf16,
+}
+
+impl Precision {
+    /// Whether this CPU has instructions for it. If not, models stay in `f32`.
+    pub fn is_available(self) -> bool {
+        self == Self::F32 || crate::runtime::has_bf16()
+    }
+}
+
 /// Compiles graphs with other settings than [`Graph::compile`] has.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -25,6 +43,7 @@ pub struct Compiler {
     exact: bool,
     optimize: bool,
     ignore_padding: bool,
+    precision: Precision,
     optimizer: Optimizer,
     kernels: Vec<Kernel>,
 }
@@ -37,6 +56,7 @@ impl Default for Compiler {
             exact: false,
             optimize: true,
             ignore_padding: false,
+            precision: Precision::F32,
             optimizer: Optimizer::new(),
             kernels: Vec::new(),
         }
@@ -74,6 +94,13 @@ impl Compiler {
     /// not be computed. A token is padded if the mask that all attentions share hides it.
     pub fn ignore_padding(mut self, ignore: bool) -> Self {
         self.ignore_padding = ignore;
+        self
+    }
+
+    /// Lets products and convolutions use fewer bits, if that [is available](Precision::is_available)
+    /// and exact results were not asked for.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
         self
     }
 
@@ -169,6 +196,9 @@ impl Compiler {
         let settings = Settings {
             threads: self.threads,
             exact: self.is_exact(),
+            bf16: self.precision == Precision::Bf16
+                && self.precision.is_available()
+                && !self.is_exact(),
         };
         onnx::unsupported(graph)?;
         let compile = move |call: &Graph, resolver| plan_call(call, settings, resolver);
@@ -204,6 +234,9 @@ impl Model {
     /// Dtypes, shapes and constraints are checked before anything runs. If the inputs of an ONNX
     /// model give one name different sizes, and its ops allow that, the first such run compiles the
     /// model once more, with those sizes apart.
+    ///
+    /// An output that is an input with more entries, as a decoder's cache is, grows in place once it
+    /// has come back as that input. Earlier results keep their elements.
     pub fn run<N: AsRef<str>>(
         &self,
         inputs: impl IntoIterator<Item = (N, Tensor)>,

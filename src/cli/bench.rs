@@ -35,8 +35,9 @@ impl Bench {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
         let (graph, read_ms) = timed(|| self.options.load())?;
         let inputs = self.inputs.read(&graph, &self.options)?;
+        let compiler = self.options.compiler()?;
         let (model, compile_ms) =
-            timed(|| self.options.compiler().compile(&graph)).map_err(self.options.blame())?;
+            timed(|| compiler.compile(&graph)).map_err(self.options.blame())?;
         drop(graph);
         let run = || {
             let inputs = inputs.iter().map(|(name, tensor)| (name, tensor.clone()));

@@ -11,7 +11,7 @@ use eggshape::{
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::options::ModelOptions;
+use super::options::{ModelOptions, Precision};
 use super::paths::{has_extension, is_same_file, is_standard_output, protect};
 use super::table::write_table;
 use super::{Outcome, inputs, note};
@@ -24,7 +24,7 @@ pub struct Optimize {
     /// An `.onnx` file; or, for eggshape's own kernels, a `.graph` file or a `.dot` drawing
     #[arg(value_name = "OUT", help_heading = None)]
     output: PathBuf,
-    /// Inputs for --check to try too, given as for `run`
+    /// Inputs for --check, and for --precision f16, to try too, given as for `run`
     #[arg(value_name = "[NAME=]FILE", requires = "check", help_heading = None)]
     inputs: Vec<String>,
 
@@ -75,6 +75,20 @@ impl Optimize {
                 "--ignore-padding changes results, and is for `run` and `bench` only".into(),
             );
         }
+        match self.options.precision {
+            Precision::Bf16 => {
+                return Err(
+                    "--precision bf16 is for `run` and `bench`; a file takes f32 or f16".into(),
+                );
+            }
+            Precision::F16 if self.options.exact => {
+                return Err("--precision f16 changes rounding, which --exact forbids".into());
+            }
+            Precision::F16 if !self.writes_onnx() => {
+                return Err("--precision f16 needs an `.onnx` file as its output".into());
+            }
+            _ => {}
+        }
         // It draws on a terminal only, and is wiped when it is dropped.
         let progress = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
         progress.enable_steady_tick(Duration::from_millis(100));
@@ -106,9 +120,24 @@ impl Optimize {
             comparison = Some(found);
         }
 
+        let mut halved = None;
+        if self.options.precision == Precision::F16 {
+            progress.set_message("converting to f16");
+            let inputs = match self.inputs.is_empty() {
+                true => Vec::new(),
+                false => inputs::read_files(&self.inputs, &model)?,
+            };
+            halved = Some(written.to_f16(&inputs).map_err(self.options.blame())?);
+        }
+        let written = halved.as_ref().map_or(written, |halved| &halved.graph);
+
         progress.set_message("writing");
         let saver = Saver::new().external_data(self.save_as_external_data);
-        let graph = if self.writes_onnx() { &result } else { written };
+        let graph = if self.writes_onnx() && halved.is_none() {
+            &result
+        } else {
+            written
+        };
         let saved = saver.write(graph, &self.output)?;
         progress.finish_and_clear();
 
@@ -124,6 +153,14 @@ impl Optimize {
         }
         let mut notes = comparison.unwrap_or_default().notes;
         notes.extend(self.notes(&model, &result, &report));
+        if let Some(halved) = halved {
+            notes.extend(halved.notes);
+            if self.check {
+                notes.push(
+                    "the check was of the optimized model, before it was converted to f16".into(),
+                );
+            }
+        }
         notes.extend(saved.notes);
         for message in notes {
             note(message);
@@ -180,7 +217,9 @@ impl Optimize {
         if self.no_scalars {
             target = target.no_scalars();
         }
-        let optimizer = Optimizer::new()
+        let optimizer = self
+            .options
+            .optimizer()
             .target(target)
             .exact(self.options.exact)
             .lower_only(self.options.no_optimize)

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::Args;
-use eggshape::{Compiler, Dim, Graph, Input, Loader, Rules, Target, Tensor};
+use clap::{Args, ValueEnum};
+use eggshape::{Compiler, Dim, Graph, Input, Loader, Optimizer, Rules, Target, Tensor};
 
-use super::Outcome;
 use super::paths::has_extension;
 use super::value::{Given, parse_value};
+use super::{Outcome, note};
 
 #[derive(Args)]
 #[command(next_help_heading = "Rules")]
@@ -35,6 +35,13 @@ impl RuleOptions {
         }
         Ok(rules)
     }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Precision {
+    F32,
+    Bf16,
+    F16,
 }
 
 /// A model, and all that shapes how it is read, optimized and run.
@@ -75,6 +82,17 @@ pub struct ModelOptions {
     /// Gives zeros at padded tokens, which then need not be computed
     #[arg(long, help_heading = "Optimization")]
     pub ignore_padding: bool,
+    /// Prices ops at these sizes, as in sequence_length=1; the result is right at any
+    #[arg(long, value_name = "NAME=SIZE", value_delimiter = ',', value_parser = parse_dim, help_heading = "Optimization")]
+    typical: Vec<(String, usize)>,
+    /// bf16 lets `run` and `bench` multiply so, if the CPU can; f16 makes `optimize` write a model of halves
+    #[arg(
+        long,
+        value_name = "DTYPE",
+        default_value = "f32",
+        help_heading = "Optimization"
+    )]
+    pub precision: Precision,
     /// Threads for each run [default: the cores that this process may use]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     #[arg(help_heading = "Optimization")]
@@ -162,15 +180,39 @@ impl ModelOptions {
         Ok(files)
     }
 
-    pub fn compiler(&self) -> Compiler {
+    /// An optimizer with the typical sizes.
+    pub fn optimizer(&self) -> Optimizer {
+        let mut optimizer = Optimizer::new();
+        for (name, size) in &self.typical {
+            optimizer = optimizer.typical_size(name, *size);
+        }
+        optimizer
+    }
+
+    pub fn compiler(&self) -> Outcome<Compiler> {
+        let precision = match self.precision {
+            Precision::F32 => eggshape::Precision::F32,
+            Precision::Bf16 if !self.exact => eggshape::Precision::Bf16,
+            Precision::Bf16 => {
+                return Err("--precision bf16 changes rounding, which --exact forbids".into());
+            }
+            Precision::F16 => {
+                return Err("--precision f16 is for `optimize`; a run takes f32 or bf16".into());
+            }
+        };
+        if !precision.is_available() {
+            note("this CPU has no bf16 instructions, so the model runs in f32");
+        }
         let compiler = Compiler::new()
+            .optimizer(self.optimizer())
+            .precision(precision)
             .exact(self.exact)
             .ignore_padding(self.ignore_padding)
             .optimize(!self.no_optimize);
-        match self.threads {
+        Ok(match self.threads {
             Some(threads) => compiler.threads(threads.into()),
             None => compiler,
-        }
+        })
     }
 
     /// Puts the model's file name in front of an error.

@@ -31,7 +31,7 @@ impl Run {
             self.check_output(path, &graph)?;
         }
         let inputs = self.inputs.read(&graph, &self.options)?;
-        let compiler = self.options.compiler();
+        let compiler = self.options.compiler()?;
         let model = compiler.compile(&graph).map_err(self.options.blame())?;
         // The model has packed the weights that it needs.
         drop(graph);

@@ -44,6 +44,8 @@ pub struct Setup {
     pub pins: fn(&Foreign) -> bool,
     /// Whether the foreign ops that rules make are merged with their meanings.
     pub interprets: bool,
+    /// The composites that are not decomposed, besides those that the rules skip.
+    pub whole: Vec<Arc<Composite>>,
 }
 
 pub struct EGraph {
@@ -85,7 +87,7 @@ impl EGraph {
         });
         let mut egraph = Self {
             egg,
-            whole: whole.collect(),
+            whole: whole.chain(setup.whole.clone()).collect(),
             setup,
             history: History::default(),
             loaded: Vec::new(),

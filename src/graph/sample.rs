@@ -33,28 +33,35 @@ impl Graph {
         sizes: &[(&str, usize)],
         seed: u64,
     ) -> Result<Vec<(String, Tensor)>> {
-        let symbols = self.input_symbols();
         let mut given = Sizes::default();
         for &(name, size) in sizes {
-            let known = symbols.iter().any(|symbol| **symbol == *name);
-            ensure!(
-                known,
-                Input,
-                "no input has a size `{name}`{}",
-                did_you_mean(name, &symbols)
-            );
-            ensure!(
-                size as u64 <= MAX_SIZE as u64,
-                Limit,
-                "{name} is {size}; the most is {MAX_SIZE}"
-            );
-            given.insert(name.into(), size as i64);
+            given.insert(name.into(), i64::try_from(size).unwrap_or(i64::MAX));
         }
+        self.check_size_names(&given)?;
         self.inputs_at(&self.sizes_near(given, &mut |_| 1)?, &mut Random::new(seed))
     }
 
     pub(super) fn input_symbols(&self) -> indexmap::IndexSet<Symbol> {
         self.inputs.iter().flat_map(Input::symbols).collect()
+    }
+
+    /// An error unless each of `sizes` is one that the inputs have, and within the limit.
+    pub(crate) fn check_size_names(&self, sizes: &Sizes) -> Result<()> {
+        let symbols = self.input_symbols();
+        for (name, &size) in sizes {
+            ensure!(
+                symbols.contains(name),
+                Input,
+                "no input has a size `{name}`{}",
+                did_you_mean(name, &symbols)
+            );
+            ensure!(
+                size <= MAX_SIZE,
+                Limit,
+                "{name} is {size}; the most is {MAX_SIZE}"
+            );
+        }
+        Ok(())
     }
 
     /// Completes `given` to sizes that meet the constraints, each as little above `preferred` as will do.

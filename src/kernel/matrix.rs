@@ -86,6 +86,12 @@ impl<'a> Matrix<'a> {
         self.values.as_ptr()
     }
 
+    /// Its memory from the first element on.
+    #[inline]
+    pub fn values(&self) -> &'a [f32] {
+        self.values
+    }
+
     /// One element.
     #[inline]
     pub fn at(&self, row: usize, column: usize) -> f32 {

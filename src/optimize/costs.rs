@@ -1,6 +1,7 @@
 //! Prices the e-nodes for a target, in the tables that extraction searches.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -11,8 +12,9 @@ use crate::dim::Sizes;
 use crate::egraph::{EGraph, ENode};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, unbound_symbols};
-use crate::lang::{Node, Op, Rules};
+use crate::lang::{Composite, Node, Op, Rules};
 use crate::op::{Args, Context, INPUT, Kind, NodeId, RESULT, Type, Value};
+use crate::runtime::KEPT_WHOLE;
 
 /// Prices are counted in units of this fraction.
 const RESOLUTION: f64 = 1e6;
@@ -62,13 +64,38 @@ pub struct Prices<'a> {
 }
 
 impl<'a> Prices<'a> {
-    pub fn new(target: &'a Target, rules: &'a Rules, model: &'a Graph) -> Self {
+    pub fn new(target: &'a Target, rules: &'a Rules, model: &'a Graph, given: &Sizes) -> Self {
+        let mut sizes = typical_sizes(model);
+        sizes.extend(given.clone());
         Self {
             pricing: Pricing::new(target, rules),
             model,
-            sizes: typical_sizes(model),
+            sizes,
             fault: OnceCell::new(),
         }
+    }
+
+    /// The composites of the model whose bodies are not worth searching, as the target takes all their calls.
+    pub fn kept_whole(&self) -> Vec<Arc<Composite>> {
+        let mut kept = Vec::new();
+        for name in KEPT_WHOLE {
+            let mut calls = self
+                .model
+                .nodes
+                .iter()
+                .filter(|node| node.op.is(name))
+                .peekable();
+            let Some(Op::Composite(op)) = calls.peek().map(|node| node.op.clone()) else {
+                continue;
+            };
+            if calls.all(|node| {
+                self.price(&Candidate::of_node(self.model, node, &self.sizes))
+                    .is_some()
+            }) {
+                kept.push(op);
+            }
+        }
+        kept
     }
 
     /// An error if some cost so far was faulty.

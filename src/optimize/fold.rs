@@ -35,6 +35,7 @@ pub fn values(mut builder: Builder, wanted: &[NodeId]) -> Result<Vec<Tensor>> {
         let settings = Settings {
             threads: std::thread::available_parallelism().map_or(1, NonZero::get),
             exact: true,
+            bf16: false,
         };
         computed = Plan::new(builder.graph(), settings, Arc::new(no_foreign))?.run(&[])?;
     }

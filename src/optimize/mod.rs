@@ -22,6 +22,7 @@ pub use targets::{Candidate, PriceFunction, Target, typical_sizes};
 
 use std::sync::Arc;
 
+use crate::dim::{Dim, Sizes};
 use crate::error::{Result, bail, did_you_mean};
 use crate::graph::Graph;
 use crate::lang::{Entry, Form, Rule, Rules};
@@ -49,6 +50,8 @@ pub struct Optimizer {
     target: Target,
     exact: bool,
     lower_only: bool,
+    /// The sizes that the caller expects.
+    typical: Sizes,
     /// Whether the graph is the body of an `if`, a `loop` or a `scan`.
     is_in_body: bool,
     explain: bool,
@@ -89,6 +92,17 @@ impl Optimizer {
         self
     }
 
+    /// Prices ops as if the size called `name` were `size`. The result is still right at every size.
+    ///
+    /// Without it, a batch counts as 2 and any other size as 96. So a decoder is priced as one only
+    /// if its length is said to be 1.
+    pub fn typical_size(mut self, name: &str, size: usize) -> Self {
+        let size = i64::try_from(size).unwrap_or(i64::MAX);
+        self.typical
+            .insert(Dim::named(name).to_string().into(), size);
+        self
+    }
+
     /// Rewrites only what the target lacks.
     pub fn lower_only(mut self, lower_only: bool) -> Self {
         self.lower_only = lower_only;
@@ -122,7 +136,7 @@ impl Optimizer {
     pub(crate) fn rewrite(&self, graph: &Graph) -> Result<Graph> {
         let (result, _) = self.with_bodies(graph, |this, graph| {
             let rules = this.rules_for(graph);
-            let prices = Prices::new(&this.target, rules, graph);
+            let prices = Prices::new(&this.target, rules, graph, &this.typical);
             let search = Search::run(this, graph, rules, &prices)?;
             Ok((this.build(graph, &search, &prices, None)?.0, None))
         })?;
@@ -135,6 +149,7 @@ impl Optimizer {
         graph: &Graph,
         search: fn(&Self, &Graph) -> Result<(Graph, Option<Report>)>,
     ) -> Result<(Graph, Option<Report>)> {
+        graph.check_size_names(&self.typical)?;
         let target = self.target.for_graph(graph, self.rules_for(graph))?;
         let this = self.clone().target(target);
         let nested = Nested {
@@ -159,7 +174,7 @@ impl Optimizer {
             Some(rule) => self.why_idle(rule, rules)?,
             None => None,
         };
-        let prices = Prices::new(&self.target, rules, graph);
+        let prices = Prices::new(&self.target, rules, graph, &self.typical);
         let search = Search::run(self, graph, rules, &prices)?;
         let explainer = Explainer::new(graph, &search);
         let mut attempts = Vec::new();

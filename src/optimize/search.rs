@@ -9,7 +9,7 @@ use super::Optimizer;
 use super::chosen::Chosen;
 use super::costs::{Prices, Start};
 use crate::cancel;
-use crate::egraph::{EGraph, Saturation, Stop, Watch};
+use crate::egraph::{EGraph, Saturation, Setup, Stop, Watch};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::lang::{Entry, Rule, Rules};
@@ -40,7 +40,11 @@ impl Search {
         let watched = optimizer.why_not.as_deref();
         let mut watch = Watch::default();
 
-        let mut egraph = EGraph::new(model, optimizer.target.setup(rules));
+        let setup = Setup {
+            whole: prices.kept_whole(),
+            ..optimizer.target.setup(rules)
+        };
+        let mut egraph = EGraph::new(model, setup);
         if optimizer.is_in_body {
             // What reads a body's outputs, the next iteration included, is not in its e-graph.
             for output in &model.outputs {

@@ -25,6 +25,7 @@ use crate::tensor::{Memory, Tensor, element_count};
 /// What steps run on.
 pub struct Machine {
     pub cpu: Cpu,
+    pub bf16: bool,
     pub resolver: Arc<Resolver>,
     pub kernels: Option<Arc<UserKernels>>,
     pub weights: PackedWeights,

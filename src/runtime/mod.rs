@@ -27,6 +27,7 @@ mod weights;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use cost::Cost;
+pub use kernels::KEPT_WHOLE;
 pub use padding::zero_padded_outputs;
 pub use profile::{Profile, ProfileStep};
 pub use site::Site;
@@ -49,6 +50,8 @@ pub struct Settings {
     pub threads: usize,
     /// Whether to leave out algorithms that round differently from plain sums, such as Winograd's.
     pub exact: bool,
+    /// Whether products and convolutions round their operands to `bf16`. See [`has_bf16`].
+    pub bf16: bool,
 }
 
 /// A graph that is ready to run. Callers on several threads may share it.
@@ -76,6 +79,7 @@ impl Plan {
     ) -> Result<Self> {
         let machine = Arc::new(Machine {
             cpu: Cpu::new(level()?, settings.threads),
+            bf16: settings.bf16,
             resolver,
             kernels,
             weights: Default::default(),
@@ -153,6 +157,11 @@ fn level() -> Result<Level> {
             "EGGSHAPE_ISA is `{cap}`, but must be one of: {known}"
         )
     })
+}
+
+/// Whether kernels can use instructions that multiply `bf16`s.
+pub fn has_bf16() -> bool {
+    level().is_ok_and(crate::kernel::narrow_conv::has_bf16)
 }
 
 /// Our locks guard only lists of spare memory, which a panic cannot leave in a bad state.

@@ -77,7 +77,7 @@ fn shared_mask(graph: &Graph, nodes: &[NodeId]) -> Option<NodeId> {
 
 fn is_product(planner: &Planner, id: NodeId) -> bool {
     let op = &planner.node(id).op;
-    op.is("linear") || op.is("matmul")
+    op.is("linear") || op.is("matmul") || op.is("block-linear")
 }
 
 impl Padding {
@@ -159,7 +159,8 @@ impl Analysis<'_, '_> {
     /// Whether a node multiplies `[batch, seq, features]` by one matrix.
     fn is_row_product(&self, id: NodeId) -> bool {
         let rank = |at| self.planner.ty(self.planner.operand(id, at)).rank();
-        is_product(self.planner, id) && rank(0) == 3 && rank(1) == 2
+        let is_blocks = self.planner.node(id).op.is("block-linear");
+        is_product(self.planner, id) && rank(0) == 3 && (is_blocks || rank(1) == 2)
     }
 
     /// Whether a tensor of floats has the batch first, and the tokens along `axis`.
@@ -205,7 +206,9 @@ impl Analysis<'_, '_> {
             "rms-norm" => is_row && site.args.float(2) > 0.0,
             "attention" => position == 0 && axis == 2,
             // The operands of an epilogue come after the weights, and are read element by element.
-            "linear" | "matmul" => position != 1 && is_row && self.is_row_product(user),
+            "linear" | "matmul" | "block-linear" => {
+                position != 1 && is_row && self.is_row_product(user)
+            }
             other => Activation::named(other).is_some(),
         };
         (passes_rows_on && operand.rank() == site.result.rank()).then_some(axis)

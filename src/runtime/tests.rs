@@ -24,6 +24,7 @@ fn plan(graph: &Graph, threads: usize) -> Plan {
         Settings {
             threads,
             exact: false,
+            bf16: false,
         },
         refuse(),
     )

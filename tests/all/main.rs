@@ -16,6 +16,7 @@ mod manual;
 mod onnx;
 mod optimize;
 mod paddle;
+mod precision;
 mod random;
 mod rules;
 mod semantics;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +26,8 @@ class Settings:
     outputs: list[str]
     exact: bool
     ignore_padding: bool
+    typical: dict[str, int]
+    precision: str
 
 
 class Compiled:
@@ -49,11 +52,17 @@ class Compiled:
         names = {size for info in graph.inputs() for size in info["declared"] or info["shape"] or []}
         if dims := {name: size for name, size in options._dims.items() if name in names}:
             graph = read(dim=dims)
+        if settings.precision == "bf16" and not _native.has_bf16():
+            warnings.warn("this CPU has no bf16 instructions, so the model runs in f32", stacklevel=3)
         self.model = graph.compile(
-            threads=min(max(options.intra_op_num_threads, 0), MAX_THREADS),
-            exact=settings.exact,
-            ignore_padding=settings.ignore_padding,
-            optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+            {
+                "threads": min(max(options.intra_op_num_threads, 0), MAX_THREADS),
+                "exact": settings.exact,
+                "optimize": options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+                "ignore_padding": settings.ignore_padding,
+                "typical": list(settings.typical.items()),
+                "bf16": settings.precision == "bf16",
+            }
         )
         self.inputs = _with_fixed_sizes(graph)
         self.outputs = graph.outputs()

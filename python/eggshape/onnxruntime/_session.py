@@ -63,8 +63,14 @@ class InferenceSession:
         outputs: Names = (),
         exact: bool = False,
         ignore_padding: bool = False,
+        typical: Mapping[str, int] | None = None,
+        precision: str = "f32",
         **kwargs: Any,
     ) -> None:
+        if precision not in ("f32", "bf16"):
+            raise ValueError(f"`precision` is {precision!r}, but must be 'f32' or 'bf16'")
+        if precision == "bf16" and exact:
+            raise ValueError("`precision='bf16'` changes rounding, which `exact` forbids")
         warn_of_others(providers)
         options = SessionOptions() if sess_options is None else copy.deepcopy(sess_options)
         if options.enable_profiling:
@@ -77,6 +83,8 @@ class InferenceSession:
             outputs=listed(outputs),
             exact=bool(exact),
             ignore_padding=bool(ignore_padding),
+            typical=dict(typical or {}),
+            precision=precision,
         )
         model = source_of(path_or_bytes)
         # These are private to onnxruntime, but programs read them.

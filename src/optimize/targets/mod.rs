@@ -259,6 +259,7 @@ impl Target {
             settings: self.settings(rules),
             pins: self.backend.pins(),
             interprets: !self.is_onnx(),
+            whole: Vec::new(),
         }
     }
 

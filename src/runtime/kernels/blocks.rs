@@ -3,6 +3,7 @@
 use super::epilogue::{self, Epilogue};
 use super::{Kernel, matmul};
 use crate::error::Result;
+use crate::kernel::MatrixMut;
 use crate::kernel::gemm::{BlockMatrix, Blocks, Zeros, gemm_blocks, gemm_coarsely};
 use crate::op::{NodeId, Value};
 use crate::runtime::cost::{Cost, Extents};
@@ -102,13 +103,22 @@ fn build(planner: &mut Planner, id: NodeId) -> Result<Step> {
         scales.release();
         Ok(blocks)
     })?;
+    let columns = planner.ty(codes).shape[0].as_size();
+    let columns = columns.expect("a constant has a static shape");
     let is_coarse = args.flag(6) && !planner.exact;
     let gemm = if is_coarse {
         gemm_coarsely
     } else {
         gemm_blocks
     };
-    let multiply: matmul::Multiply =
-        Box::new(move |cpu, a, out, epilogue| gemm(cpu, a, &blocks, out, epilogue));
+    let multiply: matmul::Multiply = Box::new(move |cpu, a, out, epilogue| {
+        gemm(
+            cpu,
+            a,
+            &blocks,
+            MatrixMut::new(out, a.rows(), columns),
+            epilogue,
+        );
+    });
     matmul::step(planner, id, "block-matmul", Some(multiply), Epilogue::plan)
 }

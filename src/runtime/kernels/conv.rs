@@ -102,6 +102,9 @@ pub fn relayout_cost(call: &Extents) -> Cost {
 }
 
 fn build_convolution(planner: &mut Planner, id: NodeId, channels: Channels) -> Result<Step> {
+    if let Some(step) = super::bf16::convolution(planner, id, channels)? {
+        return Ok(step);
+    }
     let args = planner.args(id);
     let weights = planner.operand(id, 1);
     let shape = planner.ty(weights).static_shape();

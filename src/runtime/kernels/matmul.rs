@@ -1,7 +1,7 @@
 //! Matrix products of floats. A constant right operand is packed once.
 
 use super::epilogue::{self, Epilogue};
-use super::{Kernel, floats, packing};
+use super::{Kernel, bf16, floats, packing};
 use crate::error::Result;
 use crate::kernel::gemm::{matmul, matmul_batch};
 use crate::kernel::{self, Axes, Cpu, Layout, Matrix, MatrixMut, View};
@@ -54,8 +54,8 @@ fn cost(call: &Extents) -> Cost {
     Cost::product(2.0 * call.result.count() * depth, call.traffic())
 }
 
-/// Multiplies rows by packed weights.
-pub(super) type Multiply = Box<dyn Fn(&Cpu, Matrix, MatrixMut, &kernel::Epilogue) + Send + Sync>;
+/// Multiplies rows by packed weights, into dense rows.
+pub(super) type Multiply = Box<dyn Fn(&Cpu, Matrix, &mut [f32], &kernel::Epilogue) + Send + Sync>;
 
 /// Gives the epilogue of a node, and adds what runs must read for it to the operands.
 type PlanEpilogue = fn(&mut Planner, NodeId, &mut Vec<NodeId>) -> Result<Epilogue>;
@@ -66,9 +66,14 @@ fn build(planner: &mut Planner, id: NodeId, plan_epilogue: PlanEpilogue) -> Resu
     if !planner.is_constant(right) {
         return step(planner, id, "matmul", None, plan_epilogue);
     }
+    if let Some(multiply) = bf16::product(planner, id)? {
+        return step(planner, id, "bf16 matmul", Some(multiply), plan_epilogue);
+    }
+    let [_, columns] = packing::shape(planner, right);
     let weights = packing::narrowest(planner, right)?;
-    let multiply: Multiply =
-        Box::new(move |cpu, a, out, epilogue| weights.multiply(cpu, a, out, epilogue));
+    let multiply: Multiply = Box::new(move |cpu, a, out, epilogue| {
+        weights.multiply(cpu, a, MatrixMut::new(out, a.rows(), columns), epilogue);
+    });
     step(planner, id, "matmul", Some(multiply), plan_epilogue)
 }
 
@@ -156,11 +161,14 @@ impl Product {
         picked: Option<&[usize]>,
         out: &mut [f32],
     ) -> Result<()> {
-        let out = MatrixMut::new(out, left.rows(), call.shape[call.shape.len() - 1]);
+        let columns = call.shape[call.shape.len() - 1];
         self.epilogue
             .with_rows(call, picked, |epilogue| match &self.weights {
                 Some(multiply) => multiply(call.cpu, left, out, &epilogue),
-                None => matmul(call.cpu, left, matrix(&call.view(1), 0), out, &epilogue),
+                None => {
+                    let out = MatrixMut::new(out, left.rows(), columns);
+                    matmul(call.cpu, left, matrix(&call.view(1), 0), out, &epilogue);
+                }
             })
     }
 }

@@ -6,6 +6,7 @@
 //! composite as its body. A fused kernel is the entry of a composite, which a rule finds.
 
 mod attention;
+mod bf16;
 mod blend;
 mod blocks;
 mod cache;
@@ -39,6 +40,10 @@ use super::site::Site;
 use super::step::Step;
 use crate::error::Result;
 use crate::op::NodeId;
+
+/// The composites whose bodies the optimizer leaves alone where their kernels run them. Those have
+/// nothing to gain, would take long to search, and could only lose the codes or the growing cache.
+pub const KEPT_WHOLE: &[&str] = &["block-linear", "extend-cache"];
 
 pub struct Kernel {
     /// The primitive or the built-in composite that it computes.

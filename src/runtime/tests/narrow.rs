@@ -1,9 +1,10 @@
-//! Halves, blocks of codes, and caches that grow.
+//! Halves, blocks of codes, `bf16` products, and caches that grow.
 
 use super::cases::Inputs;
-use super::{noise, plan, selected};
+use super::{kernel_names, noise, plan, refuse, selected};
 use crate::random::Random;
-use crate::{Graph, Tensor};
+use crate::runtime::{Plan, Settings};
+use crate::{DType, Graph, Tensor};
 
 #[test]
 fn narrow_weights_agree_with_their_bodies() {
@@ -83,4 +84,42 @@ fn a_cache_that_comes_back_grows_in_place() {
     homes.dedup();
     // An ordinary tensor, two allocations as it outgrows the first, and one for the fork.
     assert_eq!((homes.len(), homes[0]), (4, None));
+}
+
+#[test]
+fn bf16_rounds_the_operands_of_large_products_and_convolutions() {
+    let inputs = Inputs::<1> {
+        variable: "(input x f32 B 20 5 6)",
+        constant: "(input w f32 7 20 3 2) (input narrow f32 5 7) (input wide f32 7 40) (input bias f32 40)",
+        sizes: &[],
+    };
+    let graph = inputs.graph(
+        "(relu (add (matmul (matmul (conv x w (list 1 1) (list 0 0 0 0) (list 1 1) 1) narrow) wide) bias))",
+    );
+    let mut rules = crate::Rules::builtin();
+    for name in ["weights", "linear-maps"] {
+        rules = rules.skip(name).unwrap();
+    }
+    let (chosen, _) = crate::Optimizer::new()
+        .rules(rules)
+        .optimize(&graph)
+        .unwrap();
+    // In tests, a CPU that lacks the instruction emulates it.
+    let settings = Settings {
+        threads: 2,
+        exact: false,
+        bf16: true,
+    };
+    let plan = Plan::new(&chosen, settings, refuse()).unwrap();
+    assert_eq!(
+        kernel_names(&plan),
+        ["bf16 conv", "matmul", "bf16 matmul+bias+relu"]
+    );
+
+    let x = noise(&[2, 20, 5, 6], &mut Random::new(1));
+    let wanted = graph.evaluate([("x", x.clone())]).unwrap();
+    let found = plan.run(&[x]).unwrap();
+    assert!(found[0].difference(&wanted[0]).unwrap().is_some());
+    let [found, wanted] = [found, wanted].map(|outputs| outputs[0].cast(DType::Bf16).unwrap());
+    assert_eq!(found.difference(&wanted), Ok(None));
 }

@@ -72,6 +72,7 @@ fn an_exact_plan_skips_nothing() {
     let settings = Settings {
         threads: 1,
         exact: true,
+        bf16: false,
     };
     let plan = Plan::new(&encoder("(slice h 1 0 1 1)"), settings, refuse()).unwrap();
     assert_eq!(skipping_products(&plan), 0);
