@@ -98,7 +98,7 @@ const HEADROOM: f32 = 16.0;
 /// What each size is in a trial on made-up inputs, or the least above that the model allows.
 const TRIAL_SIZE: i64 = 8;
 
-/// A constant table with this many elements is an embedding, and so counts as weights.
+/// A constant table with this many elements counts as weights, as an embedding does.
 const MIN_TABLE: usize = 1024;
 
 /// What [`Graph::to_f16`] made.
@@ -124,9 +124,7 @@ impl Graph {
         );
         let mut notes = Vec::new();
         let mut large = FxHashSet::default();
-        let made_up = self.sizes_near(Default::default(), &mut |_| TRIAL_SIZE);
-        let made_up = made_up.and_then(|sizes| self.inputs_at(&sizes, &mut Random::new(0)));
-        match made_up.and_then(|inputs| self.large_tensors(&inputs)) {
+        match self.large_on_made_up_inputs() {
             Ok(found) => large.extend(found),
             Err(error) if inputs.is_empty() => notes.push(format!(
                 "only constants were checked for overflow, as the model does not run on made-up inputs: {error}"
@@ -150,6 +148,29 @@ impl Graph {
             ));
         }
         Ok(Halved { graph, notes })
+    }
+
+    /// [`Self::large_tensors`] on made-up inputs. If equal sizes will not do, each is tried at twice the
+    /// others, as a mask is as long as a cache and the new tokens together.
+    fn large_on_made_up_inputs(&self) -> Result<Vec<NodeId>> {
+        let trial = |doubled: Option<&str>| {
+            let mut size = |name: &str| {
+                if doubled == Some(name) {
+                    2 * TRIAL_SIZE
+                } else {
+                    TRIAL_SIZE
+                }
+            };
+            let sizes = self.sizes_near(Default::default(), &mut size)?;
+            self.large_tensors(&self.inputs_at(&sizes, &mut Random::new(0))?)
+        };
+        trial(None).or_else(|error| {
+            let names = self.input_symbols();
+            names
+                .iter()
+                .find_map(|name| trial(Some(name)).ok())
+                .ok_or(error)
+        })
     }
 
     /// The tensors that come near the end of `f16` in a run on `inputs`.
@@ -388,7 +409,9 @@ impl Scope<'_> {
         };
         match (standard_name(node.op.name()), &operands[..]) {
             (Some(name), &[first, ..]) if HEAVY.contains(&name) => is_f32(self.source, first),
-            (Some("Gather"), &[data, _]) if is_table(data) => true,
+            (Some("Gather" | "Reshape" | "Slice" | "Transpose"), &[data, ..]) if is_table(data) => {
+                true
+            }
             (Some("Mul"), [a, b]) if a == b => false,
             (Some(name), _) if LIGHT.contains(&name) => operands
                 .iter()

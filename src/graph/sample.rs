@@ -41,7 +41,7 @@ impl Graph {
         self.inputs_at(&self.sizes_near(given, &mut |_| 1)?, &mut Random::new(seed))
     }
 
-    pub(super) fn input_symbols(&self) -> indexmap::IndexSet<Symbol> {
+    pub(crate) fn input_symbols(&self) -> indexmap::IndexSet<Symbol> {
         self.inputs.iter().flat_map(Input::symbols).collect()
     }
 

@@ -1,7 +1,5 @@
 //! The register tile: a few pixels by one panel of channels, on words that hold several terms each.
 
-use smallvec::SmallVec;
-
 use crate::kernel::Level;
 use crate::kernel::conv::tile::{MAX_ROWS, VECTORS, next_height, with_rows};
 use crate::kernel::integer::dot::{self, Dot, dispatch_dot};
@@ -9,6 +7,9 @@ use crate::kernel::simd::{Narrow, Vector, Words, dispatch, prefetch};
 
 /// Words of depth in one turn of the inner loop.
 const UNROLL: usize = 4;
+
+/// The words of one pixel, or one row of a panel.
+type Row<I> = [Words<I>; VECTORS];
 
 pub fn panel_width(level: Level) -> usize {
     VECTORS * level.lanes()
@@ -25,12 +26,9 @@ pub enum Arithmetic {
     Bf16,
 }
 
-/// Offsets on a canvas.
-pub type Offsets = SmallVec<[usize; 256]>;
-
 /// The offsets of the points of a grid, row by row.
-pub fn grid([rows, columns]: [usize; 2], [down, across]: [usize; 2]) -> Offsets {
-    let mut offsets = Offsets::with_capacity(rows * columns);
+pub fn grid([rows, columns]: [usize; 2], [down, across]: [usize; 2]) -> Vec<usize> {
+    let mut offsets = Vec::with_capacity(rows * columns + MAX_ROWS);
     for row in 0..rows {
         offsets.extend((0..columns).map(|column| row * down + column * across));
     }
@@ -39,8 +37,10 @@ pub fn grid([rows, columns]: [usize; 2], [down, across]: [usize; 2]) -> Offsets 
 
 /// Where the sums of some pixels find their inputs: in runs of words, at the same places from each.
 pub struct Windows {
-    pixels: Offsets,
-    runs: Offsets,
+    /// With zeros after the last, for a tile to reach into.
+    pixels: Vec<usize>,
+    count: usize,
+    runs: Vec<usize>,
     /// In a run.
     words: usize,
     /// The bytes up to the end of the last run of the last pixel.
@@ -48,9 +48,12 @@ pub struct Windows {
 }
 
 impl Windows {
-    pub fn new(pixels: Offsets, runs: Offsets, words: usize) -> Self {
-        let last = |offsets: &Offsets| offsets.iter().copied().max().unwrap_or(0);
+    pub fn new(mut pixels: Vec<usize>, runs: Vec<usize>, words: usize) -> Self {
+        let last = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
+        let count = pixels.len();
+        pixels.resize(count + MAX_ROWS, 0);
         Self {
+            count,
             reach: last(&pixels) + last(&runs) + 4 * words,
             pixels,
             runs,
@@ -63,16 +66,19 @@ impl Windows {
     #[inline(always)]
     fn check(&self, inputs: &[u8], (panel, steps): (&[u32], usize), sums: &[u32], width: usize) {
         assert!(self.reach <= inputs.len() && panel.len() == self.runs.len() * steps * width);
-        assert!(sums.len() >= (self.pixels.len() + MAX_ROWS) * width);
+        assert!(sums.len() >= (self.count + MAX_ROWS) * width);
     }
 
-    /// Where the pixels from `first` on start. A tile that reaches past the last computes it again.
+    /// Where the pixels from `first` on start.
+    ///
+    /// # Safety
+    /// [`Self::check`] must have passed for these `inputs`.
     #[inline(always)]
-    fn rows<const ROWS: usize>(&self, inputs: &[u8], first: usize) -> [*const u8; ROWS] {
-        let last = self.pixels.len() - 1;
+    unsafe fn rows<const ROWS: usize>(&self, inputs: &[u8], first: usize) -> [*const u8; ROWS] {
         let mut rows = [inputs.as_ptr(); ROWS];
-        for (index, row) in rows.iter_mut().enumerate() {
-            *row = row.wrapping_add(self.pixels[last.min(first + index)]);
+        for (row, &pixel) in rows.iter_mut().zip(&self.pixels[first..][..ROWS]) {
+            // SAFETY: the caller's promise.
+            *row = unsafe { row.add(pixel) };
         }
         rows
     }
@@ -82,14 +88,14 @@ impl Windows {
     fn multiply<I: Narrow>(
         &self,
         isa: I,
-        dot: impl Fn(Words<I>, Words<I>, Words<I>) -> Words<I> + Copy,
+        dot: impl Fn(Row<I>, Words<I>, Row<I>) -> Row<I> + Copy,
         inputs: &[u8],
         panel: &[u32],
         sums: &mut [u32],
     ) {
         let width = VECTORS * I::LANES;
         self.check(inputs, (panel, self.words), sums, width);
-        let count = self.pixels.len();
+        let count = self.count;
         // Each tile fetches its share of the next panel, which lies right after this one.
         let tiles = count.div_ceil(next_height::<I>(count));
         let advance = UNROLL * width / tiles;
@@ -98,7 +104,8 @@ impl Windows {
         while first < count {
             let height = next_height::<I>(count - first);
             with_rows!(I, height, ROWS => {
-                let rows = self.rows::<ROWS>(inputs, first);
+                // SAFETY: they were checked above.
+                let rows = unsafe { self.rows::<ROWS>(inputs, first) };
                 let mut tile = [[isa.words(0); VECTORS]; ROWS];
                 let mut weights = panel.as_ptr();
                 for &run in &self.runs {
@@ -138,8 +145,9 @@ impl Windows {
         self.check(inputs, (panel, 1), sums, width);
         assert_eq!(self.words, width);
         const ROWS: usize = 4;
-        for first in (0..self.pixels.len()).step_by(ROWS) {
-            let rows = self.rows::<ROWS>(inputs, first);
+        for first in (0..self.count).step_by(ROWS) {
+            // SAFETY: they were checked above.
+            let rows = unsafe { self.rows::<ROWS>(inputs, first) };
             let mut tile = [[isa.words(0); VECTORS]; ROWS];
             for (&run, weights) in self.runs.iter().zip(panel.chunks_exact(width)) {
                 for vector in 0..VECTORS {
@@ -166,7 +174,7 @@ impl Windows {
 #[inline(always)]
 unsafe fn add_step<I: Narrow, const ROWS: usize>(
     isa: I,
-    dot: impl Fn(Words<I>, Words<I>, Words<I>) -> Words<I>,
+    dot: impl Fn(Row<I>, Words<I>, Row<I>) -> Row<I>,
     tile: &mut [[Words<I>; VECTORS]; ROWS],
     rows: [*const u8; ROWS],
     at: &mut usize,
@@ -178,7 +186,7 @@ unsafe fn add_step<I: Narrow, const ROWS: usize>(
         let high = isa.read_words(weights.add(I::LANES));
         for (sums, row) in tile.iter_mut().zip(rows) {
             let terms = isa.words(row.add(*at).cast::<u32>().read_unaligned());
-            *sums = [dot(sums[0], terms, low), dot(sums[1], terms, high)];
+            *sums = dot(*sums, terms, [low, high]);
         }
         *weights = weights.add(VECTORS * I::LANES);
     }
@@ -234,19 +242,19 @@ impl Arithmetic {
             && let Some(isa) = crate::kernel::simd::Bf16Dot::detect(level)
         {
             return dispatch!(@enter isa, {
-                windows.multiply(isa, #[inline(always)] |sums, a, b| isa.dot(sums, a, b), inputs, panel, sums);
+                windows.multiply(isa, #[inline(always)] |sums, a, b| [isa.dot(sums[0], a, b[0]), isa.dot(sums[1], a, b[1])], inputs, panel, sums);
             });
         }
         match self {
             Self::Pairs => dispatch!(level, isa => {
-                windows.multiply(isa, #[inline(always)] |sums, a, b| isa.dot_pairs(sums, a, b), inputs, panel, sums);
+                windows.multiply(isa, #[inline(always)] |sums, a, b| isa.dot_pairs_twice(sums, a, b), inputs, panel, sums);
             }),
             Self::Quads => {
                 dispatch_dot!(level, isa => multiply_quads(isa, windows, inputs, panel, sums))
             }
             // Only tests come here. It is slower than `f32`.
             Self::Bf16 if cfg!(test) => dispatch!(level, isa => {
-                windows.multiply(isa, #[inline(always)] |sums, a, b| dot_bf16(isa, sums, a, b), inputs, panel, sums);
+                windows.multiply(isa, #[inline(always)] |sums, a, b| [0, 1].map(|at| dot_bf16(isa, sums[at], a, b[at])), inputs, panel, sums);
             }),
             Self::Bf16 => unreachable!("the caller has asked `has_bf16`"),
         }
@@ -266,7 +274,7 @@ fn multiply_quads<I: Dot>(
     windows.multiply(
         isa,
         #[inline(always)]
-        |sums, a, b| isa.dot(sums, a, b),
+        |sums, a, b| [isa.dot(sums[0], a, b[0]), isa.dot(sums[1], a, b[1])],
         inputs,
         panel,
         sums,

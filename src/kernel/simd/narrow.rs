@@ -148,6 +148,20 @@ pub trait Narrow: Isa {
         };
         sums + from_lanes(self, both)
     }
+
+    /// [`Self::dot_pairs`] of one vector with each of two.
+    #[inline(always)]
+    fn dot_pairs_twice(
+        self,
+        sums: [Words<Self>; 2],
+        left: Words<Self>,
+        right: [Words<Self>; 2],
+    ) -> [Words<Self>; 2] {
+        [
+            self.dot_pairs(sums[0], left, right[0]),
+            self.dot_pairs(sums[1], left, right[1]),
+        ]
+    }
 }
 
 #[inline(always)]
@@ -231,21 +245,32 @@ mod x86 {
     #[cfg(test)]
     impl Narrow for crate::kernel::simd::Wide {}
 
-    /// The sum is hidden from the compiler, which would regroup the sums of an unrolled loop, and so
-    /// run out of registers.
+    /// The compiler would regroup the sums of an unrolled loop, and so run out of registers. With both
+    /// products first, Zen 3 also keeps its units busier.
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn add_pairs(mut sums: __m256i, left: __m256i, right: __m256i) -> __m256i {
+    fn add_pairs(
+        [mut low, mut high]: [__m256i; 2],
+        left: __m256i,
+        right: [__m256i; 2],
+    ) -> [__m256i; 2] {
         // SAFETY: it touches only these registers.
         unsafe {
             std::arch::asm!(
-                "vpaddd {0}, {0}, {1}",
-                inout(ymm_reg) sums,
-                in(ymm_reg) _mm256_madd_epi16(left, right),
+                "vpmaddwd {product}, {left}, {first}",
+                "vpmaddwd {left}, {left}, {second}",
+                "vpaddd {low}, {low}, {product}",
+                "vpaddd {high}, {high}, {left}",
+                low = inout(ymm_reg) low,
+                high = inout(ymm_reg) high,
+                left = inout(ymm_reg) left => _,
+                first = in(ymm_reg) right[0],
+                second = in(ymm_reg) right[1],
+                product = out(ymm_reg) _,
                 options(nomem, nostack, preserves_flags),
             );
         }
-        sums
+        [low, high]
     }
 
     impl Narrow for Avx2 {
@@ -324,8 +349,25 @@ mod x86 {
             right: Words<Self>,
         ) -> Words<Self> {
             // SAFETY: the token proves AVX2.
-            let sums = unsafe { add_pairs(sums.into(), left.into(), right.into()) };
-            SimdFrom::simd_from(self, sums)
+            let products = unsafe { _mm256_madd_epi16(left.into(), right.into()) };
+            sums + Words::<Self>::simd_from(self, products)
+        }
+
+        #[inline(always)]
+        fn dot_pairs_twice(
+            self,
+            sums: [Words<Self>; 2],
+            left: Words<Self>,
+            right: [Words<Self>; 2],
+        ) -> [Words<Self>; 2] {
+            let sums = [sums[0].into(), sums[1].into()];
+            // SAFETY: the token proves AVX2.
+            let [low, high] =
+                unsafe { add_pairs(sums, left.into(), [right[0].into(), right[1].into()]) };
+            [
+                SimdFrom::simd_from(self, low),
+                SimdFrom::simd_from(self, high),
+            ]
         }
     }
 

@@ -25,6 +25,7 @@ mod packing;
 mod quantize;
 mod recurrent;
 mod reduce;
+mod rotary;
 mod search;
 mod view;
 
@@ -42,8 +43,8 @@ use crate::error::Result;
 use crate::op::NodeId;
 
 /// The composites whose bodies the optimizer leaves alone where their kernels run them. Those have
-/// nothing to gain, would take long to search, and could only lose the codes or the growing cache.
-pub const KEPT_WHOLE: &[&str] = &["block-linear", "extend-cache"];
+/// little to gain, and a decoder has hundreds of them to search.
+pub const KEPT_WHOLE: &[&str] = &["block-linear", "extend-cache", "rotate-pairs"];
 
 pub struct Kernel {
     /// The primitive or the built-in composite that it computes.
@@ -76,6 +77,7 @@ pub fn of(op: &str) -> &'static [Kernel] {
             recurrent::kernels(),
             reduce::kernels(),
             search::kernels(),
+            rotary::kernels(),
             view::kernels(),
             // Last, as it takes slowly what a chain takes fast.
             numbers::kernels(),

@@ -192,6 +192,7 @@ fn the_price_that_extraction_paid_is_that_of_the_plan() {
 fn a_weight_that_many_products_read_is_packed_once() {
     let graph = LAYERS.graph("(add (matmul x w) (matmul (exp x) w))");
     let machine = Machine {
+        bf16: false,
         cpu: Cpu::new(Level::best(), 1),
         resolver: refuse(),
         kernels: None,

@@ -42,6 +42,23 @@ fn narrow_weights_agree_with_their_bodies() {
 }
 
 #[test]
+fn rotations_agree_with_their_body() {
+    let inputs = Inputs {
+        variable: "(input x f32 B S 3 8) (input cos f32 S 4) (input sin f32 S 4) (input few f32 3 S)",
+        constant: "",
+        sizes: &[[2, 5], [1, 1], [0, 3]].map(|[b, s]| [("B", b), ("S", s)]),
+    };
+    let few = "(transpose few (list 1 0))";
+    for angles in ["cos sin".to_owned(), format!("{few} {few}")] {
+        for is_adjacent in [false, true] {
+            let term =
+                format!("(rotate-pairs (transpose x (list 0 2 1 3)) {angles} {is_adjacent})");
+            inputs.check(&term, "rotate-pairs");
+        }
+    }
+}
+
+#[test]
 fn each_row_of_a_cache_keeps_its_own_entries() {
     let inputs = Inputs {
         variable: "(input past f32 2 3 P 4) (input new f32 2 3 S 4)",
