@@ -62,8 +62,8 @@ def voice(batch: int, samples: int) -> np.ndarray:
     """A gliding vowel-like tone over a little noise."""
     t = np.arange(batch * samples) / 16000
     phase = 2 * np.pi * np.cumsum(140 + 30 * np.sin(9 * t)) / 16000
-    tone = sum(np.sin(k * phase) * np.exp(-(((k - 5) / 5) ** 2)) for k in range(1, 20))
-    return (0.05 * tone.reshape(batch, samples) + 0.002 * noise(batch, samples)).astype(F)
+    tone = np.sum([np.sin(k * phase) * np.exp(-(((k - 5) / 5) ** 2)) for k in range(1, 20)], axis=0)
+    return np.asarray(0.05 * tone.reshape(batch, samples) + 0.002 * noise(batch, samples), F)
 
 
 def session(path: Path) -> Any:
@@ -141,7 +141,7 @@ def page(batch: int, height: int, width: int) -> np.ndarray:
     for top in range(6, height, 60):
         ImageDraw.Draw(image).text((8, top), "Invoice 2041 total due 318.50 " * 3, "black", font_size=30)
     pixels = np.asarray(image, F).transpose(2, 0, 1) / F(127.5) - 1
-    return pixels + 0.02 * noise(batch, 3, height, width)
+    return np.asarray(pixels + 0.02 * noise(batch, 3, height, width))
 
 
 def ocr(path: Path, file: str, sizes: Shapes) -> list[Feed]:

@@ -221,7 +221,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=NAMES, choices=NAMES)
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--write", type=Path, metavar="PAGE", help="replace its tables, and the CSV beside it")
+    parser.add_argument("--write", type=Path, metavar="PAGE", help="replace its tables and its CSV file")
     args = parser.parse_args()
 
     cases = [args.models / name for name in args.only]

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::language::{self, Data, Term, tensor};
 use super::{EGraph, Watch};
 use crate::cancel;
-use crate::lang::{Entry, Form, Op, Root, Rule};
+use crate::lang::{Deferred, Entry, Form, Op, Root, Rule};
 use crate::op::{Args, NodeId, Value};
 
 /// Rules may add this many e-nodes for each one of the graph, and [`SPARE_NODES`] more. A rule that
@@ -114,7 +114,7 @@ impl EGraph {
     /// Saturates with the rules that `wanted` picks. A `watch` follows the rule that it names.
     pub fn saturate(
         &mut self,
-        wanted: &dyn Fn(&Entry, &Rule) -> bool,
+        wanted: &dyn Fn(&Entry, &Deferred<Rule>) -> bool,
         lacks: Lacks,
         watch: Option<(&str, &mut Watch)>,
     ) -> Saturation {

@@ -81,19 +81,25 @@ impl<T: Pod> Buffer<T> {
     /// `len` zeros, or `None` if there is not that much memory.
     pub fn try_zeroed(len: usize) -> Option<Self> {
         let bytes = len.checked_mul(size_of::<T>())?;
-        if bytes >= HUGE_PAGE {
-            let slab = Slab::new(bytes)?;
-            return Some(Self {
-                start: slab.take(bytes)?.cast(),
-                len,
-                _owner: (Vec::new(), Some(slab)),
-            });
-        }
         let mut lines: Vec<Line> = bytemuck::try_zeroed_vec(bytes.div_ceil(CACHE_LINE)).ok()?;
         Some(Self {
             start: lines.as_mut_ptr().cast(),
             len,
             _owner: (lines, None),
+        })
+    }
+
+    /// As [`Self::try_zeroed`], for memory that run after run goes through. Much of it gets huge pages.
+    pub fn try_reused(len: usize) -> Option<Self> {
+        let bytes = len.checked_mul(size_of::<T>())?;
+        if bytes < HUGE_PAGE {
+            return Self::try_zeroed(len);
+        }
+        let slab = Slab::new(bytes)?;
+        Some(Self {
+            start: slab.take(bytes)?.cast(),
+            len,
+            _owner: (Vec::new(), Some(slab)),
         })
     }
 

@@ -108,6 +108,7 @@ pub fn news(host: &mut dyn Host, dims: &IndexSet<Dim>) -> Vec<(Arc<Entry>, Relat
     for entry in host.rules().clone().active() {
         let mut relations = Vec::new();
         match &entry.form {
+            Form::Rule(_) if entry.builtin && (entry.exports || entry.optional) => {}
             Form::Rule(rule) if rule.is_on_dims() => {
                 for dim in dims {
                     relations.extend(

@@ -85,7 +85,7 @@ impl<'a> Parts<'a> {
             })
     }
 
-    fn has(&self, mark: &str) -> bool {
+    pub fn has(&self, mark: &str) -> bool {
         self.clauses(mark).next().is_some()
     }
 }

@@ -254,9 +254,19 @@ impl<'a> Loader<'a> {
     fn entry(&mut self, parts: &Parts) {
         self.errors
             .within(format!("{} `{}`", parts.keyword.word(), parts.name));
+        let exports = parts.has("exports");
+        let optional = parts.has("optional");
         let mut scope = Scope::within(self.library, &mut self.errors);
         let form = match (parts.keyword, self.library.names.get(parts.name)) {
-            (Keyword::Rule, _) => Form::Rule(scope.rule(parts)),
+            (Keyword::Rule, _) if exports || optional => {
+                Form::Rule(self.defer(parts.form, |library, errors, form| {
+                    Scope::within(library, errors).rule(&parts_of(form))
+                }))
+            }
+            (Keyword::Rule, _) => {
+                let rule = scope.rule(parts);
+                Form::Rule(Deferred::new(Box::new(|| rule)))
+            }
             (Keyword::Fact, _) => Form::Fact(scope.fact(parts)),
             (Keyword::Op, Some(Named::Op(Op::Composite(op)))) => Form::Op(op.clone()),
             (Keyword::Op, _) => {
@@ -280,6 +290,8 @@ impl<'a> Loader<'a> {
             name: parts.name.into(),
             at: parts.form.at.clone(),
             builtin: self.builtin,
+            exports,
+            optional,
             form,
             examples,
         };
@@ -295,6 +307,8 @@ impl<'a> Loader<'a> {
             name: name.into(),
             at: form.at.clone(),
             builtin: self.builtin,
+            exports: false,
+            optional: false,
             form: Form::Target(self.defer(form, targets::compile)),
             examples: Deferred::new(Box::new(Vec::new)),
         };
@@ -336,6 +350,9 @@ mod tests {
             examples += entry.examples.len();
             if let Form::Definition(definition) = &entry.form {
                 inputs += definition.inputs.len();
+            }
+            if let Form::Rule(rule) = &entry.form {
+                assert_eq!(rule.exports, entry.exports, "{}", entry.name);
             }
         }
         assert!(examples > 0 && inputs > 0);

@@ -110,7 +110,7 @@ pub(super) struct Library {
     pub entries: Vec<Arc<Entry>>,
     /// What each name means in the files still to come. Users' names hide built-in ones, so that
     /// a new built-in name breaks no file.
-    pub names: IndexMap<Arc<str>, Named>,
+    pub names: IndexMap<Arc<str>, Named, rustc_hash::FxBuildHasher>,
     /// The names that users' files have taken, for ops and for rules.
     pub taken: IndexMap<Arc<str>, super::Span>,
     /// Indices of entries, by the foreign op that they define.
@@ -247,7 +247,7 @@ impl Rules {
             line: entry.at.line(),
             comment: entry.at.comment(),
             rounds: matches!(&entry.form, Form::Rule(rule) if rule.rounds),
-            optional: matches!(&entry.form, Form::Rule(rule) if rule.optional),
+            optional: entry.optional,
             skipped: self.0.skipped.contains(&index),
         };
         self.0.entries.iter().enumerate().map(describe).collect()

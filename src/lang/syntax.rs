@@ -96,7 +96,7 @@ impl Reader {
     }
 
     /// A reader for sources that are known to be sound. It leaves out the examples, and empties the
-    /// bodies and clauses of foreign ops. Those are most of the built-in text, and a run needs few of them.
+    /// lists within the forms that are compiled on first use. Those are most of the built-in text, and a run needs few of them.
     pub fn skimming(source: Arc<Source>) -> Self {
         Self {
             skims: true,
@@ -143,6 +143,7 @@ impl Reader {
         let text = &self.source.text;
         let mut form = Scanned::default();
         let mut depth = 0;
+        let mut is_seldom_needed = false;
         while let Some(first) = text[self.offset..].chars().next() {
             let start = self.offset;
             let rest = &text[start..];
@@ -158,7 +159,12 @@ impl Reader {
                 }
                 ')' if depth == 0 => return Err((start, "this `)` closes nothing".into())),
                 '(' if self.skims && depth == 1 && is_example(rest) => (list_length(rest), ""),
-                '(' if self.skims && depth == 1 && is_foreign_op(&form.plain) => {
+                '(' if self.skims
+                    && depth == 1
+                    && is_seldom_needed
+                    && !is_mark(rest)
+                    && form.tokens.len() > 2 =>
+                {
                     form.plain.push_str("( ) ");
                     form.tokens.push((start, start));
                     (list_length(rest), "")
@@ -170,6 +176,9 @@ impl Reader {
                     (length, &rest[..length])
                 }
             };
+            if self.skims && depth == 0 && first == '(' {
+                is_seldom_needed = seldom_needed(&rest[..list_length(rest)]);
+            }
             self.offset += length;
             if plain.is_empty() {
                 continue;
@@ -225,12 +234,22 @@ fn is_example(clause: &str) -> bool {
     clause.starts_with("(example ") || clause.starts_with("(no-match ")
 }
 
-/// Whether the plain copy of a form starts with the head of an op whose name has a dot.
-fn is_foreign_op(plain: &str) -> bool {
-    let name = plain
-        .strip_prefix("( op ( ")
-        .and_then(|head| head.split(' ').next());
-    name.is_some_and(|name| name.contains('.'))
+/// The marks of the rules that only some targets use.
+const MARKS: [&str; 2] = ["(exports)", "(optional)"];
+
+fn is_mark(clause: &str) -> bool {
+    MARKS.iter().any(|mark| clause.starts_with(mark))
+}
+
+/// Whether a form is that of a foreign op, or a rule with one of the [`MARKS`].
+fn seldom_needed(form: &str) -> bool {
+    match form.strip_prefix("(op (") {
+        Some(head) => head
+            .split([' ', ')'])
+            .next()
+            .is_some_and(|name| name.contains('.')),
+        None => form.starts_with("(rule ") && MARKS.iter().any(|mark| form.contains(mark)),
+    }
 }
 
 /// The length of the sound list at the start of `text`.

@@ -332,7 +332,7 @@ pub enum Presence {
 pub type Deferred<T> = std::sync::LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
 
 pub enum Form {
-    Rule(Rule),
+    Rule(Deferred<Rule>),
     Op(Arc<Composite>),
     Definition(Deferred<Definition>),
     Fact(Fact),
@@ -344,6 +344,9 @@ pub struct Entry {
     pub name: Arc<str>,
     pub at: Span,
     pub builtin: bool,
+    /// These two marks of a rule are known without compiling it. Most runs need no such rule.
+    pub exports: bool,
+    pub optional: bool,
     pub form: Form,
     pub examples: Deferred<Vec<Example>>,
 }

@@ -25,7 +25,7 @@ use std::sync::Arc;
 use crate::dim::{Dim, Sizes};
 use crate::error::{Result, bail, did_you_mean};
 use crate::graph::Graph;
-use crate::lang::{Entry, Form, Rule, Rules};
+use crate::lang::{Deferred, Entry, Form, Rule, Rules};
 use bodies::Nested;
 use costs::Prices;
 use emit::Emitted;
@@ -243,17 +243,17 @@ impl Optimizer {
         Ok((result, emitted))
     }
 
-    fn uses(&self, entry: &Entry, rule: &Rule) -> bool {
+    fn uses(&self, entry: &Entry, rule: &Deferred<Rule>) -> bool {
         self.why_unused(entry, rule).is_none()
     }
 
-    fn why_unused(&self, entry: &Entry, rule: &Rule) -> Option<&'static str> {
-        if rule.rounds && self.exact {
-            Some("changes rounding, and exact results were asked for")
-        } else if rule.exports && !self.target.is_onnx() {
+    fn why_unused(&self, entry: &Entry, rule: &Deferred<Rule>) -> Option<&'static str> {
+        if entry.exports && !self.target.is_onnx() {
             Some("is only for ONNX outputs")
-        } else if rule.optional && !self.target.asks_for(entry) {
+        } else if entry.optional && !self.target.asks_for(entry) {
             Some("is optional, and the target does not use it")
+        } else if rule.rounds && self.exact {
+            Some("changes rounding, and exact results were asked for")
         } else if self.lower_only && !rule.lowers {
             Some("is an optimization, and only lowering was asked for")
         } else {

@@ -12,7 +12,7 @@ use crate::cancel;
 use crate::egraph::{EGraph, Saturation, Setup, Stop, Watch};
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::lang::{Entry, Rule, Rules};
+use crate::lang::{Deferred, Entry, Rule, Rules};
 
 pub struct Search {
     pub egraph: EGraph,
@@ -54,7 +54,8 @@ impl Search {
             }
         }
         let conclusions = egraph.reason_about_dims()?;
-        let rewrites = |entry: &Entry, rule: &Rule| optimizer.uses(entry, rule) && !rule.selects;
+        let rewrites =
+            |entry: &Entry, rule: &Deferred<Rule>| optimizer.uses(entry, rule) && !rule.selects;
         let mut saturation = egraph.saturate(&rewrites, &lacks, watched.zip(Some(&mut watch)));
         if saturation.stop != Stop::Saturated {
             // A rule that used up the budget must not keep the graph from becoming legal.
@@ -73,7 +74,8 @@ impl Search {
             let firings = watch.fired.len();
             let steps = egraph.steps();
             egraph.focus_on(rewritten.numbers());
-            let selects = |entry: &Entry, rule: &Rule| optimizer.uses(entry, rule) && rule.selects;
+            let selects =
+                |entry: &Entry, rule: &Deferred<Rule>| optimizer.uses(entry, rule) && rule.selects;
             let selection = egraph.saturate(&selects, &lacks, watched.zip(Some(&mut watch)));
             if egraph.steps() > steps {
                 // A watched rule fires in one of the rounds only, and only that one can tell why it lost.

@@ -7,11 +7,11 @@ use super::call::Spares;
 use super::execute::Context;
 use super::planner::Planner;
 use super::step::Action;
-use super::value::{Storage, Value};
+use super::value::{Storage, Value, allocate};
 use crate::error::Result;
 use crate::kernel::{Buffer, Cpu, Layout};
 use crate::op::NodeId;
-use crate::tensor::{Memory, Tensor};
+use crate::tensor::{Memory, Tensor, element_count};
 
 /// A view of fixed data.
 #[derive(Clone)]
@@ -134,7 +134,11 @@ impl Planner<'_> {
         let values: Result<Vec<Value>> = operands.iter().map(Constant::aligned).collect();
         let values = values?;
         let values: Vec<_> = values.iter().map(|value| value.operand(&[])).collect();
+        // The heap has the memory of the last weight at hand, where a run's buffers take fresh pages.
         let mut buffer = Buffer::default();
+        if matches!(step.action, Action::Run(_) | Action::View(_)) {
+            buffer = allocate(element_count(&shape)? * self.ty(id).dtype.size())?;
+        }
         let value = context.perform(&step, &values, &mut buffer, 0);
         let value = value.map_err(|error| step.blame(error))?;
         for operand in &operands {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::call::stored_as;
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::kernel::copy::copy;
 use crate::kernel::{Axes, Buffer, Cpu, Layout, View};
 use crate::tensor::{DType, Memory, Tensor};
@@ -194,7 +194,11 @@ pub fn growing_layout(shape: &[usize], axis: usize) -> Layout {
 
 /// Aligned zeros, or an error where an allocation would abort.
 pub fn allocate(bytes: usize) -> Result<Buffer<u8>> {
-    Buffer::try_zeroed(bytes).ok_or_else(|| error!(Limit, "cannot allocate {bytes} bytes"))
+    Buffer::try_zeroed(bytes).ok_or_else(|| too_large(bytes))
+}
+
+fn too_large(bytes: usize) -> Error {
+    error!(Limit, "cannot allocate {bytes} bytes")
 }
 
 /// The first `bytes` of `buffer`, which is replaced if it is too small.
@@ -202,7 +206,7 @@ pub fn reserve(buffer: &mut Buffer<u8>, bytes: usize) -> Result<&mut [u8]> {
     if buffer.len() < bytes {
         // Freed first, so that the two never take memory at once.
         *buffer = Buffer::default();
-        *buffer = allocate(bytes)?;
+        *buffer = Buffer::try_reused(bytes).ok_or_else(|| too_large(bytes))?;
     }
     Ok(&mut buffer[..bytes])
 }

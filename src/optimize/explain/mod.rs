@@ -18,7 +18,7 @@ use super::Approximation;
 use super::search::Search;
 use crate::egraph::{Ancestry, EGraph};
 use crate::graph::Graph;
-use crate::lang::{Form, Op, Rule};
+use crate::lang::{Deferred, Form, Op, Rule};
 use crate::op::{Args, Context, NodeId, RESULT, Value};
 
 /// The most names or reasons in one list.
@@ -34,7 +34,7 @@ pub struct Explainer<'a> {
     ancestry: Ancestry<'a>,
     /// The steps that shaped the result, in order.
     causes: Vec<usize>,
-    rules: FxHashMap<&'a str, &'a Rule>,
+    rules: FxHashMap<&'a str, &'a Deferred<Rule>>,
     /// The model's node for each of its e-nodes that is a tensor, by number.
     nodes: FxHashMap<usize, NodeId>,
     /// The model's name for each of its nodes: that of the op, or else of its tensor.

@@ -54,9 +54,10 @@ fn searches_scatters_and_running_sums_take_kernels() {
     let coarse = "(mul (round x) (sqrt (add x 1)))";
     let rows = "(expand (const i64 (list 3 1) (list 3 -4 -1)) (list A 3 B))";
     let suppress = |most, floor| {
-        format!(
-            "(suppress-boxes boxes x (scalar i64 {most}) (scalar f32 0.2) (scalar f32 {floor}) \"_0\")"
-        )
+        let limits = [("i64", most), ("f32", "0.2"), ("f32", floor)];
+        let limits =
+            limits.map(|(dtype, number)| format!("(const {dtype} (list) (list {number}))"));
+        format!("(suppress-boxes boxes x {} \"_0\")", limits.join(" "))
     };
     for (term, kernels) in [
         (
@@ -71,8 +72,8 @@ fn searches_scatters_and_running_sums_take_kernels() {
             format!("(top-indices {coarse} 1 2 false)"),
             "round+add+sqrt+mul top-indices",
         ),
-        (suppress(1000, "-inf"), "suppress-boxes"),
-        (suppress(3, "0.1"), "suppress-boxes"),
+        (suppress("1000", "-inf"), "suppress-boxes"),
+        (suppress("3", "0.1"), "suppress-boxes"),
         (
             format!("(scatter-elements x {rows} updates 1 \"replace\")"),
             "scatter-elements",

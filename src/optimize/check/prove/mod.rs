@@ -54,7 +54,7 @@ pub enum Proof {
 /// Tries to prove a rule or a fact. A counterexample that is found on the way goes to `trial`.
 pub fn prove(rules: &Rules, form: &Form, trial: &mut Trial) -> Result<Proof> {
     let rule = match form {
-        Form::Rule(rule) => Some(rule),
+        Form::Rule(rule) => Some(&**rule),
         _ => None,
     };
     if rule.is_some_and(|rule| rule.within.is_some()) {
