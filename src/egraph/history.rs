@@ -111,7 +111,12 @@ impl<'g> Ancestry<'g> {
 
     /// The e-node that was rewritten into the e-node `number`, if a step made that.
     pub fn rewritten_from(&self, number: usize) -> Option<usize> {
-        self.matched(&self.steps()[self.maker(number)?]).next()
+        self.root(self.maker(number)?)
+    }
+
+    /// The outermost e-node that a step matched.
+    pub fn root(&self, step: usize) -> Option<usize> {
+        self.matched(&self.steps()[step]).next()
     }
 
     /// The class that a step rewrote, and the e-node that it gave.

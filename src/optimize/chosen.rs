@@ -38,6 +38,7 @@ impl Chosen {
         let roots = outputs.filter_map(|(_, output)| egraph.class_of(*output));
         let roots: Vec<Class> = roots.map(NodeId::index).collect();
         let mut extraction = Extraction::new(&costs.target.choices, &roots);
+        extraction.is_for_file = prices.is_for_file();
         let start_price = price_of(extraction.total() % ILLEGAL);
         extraction.improve();
 

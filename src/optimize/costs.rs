@@ -98,6 +98,10 @@ impl<'a> Prices<'a> {
         kept
     }
 
+    pub fn is_for_file(&self) -> bool {
+        self.pricing.target().is_onnx()
+    }
+
     /// An error if some cost so far was faulty.
     pub fn check(&self) -> Result<()> {
         self.fault.get().cloned().map_or(Ok(()), Err)

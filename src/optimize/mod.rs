@@ -23,7 +23,7 @@ pub use targets::{Candidate, PriceFunction, Target, typical_sizes};
 use std::sync::Arc;
 
 use crate::dim::{Dim, Sizes};
-use crate::error::{Result, bail, did_you_mean};
+use crate::error::{ErrorKind, Result, bail, did_you_mean};
 use crate::graph::Graph;
 use crate::lang::{Deferred, Entry, Form, Rule, Rules};
 use bodies::Nested;
@@ -150,6 +150,13 @@ impl Optimizer {
         search: fn(&Self, &Graph) -> Result<(Graph, Option<Report>)>,
     ) -> Result<(Graph, Option<Report>)> {
         graph.check_size_names(&self.typical)?;
+        if let Some(upgraded) = self.target.upgraded_for(graph) {
+            match self.clone().target(upgraded).with_bodies(graph, search) {
+                // Some ops have no form at a later opset.
+                Err(error) if error.kind() == ErrorKind::Target => {}
+                done => return done,
+            }
+        }
         let target = self.target.for_graph(graph, self.rules_for(graph))?;
         let this = self.clone().target(target);
         let nested = Nested {

@@ -1,6 +1,9 @@
 //! Targets in rule files, and the lowerings that they share.
 
-use eggshape::{Error, ErrorKind, Graph, Loader, Optimizer, Report, Result, Rules};
+use eggshape::{
+    Builder, DType, Error, ErrorKind, Graph, Loader, Optimizer, Report, Result, Rules, Target,
+    Tensor,
+};
 
 use crate::manual::blocks;
 use crate::support::Scratch;
@@ -389,4 +392,105 @@ fn the_targets_of_the_manual_work() {
         (1, 1),
         "{result}"
     );
+}
+
+#[test]
+fn a_file_gets_a_few_more_nodes_for_far_less_arithmetic() {
+    for (width, slices) in [(4, 1), (1024, 2)] {
+        let body = format!(
+            "(input x f32 B 128 {width}) (input z f32 B 128 {width}) (input w f32 {width} {width})
+             (let y (onnx.Slice (onnx.Add (onnx.MatMul x w) z) (:starts (list 0)) (:ends (list 1)) (:axes (list 1))) (version 9))"
+        );
+        let graph = parse(&Rules::builtin(), &body);
+        let (result, _) = Optimizer::new()
+            .target(Target::onnx(17))
+            .optimize(&graph)
+            .unwrap();
+        assert_eq!(count(&result, "onnx.Slice"), slices, "{result}");
+    }
+}
+
+#[test]
+fn onnxruntime_gets_its_faster_ops_and_not_the_patterns_that_slow_it() {
+    let tokens = "(input x f32 B S 4) (input z f32 B S 4) (input g f32 4)";
+    let heads = "(input q f32 B 2 S 4) (input mask f32 S)";
+    let stft = format!(
+        "(onnx.STFT x (const i64 (list) (list 2)) {})",
+        weights(&[6])
+    );
+    for (body, present, absent) in [
+        (
+            format!("{tokens} (let y (layer-norm (add x z) g g 1e-5))"),
+            "onnx.Sum",
+            "onnx.Add",
+        ),
+        (
+            format!("{tokens} (let y (gelu x))"),
+            "com.microsoft.Gelu",
+            "onnx.Erf",
+        ),
+        (
+            format!("{heads} (let y (attention q q q 0 0.5 false))"),
+            "com.microsoft.MultiHeadAttention",
+            "onnx.Softmax",
+        ),
+        (
+            format!("{heads} (let y (attention q q q mask 0.5 false))"),
+            "onnx.Softmax",
+            "com.microsoft.MultiHeadAttention",
+        ),
+        (
+            format!("(input x f32 B 20 1) (let y {stft})"),
+            "onnx.Conv",
+            "onnx.STFT",
+        ),
+    ] {
+        let (result, _) = lower("(target mine (from onnxruntime))", &body).unwrap();
+        assert_eq!(
+            (count(&result, present), count(&result, absent)),
+            (1, 0),
+            "{result}"
+        );
+    }
+}
+
+#[test]
+fn a_preferred_opset_gives_way_to_one_that_is_asked_for() -> Result<()> {
+    let graph = parse(&Rules::builtin(), "(input x f32 N) (let y (exp x))");
+    let at = |graph: &Graph, target| -> Result<Graph> {
+        Ok(Optimizer::new().target(target).optimize(graph)?.0)
+    };
+    let target = Rules::builtin().target("onnxruntime")?;
+    let old = at(&graph, Target::onnx(11))?;
+    assert_eq!(at(&old, target.clone())?.opset(), 17);
+    assert_eq!(at(&old, target.clone().setting("opset", 13))?.opset(), 13);
+    assert_eq!(at(&at(&graph, Target::onnx(21))?, target)?.opset(), 21);
+    Ok(())
+}
+
+#[test]
+fn a_loop_that_the_target_lacks_is_unrolled() -> Result<()> {
+    let mut builder = Builder::new();
+    let x = builder.input("x", DType::F32, &[4.into()])?;
+    let trips = builder.constant(Tensor::scalar(3i64))?;
+    let results = builder.loop_while(Some(trips), None, &[x], 0, &[], |body, inputs| {
+        Ok(vec![inputs[1], body.op("tanh", inputs[2])?])
+    })?;
+    builder.output("y", results[0])?;
+    let graph = builder.finish()?;
+    for (text, loops, tanhs) in [
+        (NPU.into(), 0, 3),
+        (NPU.replace("onnx.Sqrt", "onnx.Loop"), 1, 0),
+    ] {
+        let target = Rules::builtin()
+            .with_text("npu.rules", &text)?
+            .target("npu")?;
+        let (result, _) = Optimizer::new().target(target).optimize(&graph)?;
+        assert_eq!(
+            (count(&result, "loop"), count(&result, "onnx.Tanh")),
+            (loops, tanhs)
+        );
+        assert_eq!(graph.compare(&result)?.difference, None);
+    }
+    Ok(())
 }

@@ -17,8 +17,8 @@ use crate::optimize::emit::Emitted;
 const LINEAGE: usize = 32;
 
 /// The most rules and sources that are shown for one rewrite.
-const SHOWN_RULES: usize = 4;
-const SHOWN_SOURCES: usize = 3;
+const SHOWN_RULES: usize = 3;
+const SHOWN_SOURCES: usize = 2;
 
 impl<'a> Explainer<'a> {
     /// The rules behind a step, with those that gained something first. A rule that writes an op as
@@ -50,6 +50,18 @@ impl<'a> Explainer<'a> {
         let step = self.ancestry.maker(enode.number)?;
         self.rule_of(step)?;
         Some(step)
+    }
+
+    /// Whether a step rewrote something that the model has. Many others only lead back to where they
+    /// started, as writing the meaning of a call does.
+    fn replaces_model(&self, step: usize) -> bool {
+        let is_rewrite = |name| self.rules.get(name).is_some_and(|rule| !rule.exports);
+        let maker = self
+            .ancestry
+            .root(step)
+            .and_then(|root| self.ancestry.maker(root));
+        self.rule_of(step).is_some_and(is_rewrite)
+            && maker.is_none_or(|maker| self.ancestry.only_decomposes(maker))
     }
 
     /// Where each tensor of the result came from.
@@ -114,8 +126,7 @@ impl<'a> Explainer<'a> {
         for &step in self.causes.iter().filter(|step| !told.contains(step)) {
             let (class, number) = self.ancestry.result(&self.ancestry.steps()[step]);
             let existed = self.ancestry.maker(number) != Some(step);
-            let is_rule = self.rule_of(step).is_some() && !self.ancestry.only_decomposes(step);
-            if is_rule && existed && chosen.needs(class.index()) {
+            if existed && self.replaces_model(step) && chosen.needs(class.index()) {
                 let name = self.own_name(class).map(|name| &**name);
                 rewrites.push((self.rewrite(name, None, step), self.place(class)));
             }

@@ -47,6 +47,19 @@ struct State {
     rank: usize,
 }
 
+/// Whether plans count what a switch would free as something to pay for. That finds moves which gain
+/// only far down, and misjudges shared parts.
+#[derive(Clone, Copy, PartialEq)]
+enum Sight {
+    /// All that is live is free.
+    Near,
+    /// They pay for it all, so a scale can end up in a new weight that replaces the old one.
+    Far,
+    /// They pay for its ops. In a file, a weight that is counted once too often would
+    /// hide the gain of a slice that climbs past a product.
+    FarOps,
+}
+
 pub struct Extraction<'p> {
     choices: &'p [Vec<Choice>],
     roots: &'p [Class],
@@ -54,9 +67,9 @@ pub struct Extraction<'p> {
     parents: Vec<Vec<Class>>,
     states: Vec<State>,
     total: Cost,
-    /// Whether plans count what a switch would free as something to pay for. That finds moves which
-    /// gain only far down, as a scale that ends up in a weight does, and misjudges shared parts.
-    far_sighted: bool,
+    sight: Sight,
+    /// Whether the prices are those of a file format, where constants cost far more than ops.
+    pub is_for_file: bool,
     /// Earlier states, to take moves back with.
     journal: Vec<(Class, State)>,
 }
@@ -114,7 +127,8 @@ impl<'p> Extraction<'p> {
             parents: parents.collect(),
             states,
             total: 0,
-            far_sighted: false,
+            sight: Sight::Near,
+            is_for_file: false,
             journal: Vec::new(),
         };
         for &root in roots {
@@ -170,11 +184,14 @@ impl<'p> Extraction<'p> {
             for (position, class) in self.order().into_iter().enumerate() {
                 self.states[class].rank = position + 1;
             }
-            for far_sighted in [false, true] {
-                self.far_sighted = far_sighted;
+            for sight in [Sight::Near, Sight::Far, Sight::FarOps] {
+                if sight == Sight::FarOps && !self.is_for_file {
+                    continue;
+                }
+                self.sight = sight;
                 self.descend(self.order().into());
             }
-            self.far_sighted = false;
+            self.sight = Sight::Near;
             // The first round changes so much that compound moves would be tried in vain.
             if round > 0 || self.total == before {
                 for class in self.order() {

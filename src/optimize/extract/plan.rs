@@ -2,10 +2,12 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Choice, Class, Cost, Extraction, ILLEGAL};
+use super::{Choice, Class, Cost, Extraction, ILLEGAL, Sight};
 
-/// How many classes one plan may look at.
+/// How many classes one plan may look at. In a file, each op is a call and a result and has more
+/// forms, and its gain may lie behind many that save nothing.
 const LOOKAHEAD: usize = 256;
+const LOOKAHEAD_IN_FILES: usize = 4000;
 
 /// How many of the classes that a switch would free it looks at.
 const MAX_FREED: usize = 24;
@@ -51,7 +53,7 @@ impl Extraction<'_> {
         for barred in banned.into_iter().chain([user]) {
             plan.0.insert(barred, Planned::Barred);
         }
-        if self.far_sighted {
+        if self.sight != Sight::Near {
             self.charge_for_freed(user, &mut plan);
         }
         for &child in &new.children {
@@ -74,7 +76,8 @@ impl Extraction<'_> {
             for &child in self.children(class) {
                 let lost = lost_uses.entry(child).or_default();
                 *lost += 1;
-                if *lost == self.states[child].uses {
+                let is_charged = self.sight == Sight::Far || !self.children(child).is_empty();
+                if is_charged && *lost == self.states[child].uses {
                     freed.push(child);
                 }
             }
@@ -99,7 +102,12 @@ impl Extraction<'_> {
         if self.is_live(class) && self.states[class].rank < self.states[user].rank {
             return Some(0);
         }
-        if plan.0.len() >= LOOKAHEAD {
+        let lookahead = if self.is_for_file {
+            LOOKAHEAD_IN_FILES
+        } else {
+            LOOKAHEAD
+        };
+        if plan.0.len() >= lookahead {
             return None;
         }
         // Barred while its own children are priced, so that none of them can need it.

@@ -207,6 +207,16 @@ impl Target {
         Ok(target)
     }
 
+    /// The target at the opset that it prefers, if no other was asked for and `graph` has an older one.
+    pub(crate) fn upgraded_for(&self, graph: &Graph) -> Option<Self> {
+        let preferred = lang::setting(&self.settings, "preferred-opset")?.as_int()?;
+        let is_asked = self.opset().is_some() || lang::setting(&self.settings, "opset").is_some();
+        if is_asked || !self.is_onnx() || crate::onnx::opset(graph) >= preferred {
+            return None;
+        }
+        Some(self.clone().setting("opset", preferred))
+    }
+
     /// The opset, once an ONNX target has met its graph.
     pub(crate) fn opset(&self) -> Option<i64> {
         self.backend.opset()

@@ -35,6 +35,10 @@ impl<'a> Pricing<'a> {
         }
     }
 
+    pub fn target(&self) -> &Target {
+        self.target
+    }
+
     /// The price of an op, or `None` if the target lacks it.
     pub fn price(&self, node: &Candidate) -> Result<Option<f64>> {
         self.judge(node, &mut Reasons(None))
