@@ -84,10 +84,22 @@ def block_products() -> Iterator[tuple[str, Net, float]]:
         net = one(name, floats(2, 7, depth), *weights, zeros, "", floats(40), **sizes)
         yield f"{bits} bits in {block}, with zero points", net, 1e-5
         # Each engine rounds the activations to 8 bits in its own way.
-        yield f"{bits} bits in {block}, coarse", one(name, floats(5, depth), *weights, accuracy_level=4, **sizes), 2e-2
+        yield (
+            f"{bits} bits in {block}, coarse",
+            one(name, floats(5, depth), *weights, accuracy_level=4, **sizes),
+            2e-2,
+        )
     for kind, depth in [(0, 64), (1, 64), (1, 21)]:
         weights = codes((5 * depth + 1) // 2), floats(-(-5 * depth // 32))
-        net = one("com.microsoft.MatMulBnb4", floats(3, depth), *weights, K=depth, N=5, block_size=32, quant_type=kind)
+        net = one(
+            "com.microsoft.MatMulBnb4",
+            floats(3, depth),
+            *weights,
+            K=depth,
+            N=5,
+            block_size=32,
+            quant_type=kind,
+        )
         yield f"bitsandbytes {kind} of {depth}", net, 1e-5
     for kind in (TensorProto.INT4, TensorProto.UINT4):
         net = Net(x=floats(3, 200))
@@ -95,7 +107,9 @@ def block_products() -> Iterator[tuple[str, Net, float]]:
         net.op("MatMul", "x", net.op("DequantizeLinear", *operands, axis=0, block_size=32))
         yield f"dequantized blocks of {kind}", net, 1e-5
     net = Net(x=floats(3, 200))
-    net.op("Gemm", "x", net.op("DequantizeLinear", codes(150, 200, dtype=np.int8), floats(150), axis=0), transB=1)
+    net.op(
+        "Gemm", "x", net.op("DequantizeLinear", codes(150, 200, dtype=np.int8), floats(150), axis=0), transB=1
+    )
     yield "dequantized rows", net, 1e-5
 
 
@@ -106,7 +120,10 @@ def block_gathers() -> Iterator[tuple[str, Net, float]]:
         ([codes(9, 20), floats(9, 2)], {"bits": 8}),
         ([nibbles(9, 20, kind=TensorProto.UINT4), floats(9, 2)], {}),
         ([nibbles(20, 9, kind=TensorProto.INT4), floats(2, 9)], {"gather_axis": 1, "quantize_axis": 0}),
-        ([nibbles(20, 4, kind=TensorProto.INT4), floats(2, 4), nibbles(2, 4, kind=TensorProto.INT4)], {"quantize_axis": 0}),
+        (
+            [nibbles(20, 4, kind=TensorProto.INT4), floats(2, 4), nibbles(2, 4, kind=TensorProto.INT4)],
+            {"quantize_axis": 0},
+        ),
     ]
     for index, ([data, *parameters], attributes) in enumerate(tables):
         net = Net(x=np.array([[8, 0, -2], [1, 1, 5]]))
@@ -119,13 +136,29 @@ def static_layers() -> Iterator[tuple[str, Net, float]]:
     name = "com.microsoft.QLinearAveragePool"
     # One step of the result, where a tie goes the other way.
     step = 1 / 128
-    for index, attributes in enumerate([{}, {"count_include_pad": 1}, {"channels_last": 1}, {"ceil_mode": 1}]):
-        net = one(name, codes(2, 6, 8, 6), *ends, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, **attributes)
+    for index, attributes in enumerate(
+        [{}, {"count_include_pad": 1}, {"channels_last": 1}, {"ceil_mode": 1}]
+    ):
+        net = one(
+            name, codes(2, 6, 8, 6), *ends, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, **attributes
+        )
         yield f"average pool {index}", net, step
     for opset in (11, 13):
-        net = one("com.microsoft.QLinearSoftmax", codes(2, 3, 4), *ends[:2], np.float32(1 / 256), np.uint8(0), axis=1, opset=opset)
+        net = one(
+            "com.microsoft.QLinearSoftmax",
+            codes(2, 3, 4),
+            *ends[:2],
+            np.float32(1 / 256),
+            np.uint8(0),
+            axis=1,
+            opset=opset,
+        )
         yield f"softmax of {opset}", net, step
-    yield "ConvInteger", one("ConvInteger", codes(2, 5, 30), codes(7, 5, 3), np.uint8(3), np.uint8(99), pads=[2, 1]), 0
+    yield (
+        "ConvInteger",
+        one("ConvInteger", codes(2, 5, 30), codes(7, 5, 3), np.uint8(3), np.uint8(99), pads=[2, 1]),
+        0,
+    )
     for zero in (np.uint8(110), np.int8(-9)):
         net = Net(x=floats(2, 16, 9, 9))
         x = net.pair("x", 0.01, zero)
@@ -140,7 +173,17 @@ def static_layers() -> Iterator[tuple[str, Net, float]]:
         yield f"pairs of {zero.dtype}", net, step
     quantized = floats(2, 32) / 200, np.zeros((2, 32), np.int8)
     weights = codes(2, 6, 32, dtype=np.int8) // 2, codes(2, 8, 32, dtype=np.int8) // 2
-    net = one("com.microsoft.DynamicQuantizeLSTM", floats(5, 3, 6), *weights, floats(2, 64), *[""] * 4, *quantized, *quantized, hidden_size=8, direction="bidirectional")
+    net = one(
+        "com.microsoft.DynamicQuantizeLSTM",
+        floats(5, 3, 6),
+        *weights,
+        floats(2, 64),
+        *[""] * 4,
+        *quantized,
+        *quantized,
+        hidden_size=8,
+        direction="bidirectional",
+    )
     # onnxruntime rounds the inputs and the states to 8 bits.
     yield "LSTM", net, 1e-2
 
@@ -156,7 +199,9 @@ def test_narrow_ops_agree_with_onnxruntime(net: Net, tolerance: float) -> None:
     (wanted,) = onnxruntime.InferenceSession(net.model(), options).run(None, net.feed)
     (found,) = eggshape.onnxruntime.InferenceSession(net.model()).run(None, net.feed)
     assert found.dtype == wanted.dtype
-    np.testing.assert_allclose(found.astype(float), wanted.astype(float), rtol=0, atol=tolerance * np.abs(wanted).max())
+    np.testing.assert_allclose(
+        found.astype(float), wanted.astype(float), rtol=0, atol=tolerance * np.abs(wanted).max()
+    )
 
 
 def test_a_cache_grows_in_place_and_keeps_its_earlier_states() -> None:
