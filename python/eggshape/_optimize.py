@@ -103,7 +103,7 @@ def optimize(
     loaded_rules = rule_sources.load(target)
     is_onnx = loaded_rules.target_is_onnx()
     if writes_onnx and not is_onnx:
-        raise UnsupportedError(f"`{target}` is not written as ONNX, so its output is a `.graph` or `.dot` file")
+        raise UnsupportedError(f"`{target}` is not written as ONNX: its output is a `.graph` or `.dot` file")
     graph = load(
         source,
         loaded_rules,

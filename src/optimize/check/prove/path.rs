@@ -17,7 +17,7 @@ use crate::lang::{Op, Rule, Rules};
 use crate::op::{Primitive, Value};
 
 /// The budget of all the paths of one rule.
-const MAX_STEPS: u64 = 20_000_000;
+const MAX_STEPS: u64 = 5_000_000;
 const MAX_TERMS: usize = 4_000_000;
 
 /// Why a path ends early.

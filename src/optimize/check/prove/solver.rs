@@ -17,8 +17,8 @@ use crate::error::{Result, bail, error, join};
 const INTEGER_STEPS: u64 = 300_000;
 
 /// The steps, and the questions, for one rule.
-const MAX_STEPS: u64 = 60_000_000;
-const MAX_QUESTIONS: usize = 20_000;
+const MAX_STEPS: u64 = 30_000_000;
+const MAX_QUESTIONS: usize = 8_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
