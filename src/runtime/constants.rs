@@ -13,6 +13,9 @@ use crate::kernel::{Buffer, Cpu, Layout};
 use crate::op::NodeId;
 use crate::tensor::{Memory, Tensor, element_count};
 
+/// A constant up to this size is copied out of its file, as reading it there would keep far more of that in memory.
+const MAX_COPIED: usize = 64 << 10;
+
 /// A view of fixed data.
 #[derive(Clone)]
 pub struct Constant {
@@ -40,10 +43,14 @@ impl Constant {
     /// The form for runs to read: row-major, unless that would write out repeats.
     pub(super) fn into_value(self, cpu: &Cpu) -> Result<Value> {
         if self.layout.count() > self.data.len() {
-            self.aligned()
-        } else {
-            Value::of(&self.to_tensor(cpu)?)
+            return self.aligned();
         }
+        let mut tensor = self.to_tensor(cpu)?;
+        if tensor.bytes().len() <= MAX_COPIED {
+            tensor = tensor.copied()?;
+            self.data.release();
+        }
+        Value::of(&tensor)
     }
 
     fn aligned(&self) -> Result<Value> {

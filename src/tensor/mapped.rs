@@ -11,6 +11,10 @@ use super::{DType, Memory, Tensor};
 use crate::error::{Error, Result};
 use crate::files::refuse_lfs_pointer;
 
+/// The most of a file that Linux maps for one fault.
+#[cfg(unix)]
+const HUGE_PAGE: usize = 2 << 20;
+
 /// A read-only map of a whole file. It lasts as long as any tensor that points into it.
 #[derive(Clone)]
 pub struct MappedFile(Arc<Mmap>);
@@ -43,15 +47,20 @@ impl MappedFile {
         Tensor::from_memory(dtype, shape, Memory::in_file(bytes, self.clone()))
     }
 
-    /// Lets the system take back the pages of `part`, if it lies in this file.
+    /// Lets the system take back the pages of `part` and those around it, if it lies in this file.
     pub(super) fn release(&self, part: &[u8]) {
         #[cfg(unix)]
         if self.0.as_ptr_range().contains(&part.as_ptr()) {
             let start = part.as_ptr().addr() - self.0.as_ptr().addr();
+            // Reading one byte may have mapped a whole huge page of the file.
+            let end = (start + part.len())
+                .next_multiple_of(HUGE_PAGE)
+                .min(self.0.len());
+            let start = start / HUGE_PAGE * HUGE_PAGE;
             let advice = memmap2::UncheckedAdvice::DontNeed;
-            // SAFETY: the slice was just found to lie in the map, which is backed by the file and
+            // SAFETY: the range lies in the map, which is backed by the file and
             // never written, so dropped pages come back with the same contents.
-            let _ = unsafe { self.0.unchecked_advise_range(advice, start, part.len()) };
+            let _ = unsafe { self.0.unchecked_advise_range(advice, start, end - start) };
         }
         #[cfg(not(unix))]
         let _ = part;
