@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -229,3 +230,27 @@ def test_a_cache_grows_in_place_and_keeps_its_earlier_states() -> None:
     for state in [*states, cut]:
         np.testing.assert_array_equal(state, tokens[:, :, : state.shape[2]])
     np.testing.assert_array_equal(fork, np.concatenate([states[-3], tokens[:, :, :1]], 2))
+
+
+def test_precision_and_typical_sizes_are_options() -> None:
+    net = one("MatMul", floats(3, 64), floats(64, 64))
+    (wanted,) = onnxruntime.InferenceSession(net.model()).run(None, net.feed)
+
+    halved, report = eggshape.optimize(net.model(), precision="f16", typical={"N": 1})
+    assert report.after == {"onnx.Cast": 2, "onnx.MatMul": 1}
+    assert [weight.data_type for weight in halved.graph.initializer] == [TensorProto.FLOAT16]
+    (found,) = onnxruntime.InferenceSession(halved.SerializeToString()).run(None, net.feed)
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=2e-2)
+
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        session = eggshape.onnxruntime.InferenceSession(net.model(), precision="bf16", typical={"N": 1})
+    (found,) = session.run(None, net.feed)
+    # It says that it stays in f32 just if it does.
+    assert np.allclose(found, wanted, rtol=0, atol=1e-4) == bool(said)
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=0.1)
+
+    with pytest.raises(eggshape.Error, match="no input has a size `M`"):
+        eggshape.onnxruntime.InferenceSession(net.model(), typical={"M": 1})
+    with pytest.raises(ValueError, match="must be 'f32' or 'bf16'"):
+        eggshape.onnxruntime.InferenceSession(net.model(), precision="f16")
