@@ -213,11 +213,21 @@ struct Activation {
     alpha: f64,
     beta: f64,
     clip: f64,
+    is_sigmoid: bool,
 }
 
 impl Activation {
     fn of(&self, x: impl Into<f64>) -> f64 {
         (self.function)(x.into().clamp(-self.clip, self.clip), self.alpha, self.beta)
+    }
+
+    /// 1 less its value. Beside 1, a sigmoid has lost the digits that the difference needs.
+    fn complement(&self, x: f64) -> f64 {
+        if self.is_sigmoid {
+            self.of(-x)
+        } else {
+            1.0 - self.of(x)
+        }
     }
 }
 
@@ -246,6 +256,7 @@ fn activations(list: &[Value]) -> Result<Vec<Activation>> {
             alpha: alpha.as_float()?,
             beta: beta.as_float()?,
             clip,
+            is_sigmoid: name.as_text()?.eq_ignore_ascii_case("sigmoid"),
         })
     };
     let unknown = |item| error!(Unsupported, "the activation {item} is not supported");
@@ -354,7 +365,7 @@ fn gru<T: Real>(call: &Eval) -> Result<Tensor> {
                 carried[i]
             };
             let new = g.of(new[i] + recurrent);
-            h[i] = T::rounded((1.0 - keep) * new + keep * h[i].into());
+            h[i] = T::rounded(f.complement(update[i].into()) * new + keep * h[i].into());
         }
     })
 }
@@ -376,7 +387,7 @@ fn lstm<T: Real>(call: &Eval) -> Result<Tensor> {
             let old = cells[i].into();
             let input = gate(0, cells[i].into());
             let forget = if call.flag(5) {
-                1.0 - input
+                f.complement(gates[i].into() + peepholes[i] * old)
             } else {
                 gate(2, old)
             };
