@@ -128,12 +128,18 @@ impl EGraph {
             lacks,
             watch,
         };
+        let mut rules = Vec::new();
         for entry in &entries {
             if let Form::Rule(rule) = &entry.form
                 && wanted(entry, rule)
             {
-                schedule.add(&entry.name, rule);
+                rules.push((&entry.name, rule));
             }
+        }
+        // Whether a target lacks an op shows only once the rules that write it have run.
+        rules.sort_by_key(|(_, rule)| rule.lowers && !rule.exports);
+        for (name, rule) in rules {
+            schedule.add(name, rule);
         }
 
         self.egg.analysis.changed = self.visible_classes();

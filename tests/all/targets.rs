@@ -115,6 +115,15 @@ fn an_approximation_runs_only_on_request_and_is_listed() {
         (&*only.rule, only.bound, only.uses),
         ("erf-by-tanh", 3e-4, 1)
     );
+    // A sigmoid would be cheaper here, but the target has a `Tanh`, if a slow one.
+    let gated = "(input x f32 8) (let y (mul (add (tanh x) 1) 0.5))";
+    let (_, report) = lower(
+        &NPU.replace("(uses", "(has onnx.Tanh (cost 50)) (uses")
+            .replace(" onnx.Tanh)", ")"),
+        gated,
+    )
+    .unwrap();
+    assert_eq!(report.approximations, []);
     let error = refusal(&NPU.replace(" erf-by-tanh", ""), body);
     assert_eq!(error.left_over()[0].op, "erf");
 }
