@@ -40,6 +40,9 @@ const CONVOLUTIONS: [(&str, [usize; 6]); 9] = [
 /// One product of a row, into its second argument.
 type Layer = Box<dyn Fn(&Cpu, Matrix, MatrixMut)>;
 
+/// Makes a layer, and tells its bytes.
+type Maker<'a> = &'a dyn Fn() -> (Layer, usize);
+
 fn bytes(len: usize) -> Vec<u8> {
     (0..len).map(|index| (index * 37 % 251) as u8).collect()
 }
@@ -128,7 +131,7 @@ fn one_row(level: Level, memory_bytes: usize, turns: usize) {
     );
     let mut memory = Buffer::<f32>::lasting(memory_bytes / 4);
     memory.fill(1.0);
-    let formats: [(&str, &dyn Fn() -> (Layer, usize)); 7] = [
+    let formats: [(&str, Maker); 7] = [
         ("f32", &|| floats(&all, StoredAs::F32)),
         ("f16", &|| floats(&all, StoredAs::F16)),
         ("bf16", &|| floats(&all, StoredAs::Bf16)),

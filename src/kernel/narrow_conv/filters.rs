@@ -85,7 +85,7 @@ impl NarrowFilters {
         window: Window,
         mut arithmetic: Arithmetic,
     ) -> Self {
-        let [channels, inputs, rows, columns] = window.shape;
+        let channels = window.shape[0];
         let depth = window.depth();
         assert!(weights.shape == [channels, depth] && weights.values.len() == channels * depth);
         let flip = if weights.signed { 0x80 } else { 0 };
@@ -111,7 +111,9 @@ impl NarrowFilters {
         }
         let mut method = Method::Direct;
         if window.is_depthwise() {
-            arithmetic = Arithmetic::Pairs;
+            if window.dilations[1] > 1 {
+                arithmetic = Arithmetic::Pairs;
+            }
             method = Method::Depthwise;
         } else if arithmetic == Arithmetic::Pairs
             && window.suits_winograd()
@@ -129,19 +131,6 @@ impl NarrowFilters {
             match (method, arithmetic) {
                 (Method::Winograd, _) => {
                     winograd::transform_filter(&weights, bytemuck::cast_slice_mut(line))
-                }
-                (Method::Depthwise, _) => {
-                    let line: &mut [i16] = bytemuck::cast_slice_mut(line);
-                    debug_assert_eq!(
-                        (inputs, line.len()),
-                        (1, rows * columns.next_multiple_of(2))
-                    );
-                    for (to, from) in line
-                        .chunks_mut(columns.next_multiple_of(2))
-                        .zip(weights.chunks(columns))
-                    {
-                        to[..columns].copy_from_slice(from);
-                    }
                 }
                 (_, Arithmetic::Quads) => {
                     filters.arrange(bytemuck::cast_slice_mut(line), |at| weights[at] as i8)
@@ -194,11 +183,14 @@ impl NarrowFilters {
     fn arrange<T>(&self, line: &mut [T], weight: impl Fn(usize) -> T) {
         let [_, inputs, rows, columns] = self.window.shape;
         let taps = rows * columns;
-        let per_run = columns / self.runs()[1];
+        // The words of a depthwise row follow each other, as the taps of one run do.
+        let (per_run, pitch) = match self.method {
+            Method::Depthwise => (columns, 1),
+            _ => (columns / self.runs()[1], self.pitch()),
+        };
         let run_len = line.len() / (taps / per_run);
         for tap in 0..taps {
-            let terms =
-                &mut line[tap / per_run * run_len + tap % per_run * self.pitch()..][..inputs];
+            let terms = &mut line[tap / per_run * run_len + tap % per_run * pitch..][..inputs];
             for (input, term) in terms.iter_mut().enumerate() {
                 *term = weight(input * taps + tap);
             }
@@ -224,7 +216,7 @@ impl NarrowFilters {
         let [rows, columns] = self.window.taps();
         match self.method {
             Method::Winograd => [winograd::SPAN; 2],
-            Method::Depthwise => [rows, columns.div_ceil(2)],
+            Method::Depthwise => [rows, columns.div_ceil(self.arithmetic.terms())],
             Method::Direct if self.window.groups == 1 && self.window.dilations[1] == 1 => [rows, 1],
             Method::Direct => [rows, columns],
         }

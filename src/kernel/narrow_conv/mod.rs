@@ -32,7 +32,7 @@ use super::{Cpu, Epilogue, Level, with_scratch};
 use filters::Method;
 use finish::Output;
 use patch::{Patch, Patches};
-use tile::{Arithmetic, Windows};
+use tile::{Arithmetic, Grid, Windows};
 
 /// About how many bytes the canvas of a patch takes, if its pixels allow: part of the second-level cache.
 const CANVAS_BYTES: usize = 64 << 10;
@@ -250,18 +250,15 @@ impl<'a> Job<'a> {
         let [down, across] = self.slides;
         let pixel_bytes = filters.pixel_bytes();
         let row_bytes = patch.canvas[1] * pixel_bytes;
-        let [rows, columns] = filters.runs();
-        let windows = Windows::new(
-            tile::grid(
-                patch.sides(),
-                [down.stride * row_bytes, across.stride * pixel_bytes],
-            ),
-            tile::grid(
-                [rows, columns],
-                [down.dilation * row_bytes, across.dilation * pixel_bytes],
-            ),
-            filters.run_words(),
-        );
+        let starts = Grid {
+            sides: patch.sides(),
+            steps: [down.stride * row_bytes, across.stride * pixel_bytes],
+        };
+        let runs = Grid {
+            sides: filters.runs(),
+            steps: [down.dilation * row_bytes, across.dilation * pixel_bytes],
+        };
+        let windows = Windows::new(starts, runs, filters.run_words());
         let group_bytes = filters.window.shape[1] * filters.arithmetic.term_bytes();
         self.with_sums(patch, |sums| {
             for panel in panels {

@@ -26,13 +26,38 @@ pub enum Arithmetic {
     Bf16,
 }
 
-/// The offsets of the points of a grid, row by row.
-pub fn grid([rows, columns]: [usize; 2], [down, across]: [usize; 2]) -> Vec<usize> {
-    let mut offsets = Vec::with_capacity(rows * columns + MAX_ROWS);
-    for row in 0..rows {
-        offsets.extend((0..columns).map(|column| row * down + column * across));
+/// Evenly spaced offsets, row by row.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    /// Its rows and columns, of which it has at least one.
+    pub sides: [usize; 2],
+    pub steps: [usize; 2],
+}
+
+impl Grid {
+    /// The offset 0 alone.
+    pub const POINT: Self = Self {
+        sides: [1, 1],
+        steps: [0, 0],
+    };
+
+    fn last(self) -> usize {
+        (self.sides[0] - 1) * self.steps[0] + (self.sides[1] - 1) * self.steps[1]
     }
-    offsets
+
+    /// With `spare` zeros after them.
+    fn offsets(self, spare: usize) -> Vec<usize> {
+        let [rows, columns] = self.sides;
+        let mut offsets = vec![0; rows * columns + spare];
+        for (row, line) in offsets.chunks_exact_mut(columns).take(rows).enumerate() {
+            let mut offset = row * self.steps[0];
+            for place in line {
+                *place = offset;
+                offset += self.steps[1];
+            }
+        }
+        offsets
+    }
 }
 
 /// Where the sums of some pixels find their inputs: in runs of words, at the same places from each.
@@ -48,16 +73,13 @@ pub struct Windows {
 }
 
 impl Windows {
-    pub fn new(mut pixels: Vec<usize>, runs: Vec<usize>, words: usize) -> Self {
-        let last = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
-        let count = pixels.len();
-        pixels.resize(count + MAX_ROWS, 0);
+    pub fn new(pixels: Grid, runs: Grid, words: usize) -> Self {
         Self {
-            count,
-            reach: last(&pixels) + last(&runs) + 4 * words,
-            pixels,
-            runs,
+            pixels: pixels.offsets(MAX_ROWS),
+            count: pixels.sides[0] * pixels.sides[1],
+            runs: runs.offsets(0),
             words,
+            reach: pixels.last() + runs.last() + 4 * words,
         }
     }
 
@@ -130,12 +152,13 @@ impl Windows {
         }
     }
 
-    /// As a product of [`Arithmetic::Pairs`], but each channel has inputs of its own: a run is one
-    /// word for each channel of the panel.
+    /// As [`Self::multiply`], but each channel has inputs of its own: a run is one word for each
+    /// channel of the panel.
     #[inline(always)]
-    pub fn multiply_channelwise<I: Narrow>(
+    fn multiply_channelwise<I: Narrow>(
         &self,
         isa: I,
+        dot: impl Fn(Words<I>, Words<I>, Words<I>) -> Words<I>,
         inputs: &[u32],
         panel: &[u32],
         sums: &mut [u32],
@@ -157,7 +180,7 @@ impl Windows {
                         let terms = unsafe {
                             isa.read_words(row.add(run).cast::<u32>().add(vector * I::LANES))
                         };
-                        sums[vector] = isa.dot_pairs(sums[vector], terms, weights);
+                        sums[vector] = dot(sums[vector], terms, weights);
                     }
                 }
             }
@@ -226,6 +249,31 @@ impl Arithmetic {
 
     pub fn term_bytes(self) -> usize {
         if self == Self::Quads { 1 } else { 2 }
+    }
+
+    /// In a word.
+    pub fn terms(self) -> usize {
+        4 / self.term_bytes()
+    }
+
+    /// As [`Self::multiply`], for bytes of which each channel has its own.
+    pub fn multiply_channelwise(
+        self,
+        level: Level,
+        windows: &Windows,
+        inputs: &[u32],
+        panel: &[u32],
+        sums: &mut [u32],
+    ) {
+        if self == Self::Quads {
+            dispatch_dot!(level, isa => {
+                windows.multiply_channelwise(isa, #[inline(always)] |sums, a, b| isa.dot(sums, a, b), inputs, panel, sums);
+            })
+        } else {
+            dispatch!(level, isa => {
+                windows.multiply_channelwise(isa, #[inline(always)] |sums, a, b| isa.dot_pairs(sums, a, b), inputs, panel, sums);
+            })
+        }
     }
 
     /// Writes a row of `sums` for each pixel of `windows`.

@@ -8,7 +8,7 @@ use std::ops::{Add, Range, Sub};
 
 use super::Job;
 use super::patch::Patch;
-use super::tile::{self, Windows};
+use super::tile::{Grid, Windows};
 use crate::kernel::conv::tile::{MAX_ROWS, VECTORS};
 use crate::kernel::simd::{Narrow, dispatch};
 use crate::kernel::with_scratch;
@@ -59,8 +59,11 @@ pub fn convolve(job: &Job, patch: &Patch, canvas: &[u8], panels: Range<usize>) {
     // The spare line keeps the points out of one another's sets of the cache.
     let point_len = count * pitch + 2 * RUN;
     let products_len = (count + MAX_ROWS) * width;
-    let starts = tile::grid([1, count], [0, 2 * pitch]);
-    let windows = Windows::new(starts, tile::grid([1, 1], [0, 0]), filters.run_words());
+    let starts = Grid {
+        sides: [1, count],
+        steps: [0, 2 * pitch],
+    };
+    let windows = Windows::new(starts, Grid::POINT, filters.run_words());
     with_scratch(SPAN * SPAN * point_len, |points: &mut [i16]| {
         let canvas = bytemuck::cast_slice(canvas);
         dispatch!(job.level, _isa => transform_inputs(canvas, patch, filters.pitch(), points));
@@ -141,6 +144,7 @@ fn transform_inputs(canvas: &[i16], patch: &Patch, channels: usize, points: &mut
                 }
                 *row = to_points(*row);
             }
+            #[expect(clippy::needless_range_loop, reason = "it walks the columns")]
             for x in 0..SPAN {
                 let column = to_points([rows[0][x], rows[1][x], rows[2][x], rows[3][x]]);
                 for (y, terms) in column.into_iter().enumerate() {
@@ -177,6 +181,7 @@ fn transform_outputs<I: Narrow>(
                     }
                     *half = from_points(row);
                 }
+                #[expect(clippy::needless_range_loop, reason = "it walks the columns")]
                 for x in 0..SIDE {
                     let column =
                         from_points([halves[0][x], halves[1][x], halves[2][x], halves[3][x]]);

@@ -400,18 +400,31 @@ mod x86 {
         }
 
         #[inline(always)]
-        unsafe fn write_rounded(self, vectors: [Self::Vector; 2], zero: u8, flip: u8, to: *mut u8) {
-            let low = self.splat(-f32::from(zero));
-            let high = self.splat(f32::from(u8::MAX - zero));
-            for (index, steps) in vectors.into_iter().enumerate() {
-                // SAFETY: the token proves AVX-512, and the caller promises 32 bytes.
-                unsafe {
-                    // For NaN, `max` gives its second operand.
-                    let steps = _mm512_min_ps(_mm512_max_ps(steps.0, low.0), high.0);
-                    let words = (Lanes(_mm512_cvtps_epi32(steps), self) + u32::from(zero))
-                        ^ u32::from(flip);
-                    _mm_storeu_si128(to.add(16 * index).cast(), _mm512_cvtepi32_epi8(words.0));
-                }
+        unsafe fn write_rounded(
+            self,
+            [first, second]: [Self::Vector; 2],
+            zero: u8,
+            flip: u8,
+            to: *mut u8,
+        ) {
+            // SAFETY: the token proves AVX-512, and the caller promises 32 bytes.
+            unsafe {
+                // NaN passes this `min`, and converts to the least integer, as any huge number would.
+                let high = _mm512_set1_ps(255.0);
+                let first = _mm512_cvtps_epi32(_mm512_min_ps(high, first.0));
+                let second = _mm512_cvtps_epi32(_mm512_min_ps(high, second.0));
+                let shorts = _mm512_adds_epi16(
+                    _mm512_packs_epi32(first, second),
+                    _mm512_set1_epi16(zero.into()),
+                );
+                // Packing works within each quarter of a register, which then has four bytes of each vector.
+                let order = _mm512_castsi256_si512(_mm256_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13));
+                let bytes = _mm512_permutexvar_epi32(order, _mm512_packus_epi16(shorts, shorts));
+                let flips = _mm256_set1_epi8(flip.cast_signed());
+                _mm256_storeu_si256(
+                    to.cast(),
+                    _mm256_xor_si256(_mm512_castsi512_si256(bytes), flips),
+                );
             }
         }
 
