@@ -44,7 +44,8 @@ enum Probe {
     Symbols(usize),
     /// The numbers from 0 up, which will do as axes. Only the dtype and the rank hold.
     Counting,
-    /// Ones, which will do as scales and as steps. Only the dtype and the rank hold.
+    /// Ones, which will do as scales and as steps. They also replace known floats, such as a scale
+    /// under which a size cannot stay symbolic. Only the dtype and the rank hold.
     Ones,
 }
 
@@ -187,7 +188,9 @@ impl Builder {
                 };
                 fits && ty.rank() <= 1 && count.is_some_and(|count| count <= MAX_PROBED)
             });
-            is_small && info.contents.is_none() && info.constant.is_none()
+            let is_unknown = info.contents.is_none() && info.constant.is_none();
+            let is_float = info.ty.as_ref().is_some_and(|ty| ty.dtype.is_float());
+            is_small && (is_unknown || (is_float && probe == Probe::Ones))
         };
         if probe.replaces_operands() && !(0..operands.len()).any(is_replaced) {
             return None;

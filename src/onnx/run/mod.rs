@@ -91,7 +91,7 @@ impl Runner {
         }
         let mut refusal = None;
         for detail in Detail::all(tensors.len()) {
-            let (operands, inputs) = operands::describe(tensors, detail)?;
+            let (operands, inputs) = operands::describe(name, tensors, detail)?;
             let outputs = self
                 .compiled(foreign, operands)
                 .and_then(|compiled| compiled(&inputs));

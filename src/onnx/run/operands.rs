@@ -57,8 +57,12 @@ pub enum Operand {
     Sizes(DType, Vec<usize>, Vec<Number>),
 }
 
-/// The operands at this detail, and the inputs that a graph from [`add`] takes for them.
-pub fn describe(tensors: &[Option<Tensor>], detail: Detail) -> Result<(Vec<Operand>, Vec<Tensor>)> {
+/// The operands of `op` at this detail, and the inputs that a graph from [`add`] takes for them.
+pub fn describe(
+    op: &str,
+    tensors: &[Option<Tensor>],
+    detail: Detail,
+) -> Result<(Vec<Operand>, Vec<Tensor>)> {
     let fixed_from = match detail {
         Detail::Ranks => tensors.len(),
         Detail::Signs { fixed_from } | Detail::Shapes { fixed_from } => fixed_from,
@@ -98,7 +102,15 @@ pub fn describe(tensors: &[Option<Tensor>], detail: Detail) -> Result<(Vec<Opera
                 numbers,
             ));
         } else {
-            let sizes = tensor.shape().iter().map(|&size| number(size as i64));
+            // The kernels of a convolution are planned for the shape of its filters.
+            let keeps_shape = at > 0 && op.contains("Conv");
+            let sizes = tensor.shape().iter().map(|&size| {
+                if keeps_shape {
+                    Number::Exactly(size as i64)
+                } else {
+                    number(size as i64)
+                }
+            });
             operands.push(Operand::Variable(tensor.dtype(), sizes.collect()));
             inputs.push(tensor.clone());
         }
