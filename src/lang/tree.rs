@@ -174,6 +174,20 @@ impl Pattern {
         }
     }
 
+    /// Whether a guard within it reads the variable in `slot`.
+    pub fn guards_read(&self, slot: Slot) -> bool {
+        let mut is_read = false;
+        self.walk(&mut |pattern| {
+            if let Self::Guarded(_, guard) = pattern {
+                guard.expr.walk(&mut |expr| {
+                    is_read |=
+                        matches!(expr, Expr::Variable(own) | Expr::Splice(own) if *own == slot);
+                });
+            }
+        });
+        is_read
+    }
+
     /// The variables that stand for one value each, in order, with repeats.
     pub fn variables(&self) -> Vec<Slot> {
         let mut variables = Vec::new();

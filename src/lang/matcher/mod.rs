@@ -234,9 +234,17 @@ impl<'a> Matcher<'a> {
             ([], []) => then(self),
             ([Pattern::Splice(slot)], _) => self.bind(*slot, &values.into(), then),
             ([Pattern::Splice(slot), rest @ ..], _) => {
+                // Copying the items at each split would be quadratic, so that waits for a match.
+                let can_wait = !rest.iter().any(|pattern| pattern.guards_read(*slot));
                 for count in 0..=values.len() {
                     let (taken, left) = values.split_at(count);
-                    self.bind(*slot, &taken.into(), &mut |this| this.all(rest, left, then));
+                    if can_wait {
+                        self.all(rest, left, &mut |this| {
+                            this.bind(*slot, &taken.into(), then)
+                        });
+                    } else {
+                        self.bind(*slot, &taken.into(), &mut |this| this.all(rest, left, then));
+                    }
                 }
             }
             ([Pattern::Repeat(repeat), rest @ ..], _) => self.items(repeat, rest, values, then),
