@@ -164,9 +164,8 @@ impl Run<'_> {
         // And as the sign of a zero may change, so may that of an infinity.
         let is_infinite = |z: Complex64| !z.is_finite() && !z.is_nan();
         let is_truly_lost = |at: usize| {
-            !a[at].is_finite()
-                && !truth[at].is_finite()
-                && !(is_infinite(a[at]) && is_infinite(b[at]))
+            let both_overflow = is_infinite(a[at]) && is_infinite(b[at]);
+            !a[at].is_finite() && !truth[at].is_finite() && !both_overflow
         };
         if self.is_mild()?
             && let Some(&at) = suspects.iter().find(|&&at| is_truly_lost(at))

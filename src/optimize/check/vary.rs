@@ -13,6 +13,9 @@ use crate::lang;
 use crate::op::{CONSTANT, Context, INPUT, NodeId, Sort, Type, Value};
 use crate::tensor::DType;
 
+/// From this size on, an example is also varied by 1.
+const LARGE: i64 = 64;
+
 /// How a copy differs from its original.
 pub struct Variation<'a> {
     original: &'a Graph,
@@ -97,7 +100,12 @@ impl Maker<'_> {
         variation.frees_axes = self.random.below(5) == 0;
         for _ in 0..self.random.below(3).min(sizes.len()) {
             let old = (*self.random.pick(&sizes)).clone();
-            variation.resized.push((old, self.size()));
+            let new = match old.as_int() {
+                // An example is large because a guard wants that, so its neighbours likely pass too.
+                Some(LARGE..) if self.random.below(2) == 0 => &old + self.random.between(-1, 1),
+                _ => self.size(),
+            };
+            variation.resized.push((old, new));
         }
         if !types.is_empty() && self.random.below(2) == 0 {
             variation.retyped = Some((self.random.pick(&types).dtype, self.usual.dtype));
