@@ -8,7 +8,7 @@ use super::extract::{Class, Extraction};
 use crate::egraph::{EGraph, ENode};
 use crate::error::Result;
 use crate::graph::{Builder, Graph};
-use crate::lang::{self, Rules};
+use crate::lang::{self, Op, Rules};
 use crate::op::{Context, INPUT, NodeId};
 use crate::tensor::Tensor;
 
@@ -59,6 +59,22 @@ pub fn emit(
     for (&id, label) in &source.labels {
         if let Some(id) = survivor(id) {
             builder.label(id, label);
+        }
+    }
+    // A layer whose layout has changed survives only as what a transpose of it would read.
+    let transposed = |id: NodeId| {
+        let mut producers = egraph.producers(egraph.class_of(id)?);
+        producers.find_map(|(op, args)| {
+            let operand = args.first()?.as_tensor().filter(|_| op.is("transpose"))?;
+            emitted.get(&operand.index()).copied()
+        })
+    };
+    for (name, &id) in &source.names {
+        if survivor(id).is_none()
+            && let Some(id) = transposed(id)
+            && matches!(builder.graph().node(id).op, Op::Composite(_))
+        {
+            builder.label(id, name);
         }
     }
     for (name, id) in &source.outputs {

@@ -25,8 +25,8 @@ use std::sync::Arc;
 use crate::dim::{Dim, Sizes};
 use crate::error::{ErrorKind, Result, bail, did_you_mean};
 use crate::graph::Graph;
-use crate::lang::{Deferred, Entry, Form, Rule, Rules};
-use bodies::Nested;
+use crate::lang::{Deferred, Entry, Form, Node, Rule, Rules};
+use bodies::{Found, Nested};
 use costs::Prices;
 use emit::Emitted;
 use explain::{Explainer, LeftOvers};
@@ -54,6 +54,8 @@ pub struct Optimizer {
     typical: Sizes,
     /// Whether the graph is the body of an `if`, a `loop` or a `scan`.
     is_in_body: bool,
+    /// Whether no rule may round, because of [`quantizes_before_a_size`].
+    is_fragile: bool,
     explain: bool,
     why_not: Option<String>,
 }
@@ -147,12 +149,23 @@ impl Optimizer {
     fn with_bodies(
         &self,
         graph: &Graph,
-        search: fn(&Self, &Graph) -> Result<(Graph, Option<Report>)>,
-    ) -> Result<(Graph, Option<Report>)> {
+        search: fn(&Self, &Graph) -> Result<Found>,
+    ) -> Result<Found> {
         graph.check_size_names(&self.typical)?;
         if let Some(upgraded) = self.target.upgraded_for(graph) {
             match self.clone().target(upgraded).with_bodies(graph, search) {
                 // Some ops have no form at a later opset.
+                Err(error) if error.kind() == ErrorKind::Target => {}
+                done => return done,
+            }
+        }
+        if self.target.is_onnx() && !self.is_fragile && quantizes_before_a_size(graph) {
+            let careful = Self {
+                is_fragile: true,
+                ..self.clone()
+            };
+            match careful.with_bodies(graph, search) {
+                // Some ops are written only by rules that round.
                 Err(error) if error.kind() == ErrorKind::Target => {}
                 done => return done,
             }
@@ -261,6 +274,8 @@ impl Optimizer {
             Some("is optional, and the target does not use it")
         } else if rule.rounds && self.exact {
             Some("changes rounding, and exact results were asked for")
+        } else if rule.rounds && self.is_fragile {
+            Some("changes rounding, and a size of the model depends on quantized data")
         } else if self.lower_only && !rule.lowers {
             Some("is an optimization, and only lowering was asked for")
         } else {
@@ -289,4 +304,12 @@ impl Optimizer {
         };
         Ok(Some(format!("`{name}` {reason}")))
     }
+}
+
+/// Whether a size is computed from quantized data, as the length of synthesized speech is. Each
+/// quantizer turns a last bit into a whole step, so any rounding before it could change that size.
+fn quantizes_before_a_size(graph: &Graph) -> bool {
+    let is_quantizer = |node: &Node| node.op.name() == "quantize";
+    let sources = graph.needed_by(graph.binders.values().copied(), &is_quantizer);
+    sources.into_iter().any(|id| is_quantizer(graph.node(id)))
 }

@@ -103,6 +103,40 @@ fn an_empty_bin_has_a_phase_and_another_empty_quotient_has_none() {
 }
 
 #[test]
+fn a_resize_by_an_inexact_scale_keeps_its_rank_and_what_follows_its_meaning() {
+    let graph = parsed(
+        r#"(input x f32 1 N 1)
+           (let thinned (onnx.Resize x none (const f32 (list 3) (list 1 0.34 1))))
+           (let z (onnx.DFT thinned))
+           (let re (onnx.Gather z (const i64 (list) (list 0)) (:axis 2)))
+           (let im (onnx.Gather z (const i64 (list) (list 1)) (:axis 2)))
+           (let y (onnx.Atan (onnx.Div im re)))"#,
+    );
+    let x = Tensor::new(&[1, 6, 1], vec![0f32; 6]).unwrap();
+    assert_eq!(
+        run(&graph.through_onnx().unwrap(), x),
+        "f32[1, 2] {0.0, 0.0}"
+    );
+}
+
+#[test]
+fn nothing_rounds_in_a_file_whose_sizes_depend_on_quantized_data() {
+    let rounds = |last: &str| {
+        let graph = parsed(&format!(
+            "(input x f32 N 4)
+             (let scaled (exp (mul (mul x 3) 0.7)))
+             (let q (onnx.QuantizeLinear scaled (const f32 (list) (list 0.1))))
+             (let y ({last} q))"
+        ));
+        let optimizer = Optimizer::new().target(Target::onnx(18));
+        let (lean, _) = optimizer.optimize(&graph).unwrap();
+        lean.op_counts().contains(&("onnx.Mul".into(), 1))
+    };
+    assert!(rounds("onnx.Transpose"));
+    assert!(!rounds("onnx.NonZero"));
+}
+
+#[test]
 fn a_resize_of_the_widest_integers_stays_in_range() {
     let graph = parsed(
         r#"(input x u64 2) (let y (onnx.Resize x none (const f32 (list 1) (list 2)) (:mode "linear")))"#,

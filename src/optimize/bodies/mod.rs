@@ -18,8 +18,11 @@ use crate::graph::control::Control;
 use crate::lang::Op;
 use crate::onnx;
 
-/// Optimizes one graph, given whether it is a body, and leaves its bodies as they are. It need not give a report.
-pub type Search<'a> = dyn Fn(&Graph, bool) -> Result<(Graph, Option<Report>)> + 'a;
+/// The best form of a graph, and the report on it if one is wanted.
+pub type Found = (Graph, Option<Report>);
+
+/// Optimizes one graph, given whether it is a body, and leaves its bodies as they are.
+pub type Search<'a> = dyn Fn(&Graph, bool) -> Result<Found> + 'a;
 
 pub struct Nested<'a> {
     pub target: &'a Target,
@@ -29,7 +32,7 @@ pub struct Nested<'a> {
 
 impl Nested<'_> {
     /// The best form of `graph` and of all its bodies, with one report on them all.
-    pub fn optimize(&self, graph: &Graph) -> Result<(Graph, Option<Report>)> {
+    pub fn optimize(&self, graph: &Graph) -> Result<Found> {
         if graph.controls().is_empty() {
             return (self.search)(graph, false);
         }
@@ -55,12 +58,7 @@ impl Nested<'_> {
             .or(Err(error))
     }
 
-    fn inside_out(
-        &self,
-        graph: &Graph,
-        keeps_opset: bool,
-        is_body: bool,
-    ) -> Result<(Graph, Option<Report>)> {
+    fn inside_out(&self, graph: &Graph, keeps_opset: bool, is_body: bool) -> Result<Found> {
         let controls = graph.controls();
         if controls.is_empty() {
             return (self.search)(graph, is_body);
