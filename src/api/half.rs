@@ -143,7 +143,7 @@ impl Graph {
             self.rebuild(|builder, inputs| conversion.convert(builder, self, inputs, large))?;
         if conversion.kept > 0 {
             notes.push(format!(
-                "{} nodes stay in f32, as f16 would not hold their numbers",
+                "{} of the nodes stay in f32, as f16 would not hold their numbers",
                 conversion.kept
             ));
         }
@@ -206,7 +206,7 @@ fn magnitude(tensor: &Tensor) -> f32 {
 
 struct Conversion {
     opset: i64,
-    /// How many nodes would have been halves but for their numbers.
+    /// How many nodes could have been halves but for their numbers.
     kept: usize,
 }
 
@@ -273,7 +273,7 @@ impl Conversion {
     fn halve(&mut self, builder: &mut Builder, scope: &mut Scope, id: NodeId) -> Result<bool> {
         let source = scope.source;
         let node = source.node(id);
-        let Some(op) = node.op.as_foreign().filter(|_| scope.wants_halves(id)) else {
+        let Some(op) = node.op.as_foreign() else {
             return Ok(false);
         };
         let Some(schema) = Schema::of(&op.name, self.opset) else {
@@ -294,7 +294,11 @@ impl Conversion {
             .filter_map(narrowed)
             .chain(results.iter().copied());
         if touched.any(|tensor| scope.unfit.contains(&tensor)) {
-            self.kept += 1;
+            let is_listed = |name| HEAVY.contains(&name) || LIGHT.contains(&name);
+            self.kept += usize::from(standard_name(&op.name).is_some_and(is_listed));
+            return Ok(false);
+        }
+        if !scope.wants_halves(id) {
             return Ok(false);
         }
         // Floats of which the type is not known could be neither cast nor left as they are.

@@ -24,7 +24,7 @@ pub struct Optimize {
     /// An `.onnx` file; or, for eggshape's own kernels, a `.graph` file or a `.dot` drawing
     #[arg(value_name = "OUT", help_heading = None)]
     output: PathBuf,
-    /// Inputs for --check, and for --precision f16, to try too, given as for `run`
+    /// Inputs that --check and --precision f16 try too, given as for `run`
     #[arg(value_name = "[NAME=]FILE", requires = "check", help_heading = None)]
     inputs: Vec<String>,
 

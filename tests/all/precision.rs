@@ -28,7 +28,7 @@ fn layers(gain: f32) -> eggshape::Result<Graph> {
 #[test]
 fn a_model_in_f16_keeps_its_interface_and_what_would_overflow() {
     // The mask keeps Where and Softmax in f32. Large sums keep their product and Tanh too.
-    for (gain, kept) in [(1.0, "2 nodes"), (3e4, "4 nodes")] {
+    for (gain, kept) in [(1.0, "2 of"), (3e4, "4 of")] {
         let model = layers(gain).unwrap();
         let halved = model.to_f16(&[]).unwrap();
         assert!(halved.notes[0].starts_with(kept), "{:?}", halved.notes);

@@ -168,6 +168,7 @@ pub fn share_weights(graph: &mut proto::Graph) {
     };
     // The default of an input may be overridden, so it equals nothing.
     let inputs: FxHashSet<&str> = graph.input.iter().map(|input| &*input.name).collect();
+    #[expect(clippy::mutable_key_type, reason = "a tensor's elements never change")]
     let mut stored = FxHashMap::default();
     for tensor in &graph.initializer {
         if !inputs.contains(&*tensor.name) {
