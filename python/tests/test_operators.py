@@ -9,6 +9,7 @@ import unittest
 import warnings
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.backend.test
@@ -22,6 +23,9 @@ REFUSED = Path(__file__).with_name("refused.txt")
 
 # These expect NumPy's own draws, so only their dtypes and shapes are compared.
 RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero_ratio))")
+
+# These cast floats that the integers do not hold, which ONNX leaves undefined.
+OUT_OF_RANGE = re.compile(r"test_cast(like)?_FLOAT(16)?_to_U?INT[24]")
 
 # The error that is allowed in halves, as a share of the largest element.
 SHARES = {"float16": 2e-3, "bfloat16": 1.6e-2}
@@ -48,6 +52,12 @@ def check(case):
             if RANDOM.match(case.name):
                 continue
             dtype = wanted.dtype.name
+            if OUT_OF_RANGE.match(case.name):
+                limits = ml_dtypes.iinfo(wanted.dtype)
+                source = as_array(inputs[0])
+                is_defined = (limits.min <= source) & (source <= limits.max)
+                assert is_defined.any()
+                found, wanted = found[is_defined], wanted[is_defined]
             if wanted.dtype.kind not in "biufc" or "float8" in dtype:
                 # NumPy's tests cannot take the dtypes of `ml_dtypes`.
                 found, wanted = found.astype(np.float32), wanted.astype(np.float32)

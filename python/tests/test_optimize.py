@@ -63,6 +63,20 @@ def test_a_target_may_be_a_file():
         eggshape.optimize(model, rules="(target mine (has erf))", target="mine")
 
 
+def test_a_value_and_a_cut_ask_for_less():
+    text = """m (float[N, 3] x, int64 times) => (float[N, 3] y) {
+        factor = Cast <to = 1> (times) hidden = Exp (x) y = Mul (hidden, factor) }"""
+    keywords = {"value": {"times": 3}, "inputs": "hidden", "outputs": "y[-1]"}
+    lean, _ = eggshape.optimize(parse(text), **keywords)
+    assert [value.name for value in lean.graph.input] == ["hidden"]
+    feed = {"hidden": floats(4, 3)}
+    for running in [
+        onnxruntime.InferenceSession(lean.SerializeToString()),
+        eggshape.onnxruntime.InferenceSession(parse(text), **keywords),
+    ]:
+        assert_close(running.run(None, feed)[0], 3 * feed["hidden"][-1])
+
+
 def test_without_onnx_a_model_is_bytes(path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     lean, _ = eggshape.optimize(path)
@@ -98,7 +112,7 @@ def test_it_writes_and_prints_what_the_command_does(path, flags, keywords):
     ("function", "absent"),
     [
         (eggshape.optimize, {"threads", "ignore_padding"}),
-        (eggshape.shapes, {"json", "exact", "no_optimize", "threads", "ignore_padding"}),
+        (eggshape.shapes, {"json", "exact", "no_optimize", "threads", "ignore_padding", "typical", "precision"}),
         (eggshape.check, {"verbose"}),
     ],
 )
