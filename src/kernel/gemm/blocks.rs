@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::row::with_streams;
 use super::tile::{MAX_VECTORS, Strip, Upcoming, panel_width};
 use super::{Panels, pack, row};
 use crate::kernel::simd::{Narrow, Vector, dispatch};
@@ -281,9 +282,9 @@ impl Blocks {
         let vectors = I::REGISTERS / 8;
         let width = vectors * I::LANES;
         let per_word = 32 / BITS;
-        for turn in row::turns(out.len().div_ceil(width)) {
+        with_streams!(I, STREAMS => for turn in row::turns::<STREAMS>(out.len().div_ceil(width)) {
             let panels = turn.map(|panel| self.panel(column + panel * width));
-            let mut totals = [[isa.splat(0.0); MAX_VECTORS]; row::STREAMS];
+            let mut totals = [[isa.splat(0.0); MAX_VECTORS]; STREAMS];
             for (index, (a, &sum)) in a.chunks(self.block).zip(sums).enumerate() {
                 for (totals, panel) in totals.iter_mut().zip(panels) {
                     let block = &panel[index * self.block_len()..][..self.block_len()];
@@ -314,7 +315,7 @@ impl Blocks {
             for (totals, panel) in totals.into_iter().zip(turn) {
                 row::store_panel(isa, &totals, panel, out);
             }
-        }
+        });
     }
 
     /// `a` is whole words long.

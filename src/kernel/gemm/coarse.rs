@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::row::{self, STREAMS};
+use super::row::{self, with_streams};
 use super::tile::MAX_VECTORS;
 use super::{Blocks, Panels, gemm_blocks};
 use crate::kernel::integer::dot::{Dot, dispatch_dot};
@@ -141,18 +141,16 @@ fn places(b: &Blocks) -> impl Iterator<Item = (usize, usize)> {
 #[inline(always)]
 fn multiply_row<I: Dot>(isa: I, groups: &[Group], b: &Blocks, column: usize, out: &mut [f32]) {
     let [.., width] = b.shape();
-    for turn in row::turns(out.len().div_ceil(width)) {
+    with_streams!(I, STREAMS => for turn in row::turns::<STREAMS>(out.len().div_ceil(width)) {
         let panels = turn.map(|panel| b.panel(column + panel * width));
-        let mut sums = [[[isa.splat(0.0); MAX_VECTORS]]; STREAMS];
+        let mut sums = [[isa.splat(0.0); MAX_VECTORS]; STREAMS];
         for (group, place) in groups.iter().zip(places(b)) {
-            for (sums, panel) in sums.iter_mut().zip(panels) {
-                add_group(isa, sums, [group], b, panel, place);
-            }
+            add_groups(isa, &mut sums, [group; STREAMS], b, panels, place);
         }
-        for ([sums], panel) in sums.into_iter().zip(turn) {
+        for (sums, panel) in sums.into_iter().zip(turn) {
             row::store_panel(isa, &sums, panel, out);
         }
-    }
+    });
 }
 
 #[inline(always)]
@@ -168,7 +166,8 @@ fn multiply_rows<I: Dot>(isa: I, groups: &[Group], b: &Blocks, column: usize, ou
             let lines = own.map(|row| &groups[row * stride..][..stride]);
             let mut sums = [[isa.splat(0.0); MAX_VECTORS]; TILE_ROWS];
             for (at, place) in (0..stride).zip(places(b)) {
-                add_group(isa, &mut sums, lines.map(|line| &line[at]), b, panel, place);
+                let groups = lines.map(|line| &line[at]);
+                add_groups(isa, &mut sums, groups, b, [panel; TILE_ROWS], place);
             }
             for (sums, row) in sums.into_iter().zip(own) {
                 row::store_panel(isa, &sums, index, out.row(row));
@@ -177,38 +176,39 @@ fn multiply_rows<I: Dot>(isa: I, groups: &[Group], b: &Blocks, column: usize, ou
     }
 }
 
-/// Adds the products of one group of each row with the codes at a place in `panel`.
+/// Adds to each of `sums` the product of its group with the codes at a place in its panel. The
+/// compiler shares the work on those that are the same. The panels are read in step, a word at a
+/// time, as memory delivers interleaved streams the fastest.
 #[inline(always)]
-fn add_group<I: Dot, const ROWS: usize>(
+fn add_groups<I: Dot, const COUNT: usize>(
     isa: I,
-    sums: &mut [[I::Vector; MAX_VECTORS]; ROWS],
-    groups: [&Group; ROWS],
+    sums: &mut [[I::Vector; MAX_VECTORS]; COUNT],
+    groups: [&Group; COUNT],
     b: &Blocks,
-    panel: &[u32],
+    panels: [&[u32]; COUNT],
     (block, codes): (usize, usize),
 ) {
     let vectors = I::REGISTERS / 8;
     let width = vectors * I::LANES;
-    let codes = &panel[codes..][..WORDS * width];
-    let block = &panel[block..][..2 * width];
-    let mut partials = [[isa.words(0); MAX_VECTORS]; ROWS];
+    let mut partials = [[isa.words(0); MAX_VECTORS]; COUNT];
     for word in 0..WORDS {
-        for vector in 0..vectors {
-            let both = isa.load_words(&codes[word * width + vector * I::LANES..]);
-            let low = both & 0x0f0f_0f0f;
-            let high = (both >> 4) & 0x0f0f_0f0f;
-            for (partials, group) in partials.iter_mut().zip(groups) {
-                let [even, odd] = group.bytes[word];
-                partials[vector] = isa.dot_codes(partials[vector], low, isa.words(even));
-                partials[vector] = isa.dot_codes(partials[vector], high, isa.words(odd));
+        for at in 0..COUNT {
+            let codes = &panels[at][codes..][..WORDS * width];
+            let [even, odd] = groups[at].bytes[word];
+            for (vector, partial) in partials[at][..vectors].iter_mut().enumerate() {
+                let both = isa.load_words(&codes[word * width + vector * I::LANES..]);
+                *partial = isa.dot_codes(*partial, both & 0x0f0f_0f0f, isa.words(even));
+                *partial = isa.dot_codes(*partial, (both >> 4) & 0x0f0f_0f0f, isa.words(odd));
             }
         }
     }
-    for vector in 0..vectors {
-        let [scales, zeros] = b.header(isa, block, vector);
-        for ((sums, partials), group) in sums.iter_mut().zip(&partials).zip(groups) {
-            let centred = zeros.mul_add(group.less, isa.to_floats(isa.total(partials[vector])));
-            sums[vector] = centred.mul_add(scales * group.scale, sums[vector]);
+    for at in 0..COUNT {
+        let block = &panels[at][block..][..2 * width];
+        for vector in 0..vectors {
+            let [scales, zeros] = b.header(isa, block, vector);
+            let total = isa.to_floats(isa.total(partials[at][vector]));
+            let centred = zeros.mul_add(groups[at].less, total);
+            sums[at][vector] = centred.mul_add(scales * groups[at].scale, sums[at][vector]);
         }
     }
 }

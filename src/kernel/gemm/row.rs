@@ -8,8 +8,20 @@ use super::tile::{MAX_VECTORS, MAX_WIDTH};
 use crate::kernel::simd::{Narrow, Vector, dispatch};
 use crate::kernel::{Cpu, Epilogue, Level, MatrixMut};
 
-/// Panels that are read side by side. Fitted to the `one row` benchmarks.
-pub const STREAMS: usize = 4;
+/// Evaluates `body` with a constant for the panels that are read side by side: as many as have eight
+/// vectors in a row. Fitted to the `one row` benchmarks.
+macro_rules! with_streams {
+    ($isa:ty, $streams:ident => $body:expr) => {
+        if const { <$isa>::REGISTERS == 32 } {
+            const $streams: usize = 2;
+            $body
+        } else {
+            const $streams: usize = 4;
+            $body
+        }
+    };
+}
+pub(super) use with_streams;
 
 /// Weights that take as long to read as one element of a simple loop.
 const WEIGHTS_PER_ELEMENT: usize = 4;
@@ -37,7 +49,7 @@ pub fn share_out(
 /// The panels to read side by side, turn after turn, so that each stream runs straight on through
 /// memory. If they do not come out even, the last is read more than once.
 #[inline(always)]
-pub fn turns(panels: usize) -> impl Iterator<Item = [usize; STREAMS]> {
+pub fn turns<const STREAMS: usize>(panels: usize) -> impl Iterator<Item = [usize; STREAMS]> {
     let turns = panels.div_ceil(STREAMS);
     let turn =
         move |turn: usize| std::array::from_fn(|stream| (stream * turns + turn).min(panels - 1));
@@ -73,7 +85,7 @@ fn multiply_panels<I: Narrow, E: Element>(isa: I, a: &[f32], panels: &[E], out: 
     let count = out.len().div_ceil(width);
     let panel_len = a.len() * width;
     assert!(count * panel_len <= panels.len());
-    for turn in turns(count) {
+    with_streams!(I, STREAMS => for turn in turns::<STREAMS>(count) {
         let starts = turn.map(|panel| panels.as_ptr().wrapping_add(panel * panel_len));
         let mut sums = [[isa.splat(0.0); MAX_VECTORS]; STREAMS];
         for (step, &left) in a.iter().enumerate() {
@@ -90,5 +102,5 @@ fn multiply_panels<I: Narrow, E: Element>(isa: I, a: &[f32], panels: &[E], out: 
         for (sums, panel) in sums.into_iter().zip(turn) {
             store_panel(isa, &sums, panel, out);
         }
-    }
+    });
 }
