@@ -3,7 +3,8 @@
 # ///
 """Optimize each model with eggshape, onnxsim and onnxslim; print the nodes left and the time taken.
 
-The last column is how fast onnxruntime runs eggshape's result, over how fast it runs the original.
+The last columns are how fast onnxruntime runs eggshape's results for the default target and for
+`--target onnxruntime`, over how fast it runs the original.
 """
 
 import argparse
@@ -52,8 +53,8 @@ def main() -> None:
     peers = [[sys.executable, "-m", name] for name in ("onnxsim", "onnxslim")]
     tools = [*peers, [args.eggshape, "optimize"]]
     totals, seconds = [0] * 4, [0.0] * 3
-    print("| Model | Before | onnxsim | onnxslim | eggshape | Speed under onnxruntime |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| Model | Before | onnxsim | onnxslim | eggshape | Speed | With `--target onnxruntime` |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for model in sorted(args.models.glob("*/model.onnx")):
         with tempfile.TemporaryDirectory() as scratch:
             counts = [nodes(model)]
@@ -63,10 +64,14 @@ def main() -> None:
                 seconds[at] += time.perf_counter() - start
                 counts.append(nodes(result))
             cells = " | ".join(map(str, counts))
-            print(f"| {model.parent.name} | {cells} | {speedup(model, result):.2f} |", flush=True)
+            tuned = Path(scratch) / "tuned.onnx"
+            command = [args.eggshape, "optimize", model, tuned, "--target", "onnxruntime"]
+            subprocess.run(command, check=True, capture_output=True)
+            speeds = " | ".join(f"{speedup(model, file):.2f}" for file in (result, tuned))
+            print(f"| {model.parent.name} | {cells} | {speeds} |", flush=True)
         totals = [total + count for total, count in zip(totals, counts, strict=True)]
-    print(f"| **All** | {' | '.join(map(str, totals))} | |")
-    print(f"| Seconds | | {' | '.join(f'{taken:.1f}' for taken in seconds)} | |")
+    print(f"| **All** | {' | '.join(map(str, totals))} | | |")
+    print(f"| Seconds | | {' | '.join(f'{taken:.1f}' for taken in seconds)} | | |")
 
 
 if __name__ == "__main__":

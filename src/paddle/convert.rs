@@ -17,16 +17,11 @@ const FETCH: &str = "pd_op.fetch";
 const COMBINE: &str = "builtin.combine";
 const SPLIT: &str = "builtin.split";
 
-/// In-place ops after which their first operand reads as it did before.
-const KEEP_OPERAND: [&str; 7] = [
-    "flatten",
-    "reshape",
-    "squeeze",
-    "unsqueeze",
-    "transpose",
-    "batch_norm",
-    "rnn",
-];
+/// In-place ops whose result is the memory of their first operand, in another shape.
+const VIEWS: [&str; 5] = ["flatten", "reshape", "squeeze", "unsqueeze", "transpose"];
+
+/// In-place ops that leave their first operand alone.
+const KEEP_OPERAND: [&str; 2] = ["batch_norm", "rnn"];
 
 /// Refuses a program with ops that no form defines, and names them all.
 pub fn check_known(program: &Program, rules: &Rules) -> Result<()> {
@@ -91,6 +86,10 @@ pub struct Converter<'p, 'b> {
     contents: Vec<Value>,
     /// Where each result lies. An in-place op shares the place of its operand, and overwrites it.
     storage: FxHashMap<Id, usize>,
+    /// For the place of each view, that of the tensor whose memory it shows.
+    viewed: FxHashMap<usize, usize>,
+    /// For memory that has been overwritten: through which place, and how many places there were.
+    written: FxHashMap<usize, (usize, usize)>,
     /// How many of the first places belong to the blocks around this one.
     pub borrowed: usize,
     /// The values that any op of the program reads.
@@ -105,6 +104,8 @@ impl<'p, 'b> Converter<'p, 'b> {
             builder,
             contents: Vec::new(),
             storage: FxHashMap::default(),
+            viewed: FxHashMap::default(),
+            written: FxHashMap::default(),
             borrowed: 0,
             used,
             fetched: Vec::new(),
@@ -170,8 +171,10 @@ impl<'p, 'b> Converter<'p, 'b> {
             }
             self.store(*id, value)?;
         }
-        if short.ends_with('_') && !KEEP_OPERAND.contains(&plain_name(short)) {
-            self.overwrite(op)?;
+        match short.strip_suffix('_') {
+            Some(name) if VIEWS.contains(&name) => self.note_view(op),
+            Some(name) if !KEEP_OPERAND.contains(&name) => self.overwrite(op)?,
+            _ => {}
         }
         Ok(())
     }
@@ -243,17 +246,43 @@ impl<'p, 'b> Converter<'p, 'b> {
             && let Some(written) = self.storage.insert(*result, place)
         {
             ensure!(
-                place >= self.borrowed,
+                self.memory(place) >= self.borrowed,
                 Unsupported,
                 "it overwrites a tensor from outside its block, which is not supported"
             );
             self.contents[place] = self.contents[written].clone();
+            self.written
+                .insert(self.memory(place), (place, self.contents.len()));
         }
         Ok(())
     }
 
+    fn note_view(&mut self, op: &Operation) {
+        if let Some((operand, (result, _))) = op.operands.first().zip(op.results.first())
+            && let (Some(&place), Some(&view)) =
+                (self.storage.get(operand), self.storage.get(result))
+        {
+            self.viewed.insert(view, self.memory(place));
+        }
+    }
+
+    /// The place that stands for all those which share memory with `place`.
+    fn memory(&self, place: usize) -> usize {
+        self.viewed.get(&place).copied().unwrap_or(place)
+    }
+
+    /// Whether the memory of `place` has been overwritten through another since it was made.
+    fn is_stale(&self, place: usize) -> bool {
+        let last_write = self.written.get(&self.memory(place));
+        last_write.is_some_and(|&(through, places)| place != through && place < places)
+    }
+
     pub fn load(&self, id: Id) -> Result<Value> {
         match self.storage.get(&id) {
+            Some(&place) if self.is_stale(place) => bail!(
+                Unsupported,
+                "it reads value {id} after that was overwritten through a view, which is not supported"
+            ),
             Some(&place) => Ok(self.contents[place].clone()),
             None if id == 0 => Ok(Value::None),
             None => bail!(Model, "it reads value {id}, which no earlier op makes"),

@@ -160,6 +160,27 @@ fn the_axes_of_a_mean_may_be_an_input() {
 }
 
 #[test]
+fn a_tensor_is_not_read_once_its_view_has_been_overwritten() {
+    let fetching = |value: u32| {
+        let mut json: Json = serde_json::from_str(&edited("flatten_inplace", "", "")).unwrap();
+        let ops = json["program"]["regions"][0]["blocks"][0]["ops"]
+            .as_array_mut()
+            .unwrap();
+        let mut relu = ops[1].clone();
+        relu["#"] = "1.relu_".into();
+        relu["A"] = serde_json::json!([]);
+        relu["I"][0]["%"] = 2.into();
+        relu["O"][0]["%"] = 9.into();
+        ops[2]["I"][0]["%"] = value.into();
+        ops.insert(2, relu);
+        load(&Loader::new(), &[("m.json", json.to_string().as_bytes())])
+    };
+    assert!(fetching(2).unwrap().to_string().contains("relu"));
+    let error = fetching(1).unwrap_err().to_string();
+    assert!(error.contains("overwritten through a view"), "{error}");
+}
+
+#[test]
 fn a_long_mean_of_floats_does_not_drift() {
     let graph =
         Graph::parse("(graph 1) (input x f32 N) (let y (mean x (list 0) false)) (output y)")
