@@ -1,6 +1,6 @@
 //! ONNX files against what onnxruntime gave. The scripts in `tests/data` wrote the cases.
 
-use eggshape::{ErrorKind, Graph, Loader, Optimizer, Rules, Stop, Tensor};
+use eggshape::{ErrorKind, Graph, Loader, Optimizer, Rules, Stop, Target, Tensor};
 
 use crate::support::{check_generated, data, defined_ops, file_faults, folders};
 
@@ -111,4 +111,21 @@ fn a_log_softmax_of_halves_keeps_a_small_loss() {
         "{}",
         outputs[0]
     );
+}
+
+#[test]
+fn a_pool_that_drops_its_last_window_moves_below_opset_22_with_pads() {
+    let written = |stride: i64| {
+        let text = format!(
+            "(graph 1) (input x f32 1 1 2)
+             (let y (onnx.MaxPool x (:kernel_shape (list 2)) (:pads (list 1 0)) (:strides (list {stride})) (:ceil_mode 1))
+               (version 22))
+             (output y)"
+        );
+        let optimizer = Optimizer::new().target(Target::onnx(13)).lower_only(true);
+        let (moved, _) = optimizer.optimize(&Graph::parse(&text).unwrap()).unwrap();
+        moved.to_string()
+    };
+    assert!(written(2).contains("ceil_mode"));
+    assert!(!written(3).contains("ceil_mode"));
 }

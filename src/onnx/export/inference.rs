@@ -48,6 +48,12 @@ fn is_misinferred(graph: &Graph, result: NodeId) -> Option<bool> {
             }
             policy != "stretch" || rounds_otherwise(input, &scales)
         }
+        // Runtimes also broadcast the data to the slope.
+        "PRelu" => {
+            let slope = graph.ty(operand(1)?)?;
+            let mut sizes = input.shape.iter().rev().zip(slope.shape.iter().rev());
+            slope.rank() > input.rank() || sizes.any(|(own, other)| own.is(1) && !other.is(1))
+        }
         // Runtimes take a 0-D tensor as a vector, and an empty list of axes as none.
         "NonZero" => input.rank() == 0,
         "Squeeze" => graph.ty(operand(1)?)?.count().is(0),

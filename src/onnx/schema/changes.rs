@@ -133,6 +133,9 @@ fn downgrade(call: &mut Call, version: i64) -> Option<()> {
         ("GridSample", 20) if call.text("mode")? != "nearest" => {
             call.set("mode", format!("bi{}", call.text("mode")?).as_str());
         }
+        ("MaxPool" | "AveragePool", 22) if call.outputs == 1 && may_start_in_padding(call) => {
+            return None;
+        }
         (op, 13 | 18) if op.starts_with("Reduce") => {
             if call.integers(1).is_some_and(|axes| !axes.is_empty()) {
                 call.remove("noop_with_empty_axes");
@@ -141,6 +144,21 @@ fn downgrade(call: &mut Call, version: i64) -> Option<()> {
         _ => return means_the_same(call, version),
     }
     Some(())
+}
+
+/// Whether the last window of a pool in `ceil_mode` could start past the image. From opset 22 on it is
+/// left out, and before that ONNX's inference counts it. Such a pool is written with pads instead.
+fn may_start_in_padding(call: &Call) -> bool {
+    let window = call.ints("kernel_shape").unwrap_or_default();
+    let entry = |name, at: usize, default| {
+        call.ints(name)
+            .and_then(|list| list.get(at).copied())
+            .unwrap_or(default)
+    };
+    let overhangs =
+        |axis| entry("strides", axis, 1) + entry("pads", axis + window.len(), 0) > window[axis];
+    let is_dense = call.ints("dilations").is_none_or(|steps| are_ones(&steps));
+    call.int("ceil_mode") == Some(1) && is_dense && (0..window.len()).any(overhangs)
 }
 
 /// Gives `call`, which has just reached its opset, the inputs that are required there but say nothing.

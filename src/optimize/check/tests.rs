@@ -234,3 +234,65 @@ fn each_rule_gets_one_verdict() {
         );
     }
 }
+
+/// Each rule is right with the first filling of its `_`, and wrong with the second.
+#[test]
+#[ignore = "needs z3"]
+fn each_shortcut_of_the_prover_tells_right_from_wrong() {
+    for (rule, fillings) in [
+        // A hidden pattern, and one that is needed.
+        (
+            "(neg (neg (as ?y (exp ?x)))) => _",
+            ["?y", "(sin ?y)"],
+        ),
+        ("(abs (as ?y (_ ?x))) => ?y (when (= (dtype ?y) f32))", ["abs", "neg"]),
+        // Hidden operands.
+        (
+            r#"(relu (linear ?args... ?steps)) => (linear ?args... (list _))"#,
+            [r#"?steps... (list "relu")"#, r#"(list "relu") ?steps..."#],
+        ),
+        // Merged axes.
+        (
+            "(neg ?x) => (reshape (neg (reshape _ (list (count ?x)))) (shape ?x)) (when (= (rank ?x) 2))",
+            ["?x", "(transpose ?x (list 1 0))"],
+        ),
+        // Nested sums, and sums in parts.
+        (
+            "(sum ?x (list 0 1)) => (_ (sum ?x (list 0)) (list 1)) (rounds)",
+            ["sum", "reduce-max"],
+        ),
+        (
+            "(sum ?x (list 0)) => (add (sum (slice ?x 0 0 ?n 1) (list 0)) (sum (slice ?x 0 _ (- (dim ?x 0) ?n) 1) (list 0)))
+             (rounds) (when (> (setting \"part\") 1)) (where ?n (* 1 (setting \"part\")))",
+            ["?n", "(- ?n 1)"],
+        ),
+        // A sum with one term.
+        (
+            "(matmul (cast (equal (reshape (iota ?n) (list ?n 1)) (iota ?n)) f32) ?x) => _ (rounds)",
+            ["?x", "(add ?x ?x)"],
+        ),
+        // Transforms.
+        (
+            r#"(conj (fft-r2c ?x ?axes "ortho" true)) => (fft-r2c ?x ?axes _) (rounds)"#,
+            [r#""ortho" false"#, r#""backward" false"#],
+        ),
+        // Casts that only round.
+        (
+            "(exp ?x) => (cast (exp (cast ?x _)) f32) (rounds) (when (= (dtype ?x) f32))",
+            ["f64", "f16"],
+        ),
+        // Stored positions.
+        (
+            "(gather ?x ?c 0) => (slice ?x 0 _ (count ?c) 1) (when (= (rank ?c) 1) (= (values ?c) (range 0 (count ?c))))",
+            ["0", "1"],
+        ),
+    ] {
+        for (filling, is_right) in fillings.into_iter().zip([true, false]) {
+            let text = format!("(rule mine {})", rule.replace('_', filling));
+            let rules = rules(&text);
+            let form = &rules.checkable("").next().unwrap().form;
+            let proof = prove(&rules, form, &mut Trial::new(Landmarks::of(form))).unwrap();
+            assert_eq!(!matches!(proof, Proof::TestedOnly(_)), is_right, "{text}: {proof:?}");
+        }
+    }
+}

@@ -303,7 +303,13 @@ impl Encoder<'_, '_> {
 
     /// Each part of the result of a function of which nothing is known.
     fn uninterpreted(&mut self, function: &str, dtype: DType, operands: &[Encoded]) -> Vec<String> {
-        let dtypes = join(operands.iter().map(|operand| operand.dtype), "-");
+        // Over the reals a function is the same at every precision, unless it converts.
+        let is_alike = self.over_reals && !matches!(function, "cast" | "Convert");
+        let spelled = |dtype: DType| match dtype {
+            _ if is_alike && dtype.is_float() => DType::F64,
+            _ => dtype,
+        };
+        let dtypes = join(operands.iter().map(|operand| spelled(operand.dtype)), "-");
         let mut sorts = Vec::new();
         let mut arguments = Vec::new();
         for operand in operands {
@@ -312,7 +318,7 @@ impl Encoder<'_, '_> {
         }
         let mut parts = Vec::new();
         for part in 0..if dtype.is_complex() { 2 } else { 1 } {
-            let name = format!("{function}-{dtypes}-{dtype}-{part}");
+            let name = format!("{function}-{dtypes}-{}-{part}", spelled(dtype));
             let declaration = format!(
                 "(declare-fun {name} ({}) {})",
                 sorts.join(" "),
@@ -334,6 +340,15 @@ impl Encoder<'_, '_> {
                 Some(x.parts.clone())
             }
             (Scalar::Convert | Scalar::Op("cast"), [x]) => self.cast(x, dtype),
+            (Scalar::Lowest | Scalar::Highest, []) => dtype.range().map(|(least, most)| {
+                let end = if scalar == Scalar::Lowest {
+                    least
+                } else {
+                    most
+                };
+                let bits = end.cast_unsigned() % (1 << width(dtype));
+                vec![format!("(_ bv{bits} {})", width(dtype))]
+            }),
             (Scalar::Near, [a, b]) if self.over_reals => {
                 Some(vec![truth(format!("(= {} {})", a.parts[0], b.parts[0]))])
             }
@@ -524,14 +539,18 @@ impl Encoder<'_, '_> {
             "less-equal" => truth(format!("(<= {a} {b})")),
             "pow" => {
                 let root = self.call("sqrt", dtype, &[a]);
-                let cases = vec![
+                let mut cases = vec![
                     (1.0, a.into()),
-                    (2.0, format!("(* {a} {a})")),
-                    (3.0, format!("(* {a} {a} {a})")),
                     (-1.0, self.reciprocal(a)),
                     (-0.5, self.reciprocal(&root)),
                     (0.5, root),
                 ];
+                for exponent in 2..=6 {
+                    cases.push((
+                        exponent as f64,
+                        format!("(* {})", vec![a; exponent].join(" ")),
+                    ));
+                }
                 self.power(dtype, a, b, cases)
             }
             _ => return None,

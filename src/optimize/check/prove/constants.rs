@@ -2,11 +2,56 @@
 
 use super::dtypes::DTypeVar;
 use super::path::{Guard, Outcome, Path, Question, Source, Stop, Symbolic, TensorId};
-use super::terms::{Head, Scalar};
+use super::terms::{Head, Scalar, Term};
+use crate::lang::Expr;
 use crate::op::Value;
 use crate::tensor::DType;
 
+/// The `x` and the `n` of `(= (values x) (range 0 n))`, which is how a rule finds a stored `iota`.
+pub fn lists_positions(guard: &Expr) -> Option<(&Expr, &Expr)> {
+    fn arguments<'e>(expr: &'e Expr, name: &str) -> Option<&'e [Expr]> {
+        match expr {
+            Expr::Function(function, args) if function.name == name => Some(args),
+            _ => None,
+        }
+    }
+    let [left, right] = arguments(guard, "=")? else {
+        return None;
+    };
+    match (arguments(left, "values")?, arguments(right, "range")?) {
+        ([x], [Expr::Literal(first), count]) if first.as_int() == Some(0) => Some((x, count)),
+        _ => None,
+    }
+}
+
 impl Path<'_> {
+    /// Whether `tensor` holds the numbers below `count`, in order. One path finds that it holds its own
+    /// positions, and another knows nothing.
+    pub fn holds_positions(&mut self, tensor: TensorId, count: Term) -> Outcome<Guard> {
+        let shape = self.shape(tensor);
+        let own = self.terms.product(&shape);
+        let found = self.remember(Question::HoldsPositions(tensor), |path| {
+            if path.choose(2)? == 1 {
+                return Ok(Some(false.into()));
+            }
+            // Of floats, the first may be either zero.
+            if !path.over_reals && !path.dtype_is(path.nodes[tensor].dtype, DType::is_integer)? {
+                return Err(Stop::Unproved("it reads all the `values` of floats".into()));
+            }
+            Ok(Some(true.into()))
+        })?;
+        let length = self.terms.max(count, Term::ZERO);
+        let is_as_long = self.terms.equal(own, length);
+        Ok(Guard {
+            if_true: if found == true.into() {
+                is_as_long
+            } else {
+                Term::FALSE
+            },
+            if_false: Term::TRUE,
+        })
+    }
+
     /// The optimizer may have merged two tensors, and never knows that they differ.
     pub fn same_tensor(&mut self, earlier: TensorId, later: TensorId) -> Outcome<Guard> {
         if earlier == later {

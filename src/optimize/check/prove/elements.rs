@@ -1,7 +1,7 @@
 //! The element of a tensor at an index, as a term.
 
 use super::dtypes::DTypeVar;
-use super::path::{Node, Outcome, Path, Source, Stop, Symbolic, TensorId};
+use super::path::{Node, Outcome, Path, Question, Source, Stop, Symbolic, TensorId};
 use super::primitives::Element;
 use super::terms::{Head, Scalar, Term};
 use crate::tensor::DType;
@@ -12,6 +12,13 @@ impl Path<'_> {
         self.step()?;
         let node = self.nodes[tensor].clone();
         let dtype = self.dtypes.find(node.dtype);
+        if self.answers.get(&Question::HoldsPositions(tensor)) == Some(&Some(true.into())) {
+            let offset = self.terms.offset(index, &node.shape);
+            let position = self.terms.make(Head::FromInt(DType::I64.into()), &[offset]);
+            return Ok(self
+                .terms
+                .make(Head::Apply(Scalar::Exactly, dtype), &[position]));
+        }
         match (&node.found, &node.source) {
             (Some(Symbolic::Tensor(same)), _) | (None, Source::Composite(_, same)) => {
                 self.element(*same, index, depth)
@@ -154,9 +161,43 @@ impl Path<'_> {
         }
         match self.terms.head(element) {
             Head::FromInt(_) => Some(self.terms.operands(element)[0]),
+            Head::Apply(Scalar::Exactly, _) => self.unwrapped(self.terms.operands(element)[0]),
             Head::Literal(bits, _) => Some(self.terms.int(f64::from_bits(bits) as i128)),
             _ => None,
         }
+    }
+
+    /// Whether a cast gives its operand. Over the reals, so does one to floats that hold the
+    /// operand's, or those of every input: it then only rounds, as the rule may.
+    fn changes_nothing(&self, from: DTypeVar, to: DTypeVar) -> bool {
+        if self.dtypes.same(from, to) {
+            return true;
+        }
+        let is_held = |dtype: DTypeVar| self.always_holds(to, dtype);
+        let inputs = self
+            .nodes
+            .iter()
+            .filter(|node| matches!(node.source, Source::Input));
+        let is_exact = |dtype: DType| dtype.range().is_some();
+        let mut floats = inputs
+            .filter(|node| !self.dtypes.surely(node.dtype, is_exact))
+            .peekable();
+        self.are_reals(from, to)
+            && (is_held(from)
+                || (floats.peek().is_some() && floats.all(|node| is_held(node.dtype))))
+    }
+
+    fn always_holds(&self, wide: DTypeVar, narrow: DTypeVar) -> bool {
+        let mut options = self.dtypes.options(narrow);
+        options.all(|narrow| self.dtypes.surely(wide, |wide| wide.holds(narrow)))
+    }
+
+    /// Whether both dtypes stand for the real numbers.
+    pub fn are_reals(&self, a: DTypeVar, b: DTypeVar) -> bool {
+        self.over_reals
+            && [a, b]
+                .iter()
+                .all(|&dtype| self.dtypes.surely(dtype, DType::is_float))
     }
 
     /// An elementwise op. Arithmetic on positions and sizes is done on integers, where it can be
@@ -167,12 +208,11 @@ impl Path<'_> {
         dtype: DTypeVar,
         operands: &[Term],
     ) -> Outcome<Term> {
-        if op == "cast"
-            && self
-                .dtypes
-                .same(self.terms.element_dtype(operands[0]), dtype)
-        {
+        if op == "cast" && self.changes_nothing(self.terms.element_dtype(operands[0]), dtype) {
             return Ok(operands[0]);
+        }
+        if let Some(element) = self.on_formulas(op, dtype, operands)? {
+            return Ok(element);
         }
         let integers: Option<Vec<Term>> = operands
             .iter()
@@ -198,6 +238,52 @@ impl Path<'_> {
         Ok(self.element_of_integer(value, dtype))
     }
 
+    /// The formula about integers that a truth value stands for, if it is known to.
+    fn as_formula(&mut self, element: Term) -> Option<Term> {
+        let is = |term: Term, truth: f64| {
+            matches!(self.terms.head(term), Head::Literal(bits, dtype)
+                if bits == truth.to_bits() && self.dtypes.same(dtype, DType::Bool.into()))
+        };
+        match (self.terms.head(element), &self.terms.operands(element)[..]) {
+            (Head::Select, &[formula, a, b]) if is(a, 1.0) && is(b, 0.0) => Some(formula),
+            (Head::Select, &[formula, a, b]) if is(a, 0.0) && is(b, 1.0) => {
+                Some(self.terms.not(formula))
+            }
+            _ => None,
+        }
+    }
+
+    /// Over the reals, an op that compares an integer with a position, or uses such a comparison. It
+    /// stays a formula, so that a sum can be seen to have one term.
+    fn on_formulas(
+        &mut self,
+        op: &str,
+        dtype: DTypeVar,
+        operands: &[Term],
+    ) -> Outcome<Option<Term>> {
+        if !self.over_reals {
+            return Ok(None);
+        }
+        let formulas = Vec::from_iter(operands.iter().map(|&operand| self.as_formula(operand)));
+        let [one, zero] = [1.0, 0.0].map(|value| self.terms.literal(value, dtype));
+        Ok(Some(match (op, operands, &formulas[..]) {
+            ("cast", _, &[Some(formula)]) => self.terms.select(formula, one, zero),
+            ("where", &[_, a, b], &[Some(formula), ..]) => self.terms.select(formula, a, b),
+            ("bit-and", _, &[Some(a), Some(b)]) => {
+                let both = self.terms.and(&[a, b]);
+                self.element_of_formula(both)
+            }
+            ("equal" | "less" | "less-equal", &[a, b], _)
+                if self.unwrapped(a).or(self.unwrapped(b)).is_some() =>
+            {
+                let [a, b] = [self.integer(a)?, self.integer(b)?];
+                let holds = self.compare_integers(op, a, b);
+                self.element_of_formula(holds)
+            }
+            _ => return Ok(None),
+        }))
+    }
+
     /// The value of an element whose dtype is an integer type.
     pub fn integer(&mut self, element: Term) -> Outcome<Term> {
         let dtype = self.terms.element_dtype(element);
@@ -212,7 +298,11 @@ impl Path<'_> {
                     .dtypes
                     .surely(self.terms.element_dtype(x), DType::is_integer) =>
             {
-                Some(self.integer(x)?)
+                let value = self.integer(x)?;
+                if self.always_holds(dtype, self.terms.element_dtype(x)) {
+                    return Ok(value);
+                }
+                Some(value)
             }
             _ => self.unwrapped(element),
         };
@@ -225,7 +315,8 @@ impl Path<'_> {
         let holds_it = |node: &Node| {
             node.found == Some(Symbolic::Int(value)) && self.dtypes.same(node.dtype, dtype)
         };
-        if self.nodes.iter().any(holds_it) {
+        let is_exact = matches!(self.terms.head(element), Head::Apply(Scalar::Exactly, _));
+        if is_exact || self.nodes.iter().any(holds_it) {
             return Ok(value);
         }
         let dtype = self.dtype(dtype)?;

@@ -5,9 +5,10 @@
 //! the functions are. Only where that fails is the arithmetic looked into: what is read or reduced
 //! is then sorted into classes of equal values, and each class becomes one variable.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::arithmetic::Question;
+use super::flatten::Order;
 use super::path::{Outcome, Path};
 use super::solver::Answer;
 use super::terms::{Head, Scalar, Term};
@@ -59,11 +60,17 @@ impl Path<'_> {
             (Head::Reduce(a, first, _), Head::Reduce(b, second, _)) => (a, first) == (b, second),
             _ => false,
         };
-        same_kind
-            && self.terms.operands(a).len() == self.terms.operands(b).len()
-            && self
-                .dtypes
-                .same(self.terms.element_dtype(a), self.terms.element_dtype(b))
+        if !same_kind {
+            return false;
+        }
+        let [first, second] = [a, b].map(|term| self.terms.element_dtype(term));
+        // What a conversion gives depends on the digits of its result, even over the reals.
+        let converts = matches!(
+            self.terms.head(a),
+            Head::FromInt(_) | Head::Apply(Scalar::Op("cast") | Scalar::Convert, _)
+        );
+        self.terms.operands(a).len() == self.terms.operands(b).len()
+            && (self.dtypes.same(first, second) || (self.are_reals(first, second) && !converts))
     }
 
     /// A formula about integers under which `a` and `b` apply the same functions to the same data.
@@ -74,6 +81,18 @@ impl Path<'_> {
         if a == b {
             return Ok(Term::TRUE);
         }
+        if let Some(&known) = self.congruences.get(&[a, b]) {
+            return Ok(known);
+        }
+        let formula = self.congruent_parts(a, b)?;
+        // Heads that differ now may be the same once more is known of their dtypes.
+        if formula != Term::FALSE {
+            self.congruences.insert([a, b], formula);
+        }
+        Ok(formula)
+    }
+
+    fn congruent_parts(&mut self, a: Term, b: Term) -> Outcome<Term> {
         let [left, right] = [a, b].map(|term| self.terms.operands(term));
         let branches = match (self.terms.head(a), self.terms.head(b)) {
             (Head::Select, Head::Select) if left[0] == right[0] => {
@@ -166,14 +185,29 @@ impl Path<'_> {
         let Some(doubt) = self.prove_in_order(context, a, b, zeros)? else {
             return Ok(None);
         };
-        let swapped = self.swap_sums(a);
-        if doubt.undecided
-            || swapped == a
-            || self.prove_in_order(context, swapped, b, zeros)?.is_some()
-        {
+        if doubt.undecided || !self.over_reals {
             return Ok(Some(doubt));
         }
-        Ok(None)
+        let swapped = self.swap_sums(a);
+        if swapped != a && self.prove_in_order(context, swapped, b, zeros)?.is_none() {
+            return Ok(None);
+        }
+        let mut tried = [a, b];
+        for order in [Order::AsWritten, Order::Reversed] {
+            let flat = [
+                self.flatten(context, a, order)?,
+                self.flatten(context, b, order)?,
+            ];
+            if flat != tried
+                && self
+                    .prove_in_order(context, flat[0], flat[1], zeros)?
+                    .is_none()
+            {
+                return Ok(None);
+            }
+            tried = flat;
+        }
+        Ok(Some(doubt))
     }
 
     /// The same, where the outermost sums of both sides run over the same axes.
@@ -250,7 +284,13 @@ impl Path<'_> {
         zeros: Zeros,
     ) -> Outcome<Option<Doubt>> {
         let mut hypotheses = self.hypotheses.clone();
-        hypotheses.retain(|&formula| self.terms.mentions(formula, |head| head == Head::Holds));
+        let is_infinite =
+            |head| matches!(head, Head::Literal(bits, _) if !f64::from_bits(bits).is_finite());
+        hypotheses.retain(|&formula| {
+            let is_about_floats = self.terms.mentions(formula, |head| head == Head::Holds);
+            // That a number is finite says nothing of a real one.
+            is_about_floats && !(self.over_reals && self.terms.mentions(formula, is_infinite))
+        });
         let parts = self
             .terms
             .within(&[&[a, b], &hypotheses[..]].concat(), is_arithmetic);
@@ -273,6 +313,14 @@ impl Path<'_> {
                 leaders.push(part);
             }
         }
+        if !self.over_reals
+            && let Some([first, second]) = self.sole_difference(a, b)
+            && self
+                .prove_by_arithmetic(context, first, second, Zeros::Differ)?
+                .is_none()
+        {
+            return Ok(None);
+        }
         if self.holds_whatever_is_shared(&classes, &hypotheses, [a, b], zeros)? {
             return Ok(None);
         }
@@ -293,6 +341,36 @@ impl Path<'_> {
             }
         }
         Ok(Some(doubt))
+    }
+
+    /// The one pair of operands in which `a` and `b` differ, below functions that both apply.
+    fn sole_difference(&self, a: Term, b: Term) -> Option<[Term; 2]> {
+        let mut differences = Vec::new();
+        let mut seen = FxHashSet::default();
+        let mut open = vec![[a, b]];
+        while let Some([left, right]) = open.pop() {
+            if left == right || !seen.insert([left, right]) {
+                continue;
+            }
+            if matches!(self.terms.head(left), Head::Apply(..)) && self.same_head(left, right) {
+                let pairs = self
+                    .terms
+                    .operands(left)
+                    .into_iter()
+                    .zip(self.terms.operands(right));
+                open.extend(pairs.map(<[Term; 2]>::from));
+            } else {
+                differences.push([left, right]);
+            }
+        }
+        let &[pair @ [left, right]] = &differences[..] else {
+            return None;
+        };
+        let is_typed_alike = self.dtypes.same(
+            self.terms.element_dtype(left),
+            self.terms.element_dtype(right),
+        );
+        (pair != [a, b] && is_typed_alike).then_some(pair)
     }
 
     /// Whether the sides are equal even if what both compute alike is any value. That spares the

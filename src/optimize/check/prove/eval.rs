@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::constants::lists_positions;
 use super::dtypes::DTypeVar;
 use super::path::{Guard, Mode, Outcome, Path, Source, Stop, Symbolic, TensorId, reads_step};
 use super::primitives;
@@ -57,7 +58,7 @@ impl Path<'_> {
                 Effect::When => {
                     let holds = self.truth(frame, &clause.expr)?.if_true;
                     if !self.mode.in_foreign {
-                        self.assume(holds)?;
+                        self.assume_by_cases(holds)?;
                         continue;
                     }
                     let guard = self.guard(holds);
@@ -122,6 +123,11 @@ impl Path<'_> {
                 }
             }
             Expr::Function(function, args) => {
+                if let Some((constant, count)) = lists_positions(expr) {
+                    let constant = self.eval(frame, constant)?.tensor()?;
+                    let count = self.eval(frame, count)?.int()?;
+                    return self.holds_positions(constant, count).map(Symbolic::Truth);
+                }
                 let args = self.items(frame, args)?;
                 self.call(function.name, &args)
             }
@@ -268,6 +274,9 @@ impl Path<'_> {
 
     /// As in `lang::apply`, a number among the operands becomes a tensor with the dtype of the others.
     pub fn apply(&mut self, op: &Op, mut args: Vec<Symbolic>) -> Outcome<TensorId> {
+        if let [Symbolic::Step(_), ..] = args[..] {
+            return self.apply_to_hidden(op, &args);
+        }
         let params = op.params();
         if params.len() != args.len() {
             return Err(Stop::Stuck);
@@ -293,6 +302,7 @@ impl Path<'_> {
             Op::Primitive(primitive) => primitives::apply(self, primitive, args),
             Op::Composite(composite) => {
                 let mode = Mode {
+                    in_op: true,
                     knows_sizes: composite.builtin,
                     ..self.mode
                 };
@@ -342,6 +352,7 @@ impl Path<'_> {
             return Err(Stop::Stuck);
         }
         let mode = Mode {
+            in_op: true,
             knows_sizes: true,
             in_foreign: true,
             ..self.mode

@@ -4,11 +4,13 @@
 
 use super::dtypes::DTypeVar;
 use super::path::{Guard, Outcome, Path, Question, Source, Stop, Symbolic, reads_step};
-use super::terms::{Scalar, Term};
+use super::patterns::MAX_RANK;
+use super::terms::{Head, Scalar, Term};
 use crate::graph::Builder;
-use crate::lang::{FUNCTIONS, Rules};
+use crate::lang::{Expr, FUNCTIONS, Rule, Rules};
 use crate::onnx::schema::OPSETS;
 use crate::op::{NodeId, Sort, Value};
+use crate::optimize::check::landmarks::{walk_body, walk_guards};
 use crate::tensor::DType;
 
 /// The functions that never look at the items of a list.
@@ -17,13 +19,12 @@ const MOVING: [&str; 10] = [
 ];
 
 /// The functions whose result depends on their arguments alone.
-const PURE: [&str; 9] = [
+const PURE: [&str; 8] = [
     "sort",
     "range",
     "inverse",
     "subscripts",
     "wrap",
-    "holds",
     "lowest",
     "highest",
     "int",
@@ -31,6 +32,30 @@ const PURE: [&str; 9] = [
 
 /// The longest list that a function may make.
 const MAX_ITEMS: usize = 4096;
+
+/// Whether each setting that a rule reads is an operand of arithmetic or of an inequality, or is
+/// compared with `none`. One that is a text or a list then adds no way for the rule to fire.
+pub fn counts_settings(rule: &Rule) -> bool {
+    let is_setting =
+        |expr: &&Expr| matches!(expr, Expr::Function(function, _) if function.name == "setting");
+    let mut reads = 0;
+    let mut counted = 0;
+    let mut visit = |expr: &Expr| {
+        reads += usize::from(is_setting(&expr));
+        if let Expr::Function(function, args) = expr {
+            let is_for_numbers = match function.name {
+                "=" | "!=" => matches!(args[..], [_, Expr::Literal(Value::None)]),
+                name => {
+                    ["+", "-", "*", "//", "%", "min", "max", "<", "<=", ">", ">="].contains(&name)
+                }
+            };
+            counted += usize::from(is_for_numbers) * args.iter().filter(is_setting).count();
+        }
+    };
+    walk_guards(&rule.pattern, &mut visit);
+    walk_body(&rule.body, &mut visit);
+    reads == counted
+}
 
 impl Path<'_> {
     pub fn call(&mut self, name: &'static str, args: &[Symbolic]) -> Outcome<Symbolic> {
@@ -81,6 +106,22 @@ impl Path<'_> {
             ("is-float", [x]) => self.dtype_is(self.dtype_of(x)?, DType::is_float)?.into(),
             ("is-integer", [x]) => self.dtype_is(self.dtype_of(x)?, DType::is_integer)?.into(),
             ("is-complex", [x]) => self.dtype_is(self.dtype_of(x)?, DType::is_complex)?.into(),
+            ("holds", [wide, narrow]) => self.holds(wide.dtype()?, narrow.dtype()?)?.into(),
+            // As elements, the ends of an integer type need no path for each such type.
+            ("lowest" | "highest", &[Symbolic::DType(dtype)])
+                if self.mode.knows_sizes && self.dtypes.surely(dtype, DType::is_integer) =>
+            {
+                let end = if name == "lowest" {
+                    Scalar::Lowest
+                } else {
+                    Scalar::Highest
+                };
+                let end = self.terms.leaf(Head::Apply(end, dtype));
+                Float(
+                    self.terms
+                        .make(Head::Apply(Scalar::Convert, DType::F64.into()), &[end]),
+                )
+            }
             ("is-constant", &[Tensor(x)]) => {
                 let is_constant = self.constant_flag(x);
                 Truth(self.guard(is_constant))
@@ -192,7 +233,7 @@ impl Path<'_> {
         Ok(match value {
             Symbolic::Fixed(value) => value.clone(),
             Symbolic::Truth(guard) => self.decide(*guard)?.into(),
-            Symbolic::Int(_) => self.fixed(value)?.into(),
+            Symbolic::Int(term) => self.settled(*term)?.into(),
             Symbolic::Float(term) => match self.number(*term) {
                 Some(number) => number.into(),
                 None => return Err(Stop::Unproved("it makes an integer of a float".into())),
@@ -207,6 +248,24 @@ impl Path<'_> {
         })
     }
 
+    /// The value of an integer that the constraints keep among the ranks, with a path for each.
+    fn settled(&mut self, term: Term) -> Outcome<i64> {
+        let end = self.terms.int(MAX_RANK as i64 + 1);
+        let is_small = self.terms.in_range(&[term], &[end]);
+        if self.terms.as_int(term).is_none() && self.follows(Term::TRUE, is_small)? {
+            for value in 0..=MAX_RANK as i64 {
+                let known = self.terms.int(value);
+                let is_that = self.terms.equal(term, known);
+                let is_that = self.guard(is_that);
+                if self.decide(is_that)? {
+                    return Ok(value);
+                }
+            }
+            return Err(Stop::Stuck);
+        }
+        self.fixed(&Symbolic::Int(term))
+    }
+
     /// The answer that `question` had before, or else a new one. `None` is an unknown value.
     pub fn remember(
         &mut self,
@@ -218,6 +277,15 @@ impl Path<'_> {
             self.answers.insert(question, answer);
         }
         self.answers[&question].clone().ok_or(Stop::Stuck)
+    }
+
+    fn holds(&mut self, wide: DTypeVar, narrow: DTypeVar) -> Outcome<bool> {
+        if self.dtypes.options(narrow).count() == 1 {
+            let narrow = self.dtype(narrow)?;
+            return self.dtype_is(wide, |wide| wide.holds(narrow));
+        }
+        let wide = self.dtype(wide)?;
+        self.dtype_is(narrow, |narrow| wide.holds(narrow))
     }
 
     fn dtype_of(&self, x: &Symbolic) -> Outcome<DTypeVar> {
@@ -272,6 +340,17 @@ impl Path<'_> {
             "scalar-results" | "scalar-operands" | "narrowed" => {
                 let is_set = self.terms.flag(name.into());
                 Ok(Symbolic::Truth(self.guard(is_set)))
+            }
+            // The bodies of ops have not been looked at.
+            _ if self.counts_settings && !self.mode.in_op => {
+                let question = Question::Setting(self.terms.flag(format!("setting {name}")));
+                self.remember(question, |path| {
+                    Ok(Some(match path.choose(3)? {
+                        0 => Symbolic::NONE,
+                        1 => Symbolic::Int(path.fresh_int()),
+                        _ => Symbolic::Float(path.fresh_element(DType::F64.into())),
+                    }))
+                })
             }
             _ => Err(Stop::Unproved(format!(
                 "proofs do not cover the setting {name:?}"

@@ -2,8 +2,8 @@
 //!
 //! `patterns` makes the most general left side for one choice of ranks, axes and ops, and `eval`, with
 //! `functions`, `numbers` and `constants`, runs the rule's own text on it, which forks where the text does. Each run is a `path`.
-//! `primitives` and `elements` give the elements of both sides as `terms`, and `goals` has `equal`
-//! and `failures` prove them the same, with `sums`. `solver` and `arithmetic` speak to `z3`. Where a proof fails,
+//! A first attempt is at a more `general` rule. `primitives` and `elements` give the elements of both sides as `terms`, and `goals` has `equal`
+//! and `failures` prove them the same, with `sums` and `flatten`. `solver` and `arithmetic` speak to `z3`. Where a proof fails,
 //! `replay` suggests an instance to the test. `docs/checking.md` says what a proof covers.
 
 mod arithmetic;
@@ -13,7 +13,9 @@ mod elements;
 mod equal;
 mod eval;
 mod failures;
+mod flatten;
 mod functions;
+mod general;
 mod goals;
 mod numbers;
 mod path;
@@ -28,11 +30,13 @@ mod tests;
 
 pub use solver::Solver;
 
+use super::landmarks::{walk_body, walk_guards};
 use super::sizes;
 use super::trial::Trial;
 use crate::error::Result;
-use crate::lang::{Form, Rules};
+use crate::lang::{Expr, Form, Rule, Rules};
 use equal::{Doubt, Zeros};
+use general::Hidden;
 use goals::Attempt;
 use path::{Outcome, Path, Shared, Stop, Symbolic};
 use terms::Term;
@@ -60,7 +64,38 @@ pub fn prove(rules: &Rules, form: &Form, trial: &mut Trial) -> Result<Proof> {
     if rule.is_some_and(|rule| rule.within.is_some()) {
         return Ok(Proof::TestedOnly("it approximates on purpose".into()));
     }
-    let mut shared = Shared::new(rules, rule);
+    let by_cases = |hidden: Hidden| Shared {
+        hidden,
+        by_cases: true,
+        ..Shared::new(rules, rule)
+    };
+    let hidden = rule.map(Hidden::of).unwrap_or_default();
+    if !hidden.is_empty() {
+        let general = attempt(by_cases(hidden), form, trial)?;
+        if !matches!(general, Proof::TestedOnly(_)) {
+            return Ok(general);
+        }
+    }
+    let plain = attempt(Shared::new(rules, rule), form, trial)?;
+    if matches!(plain, Proof::TestedOnly(_))
+        && !trial.is_refuted()
+        && rule.is_some_and(has_alternatives)
+    {
+        return attempt(by_cases(Hidden::default()), form, trial);
+    }
+    Ok(plain)
+}
+
+/// Whether a guard of the rule has an `or`.
+fn has_alternatives(rule: &Rule) -> bool {
+    let mut found = false;
+    let mut visit = |expr: &Expr| found |= matches!(expr, Expr::DecidedBy(true, _));
+    walk_guards(&rule.pattern, &mut visit);
+    walk_body(&rule.body, &mut visit);
+    found
+}
+
+fn attempt(mut shared: Shared, form: &Form, trial: &mut Trial) -> Result<Proof> {
     let reason = match search(&mut shared, form, trial) {
         Err(Stop::Failed(error)) => return Err(error),
         Err(Stop::Unproved(reason)) => reason,
@@ -95,6 +130,10 @@ fn search(shared: &mut Shared, form: &Form, trial: &mut Trial) -> Outcome<()> {
                 doubt: Some(mut doubt),
             }) => {
                 if !path.is_ruled_out(&mut doubt)? {
+                    // A more general rule may well be wrong.
+                    if !path.hidden.is_empty() {
+                        return Err(Stop::Unproved(doubt.reason.into()));
+                    }
                     doubts.push(match replay(&mut path, form, &left, &doubt, trial)? {
                         Some(case) => format!("{}, near {case}", doubt.reason),
                         None => doubt.reason.into(),

@@ -9,7 +9,9 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::dtypes::{DTypeVar, DTypes};
-use super::primitives::Semantics;
+use super::functions::counts_settings;
+use super::general::Hidden;
+use super::primitives::{Merged, Semantics};
 use super::solver::Solver;
 use super::terms::{Head, Term, Terms};
 use crate::error::Error;
@@ -17,7 +19,7 @@ use crate::lang::{Op, Rule, Rules};
 use crate::op::{Primitive, Value};
 
 /// The budget of all the paths of one rule.
-const MAX_STEPS: u64 = 5_000_000;
+const MAX_STEPS: u64 = 16_000_000;
 const MAX_TERMS: usize = 4_000_000;
 
 /// Why a path ends early.
@@ -82,6 +84,7 @@ pub enum Symbolic {
     /// The names of the ops that the target excludes, which may be any.
     Excluded,
     /// An item of an epilogue, or its op, or its operands: any function that keeps the shape.
+    /// Also all the hidden operands of a fused op.
     Step(u32),
 }
 
@@ -204,6 +207,11 @@ pub struct Shared<'a> {
     pub terms: Terms,
     pub solver: Solver,
     pub choices: Choices,
+    pub hidden: Hidden,
+    /// Whether each side of an `or` in a guard gets a path of its own.
+    pub by_cases: bool,
+    /// Whether all that the rule does with a target's own settings is for numbers.
+    pub counts_settings: bool,
     /// Whether floats are taken as real numbers.
     pub over_reals: bool,
     /// Whether the rule fires only for targets that have an opset.
@@ -220,6 +228,9 @@ impl<'a> Shared<'a> {
             terms: Terms::new(),
             solver: Solver::default(),
             choices: Choices::default(),
+            hidden: Hidden::default(),
+            by_cases: false,
+            counts_settings: rule.is_some_and(counts_settings),
             over_reals: rule.is_some_and(|rule| rule.rounds),
             exports: rule.is_some_and(|rule| rule.exports),
             steps: 0,
@@ -233,6 +244,8 @@ pub struct Mode {
     /// The pattern is done: what is built now, the model did not have.
     pub rewriting: bool,
     pub in_guard: bool,
+    /// In the body of any op.
+    pub in_op: bool,
     /// In a built-in op, which means what its body gives once all sizes are known.
     pub knows_sizes: bool,
     /// In the form of a foreign op, whose constraints nobody proves before the rule fires.
@@ -245,6 +258,9 @@ pub struct Path<'a> {
     pub solver: &'a mut Solver,
     choices: &'a mut Choices,
     steps: &'a mut u64,
+    pub hidden: &'a Hidden,
+    by_cases: bool,
+    pub counts_settings: bool,
     pub over_reals: bool,
     pub exports: bool,
     pub mode: Mode,
@@ -260,6 +276,10 @@ pub struct Path<'a> {
     pub left_side: Vec<TensorId>,
     /// Terms that have been replaced by equal ones, in order.
     pub replacements: Vec<(Term, Term)>,
+    /// The positions that the reshapes above the element which is being read have merged.
+    pub merged: Vec<Merged>,
+    /// For pairs of elements, a formula under which they are congruent.
+    pub congruences: FxHashMap<[Term; 2], Term>,
     /// Answers that must stay the same along the path.
     pub answers: FxHashMap<Question, Option<Symbolic>>,
     variables: u32,
@@ -268,10 +288,15 @@ pub struct Path<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Question {
     Opset,
+    /// A setting of a target's own, by a flag of its name.
+    Setting(Term),
     ValueOf(TensorId),
     LargestOf(TensorId),
+    HoldsPositions(TensorId),
     AreSame(TensorId, TensorId),
     AfterStep(u32, TensorId),
+    /// What the fused op at an address starts its epilogue from, given these hidden operands.
+    Sums(usize, u32),
 }
 
 impl<'a> Path<'a> {
@@ -282,6 +307,9 @@ impl<'a> Path<'a> {
             solver: &mut shared.solver,
             choices: &mut shared.choices,
             steps: &mut shared.steps,
+            hidden: &shared.hidden,
+            by_cases: shared.by_cases,
+            counts_settings: shared.counts_settings,
             over_reals: shared.over_reals,
             exports: shared.exports,
             mode: Mode::default(),
@@ -292,6 +320,8 @@ impl<'a> Path<'a> {
             obligations: Vec::new(),
             left_side: Vec::new(),
             replacements: Vec::new(),
+            merged: Vec::new(),
+            congruences: FxHashMap::default(),
             answers: FxHashMap::default(),
             variables: 0,
         }
@@ -376,9 +406,51 @@ impl<'a> Path<'a> {
                 }
             }
             _ if self.hypotheses.contains(&formula) => {}
-            _ => self.hypotheses.push(formula),
+            head => {
+                self.hypotheses.push(formula);
+                if head == Head::IsZero {
+                    for factor in self.unit_factors(formula).unwrap_or_default() {
+                        let is_unit = self.terms.equal(factor, Term::ONE);
+                        self.assume(is_unit)?;
+                    }
+                }
+            }
         }
         Ok(())
+    }
+
+    /// As [`Self::assume`], for a guard. On a path for each side of an `or`, more sizes become one term.
+    pub fn assume_by_cases(&mut self, formula: Term) -> Outcome<()> {
+        if !self.by_cases || self.mode.in_guard {
+            return self.assume(formula);
+        }
+        for part in self.terms.conjuncts(formula) {
+            let denied = self.terms.not(part);
+            if self.terms.head(denied) == Head::And {
+                let cases = self.terms.operands(denied);
+                let case = cases[self.choose(cases.len())?];
+                let case = self.terms.not(case);
+                self.assume_by_cases(case)?;
+            } else {
+                self.assume(part)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The sizes that `formula` says multiply to 1, and so are each 1.
+    fn unit_factors(&mut self, formula: Term) -> Option<Vec<Term>> {
+        let difference = *self.terms.operands(formula).first()?;
+        let product = self.terms.plus(difference, 1);
+        if self.terms.head(product) != Head::Product {
+            return None;
+        }
+        let factors = self.terms.operands(product).to_vec();
+        let mut signs = factors
+            .iter()
+            .map(|&factor| self.terms.at_most(Term::ZERO, factor));
+        let are_sizes = signs.all(|natural| self.hypotheses.contains(&natural));
+        are_sizes.then_some(factors)
     }
 
     /// A constraint of an op. The model meets those of the pattern, and the optimizer proves those

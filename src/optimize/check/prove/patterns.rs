@@ -26,6 +26,8 @@ pub struct Place {
     /// The rank of a tensor, or the number of axes to choose from.
     rank: Option<usize>,
     is_epilogue: bool,
+    /// All the texts that it takes, if they are known.
+    texts: &'static [&'static str],
 }
 
 impl From<Sort> for Place {
@@ -35,6 +37,7 @@ impl From<Sort> for Place {
             length: None,
             rank: None,
             is_epilogue: false,
+            texts: &[],
         }
     }
 }
@@ -96,7 +99,11 @@ impl Path<'_> {
                 self.instance(frame, branch, place)
             }
             Pattern::Named(slot, inner) => {
-                let value = self.instance(frame, inner, place)?;
+                let value = if self.hidden.hides(pattern) && place.sort == Sort::Tensor {
+                    self.arbitrary(place)?
+                } else {
+                    self.instance(frame, inner, place)?
+                };
                 if let Some(earlier) = frame[*slot].replace(value.clone()) {
                     let same = self.equal(&earlier, &value)?;
                     self.assume(same.if_true)?;
@@ -106,7 +113,7 @@ impl Path<'_> {
             Pattern::Guarded(inner, clause) => {
                 let value = self.instance(frame, inner, place)?;
                 let guard = self.truth(frame, &clause.expr)?;
-                self.assume(guard.if_true)?;
+                self.assume_by_cases(guard.if_true)?;
                 Ok(value)
             }
             Pattern::Foreign { .. } => Err(Stop::Unproved("its pattern has a foreign op".into())),
@@ -145,6 +152,23 @@ impl Path<'_> {
         op: &Op,
         patterns: &[Pattern],
     ) -> Outcome<Symbolic> {
+        if let [Pattern::Splice(slot), epilogue] = patterns
+            && self.hidden.hides_operands(*slot)
+        {
+            if frame[*slot].is_none() {
+                frame[*slot] = Some(Symbolic::List([self.fresh_step()].into()));
+            }
+            let mut args = self
+                .instance(frame, &patterns[0], Sort::List.into())?
+                .list()?
+                .to_vec();
+            let place = Place {
+                is_epilogue: true,
+                ..Sort::List.into()
+            };
+            args.push(self.instance(frame, epilogue, place)?);
+            return Ok(Symbolic::Tensor(self.apply_to_hidden(op, &args)?));
+        }
         let params = op.params();
         let is_splice = |pattern: &&Pattern| matches!(pattern, Pattern::Splice(_));
         let has_repeat = patterns
@@ -187,6 +211,7 @@ impl Path<'_> {
         match (op, first) {
             (Op::Primitive(primitive), Some(rank)) if sort != Sort::Tensor => {
                 place.length = primitives::list_length(primitive, name, rank);
+                place.texts = primitives::texts(name);
                 place.rank = Some(rank);
             }
             (Op::Primitive(_), _) => {}
@@ -267,7 +292,7 @@ impl Path<'_> {
     }
 
     /// Any value that fits `place`.
-    fn arbitrary(&mut self, place: Place) -> Outcome<Symbolic> {
+    pub fn arbitrary(&mut self, place: Place) -> Outcome<Symbolic> {
         if place.is_epilogue {
             let count = self.choose(MAX_SPLICED + 1)?;
             return Ok(Symbolic::List(
@@ -301,6 +326,9 @@ impl Path<'_> {
             Sort::Float => Symbolic::Float(self.fresh_element(DType::F64.into())),
             Sort::Bool => (self.choose(2)? == 0).into(),
             Sort::DType => Symbolic::DType(self.dtypes.fresh()),
+            Sort::Text if !place.texts.is_empty() => {
+                Symbolic::Fixed(place.texts[self.choose(place.texts.len())?].into())
+            }
             Sort::Text => return Err(Stop::Unproved("a variable stands for a text".into())),
             _ => {
                 return Err(Stop::Unproved(

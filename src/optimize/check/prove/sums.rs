@@ -5,10 +5,11 @@ use super::terms::{Head, Scalar, Term};
 use crate::tensor::DType;
 
 /// A depth that no reduction has, at which indices wait while two depths change places.
-const ASIDE: usize = usize::MAX;
+pub const ASIDE: usize = 1 << 16;
 
 impl Path<'_> {
-    /// `-max f` as `min -f`. Over the reals, also `c * Σ f` as `Σ c * f`, and `Σ f + Σ g` as `Σ f + g`.
+    /// `-max f` as `min -f`. Over the reals, also `c * Σ f` as `Σ c * f`, `Σ f + Σ g` as `Σ f + g`,
+    /// and the conjugate of a sum as the sum of the conjugates.
     pub fn move_into_reductions(&mut self, term: Term) -> Term {
         let head @ Head::Apply(scalar, dtype) = self.terms.head(term) else {
             return term;
@@ -32,6 +33,14 @@ impl Path<'_> {
             return self
                 .terms
                 .make(Head::Reduce(opposite, depth, dtype), &parts);
+        }
+        if scalar == Scalar::Op("conj")
+            && self.over_reals
+            && let sum @ Head::Reduce("sum", ..) = self.terms.head(operands[0])
+        {
+            let mut parts = self.terms.operands(operands[0]);
+            parts[0] = self.terms.make(head, &parts[..1]);
+            return self.terms.make(sum, &parts);
         }
         if let Some(spread) = self.distribute(head, &operands) {
             return self.move_into_reductions(spread);
@@ -122,8 +131,12 @@ impl Path<'_> {
         }
     }
 
+    pub fn index(&mut self, depth: usize, axis: usize) -> Term {
+        self.terms.leaf(Head::Index { depth, axis })
+    }
+
     /// `term` as one sum at `depth`, if its factors and its condition can move into that.
-    fn as_sum(&mut self, term: Term, depth: usize) -> Option<Term> {
+    pub fn as_sum(&mut self, term: Term, depth: usize) -> Option<Term> {
         let term = self.move_into_reductions(term);
         match (self.terms.head(term), &self.terms.operands(term)[..]) {
             (Head::Reduce("sum", own, _), _) if own == depth => Some(term),
@@ -148,7 +161,7 @@ impl Path<'_> {
     /// `term`, with the indices of so many axes moved from one depth to another.
     fn move_indices(&mut self, mut term: Term, from: usize, to: usize, axes: usize) -> Term {
         for axis in 0..axes {
-            let [old, new] = [from, to].map(|depth| self.terms.leaf(Head::Index { depth, axis }));
+            let [old, new] = [from, to].map(|depth| self.index(depth, axis));
             term = self.terms.substitute(term, old, new);
         }
         term

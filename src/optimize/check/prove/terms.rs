@@ -97,8 +97,13 @@ pub enum Scalar {
     Convert,
     /// The function `near` of rules.
     Near,
-    /// The least value of an integer dtype.
+    /// An `i64` in a dtype that is known to hold it.
+    Exactly,
+    /// `exp(2πi Σ turns / length) / divisor`, of the divisor and then each pair of turns and a length.
+    Root,
+    /// The least and the greatest value of an integer dtype.
     Lowest,
+    Highest,
 }
 
 type Operands = SmallVec<[Term; 4]>;

@@ -50,6 +50,10 @@ const CALLS: &[(&[&str], &str)] = &[
     (&["x f32 2 2 5"], "max-pool x (list 2) (list 2) (list 2 0) (list 1)"),
     (&["x i8 1 1 3"], "max-pool x (list 1) (list 1) (list 1 0) (list 1)"),
     (&["x f32 1 2 4 3"], "sum-pool x (list 2 2) (list 1 2) (list 0 1 1 0) (list 2 1)"),
+    (&["x c64 2 3 4"], r#"fft-c2c x (list 2 0) "backward" false"#),
+    (&["x c128 3"], r#"fft-c2c x (list 0) "forward" true"#),
+    (&["x f32 5 2"], r#"fft-r2c x (list 1 0) "ortho" true"#),
+    (&["x f64 4"], r#"fft-r2c x (list 0) "forward" false"#),
 ];
 
 /// A call on arrays of small integers, which every order of addition sums alike.
@@ -172,6 +176,13 @@ impl Interpreter<'_, '_> {
             Head::Apply(Scalar::Lowest, _) => {
                 Tensor::narrow(dtype, &[], &[dtype.range().unwrap().0]).unwrap()
             }
+            Head::Apply(Scalar::Root, _) => {
+                let number = |&operand: &Term| self.element(operand).widen::<f64>().unwrap()[0];
+                let numbers = Vec::from_iter(operands.iter().map(number));
+                let turns: f64 = numbers[1..].chunks(2).map(|pair| pair[0] / pair[1]).sum();
+                let root = num_complex::Complex64::cis(std::f64::consts::TAU * turns) / numbers[0];
+                Tensor::narrow(dtype, &[], &[root]).unwrap()
+            }
             Head::Apply(Scalar::Op("cast"), _) => self.element(operands[0]).cast(dtype).unwrap(),
             Head::Apply(scalar, _) => {
                 let op = if let Scalar::Op(op) = scalar {
@@ -262,6 +273,7 @@ fn types_constraints_and_elements_are_those_of_plain_evaluation() {
                 continue;
             }
             let mut shared = Shared::new(&rules, None);
+            shared.over_reals = op.name.starts_with("fft");
             let path = &mut Path::new(&mut shared);
             let found = Interpreter {
                 path,

@@ -4,10 +4,12 @@
 //! primitive that is not here is not covered, and rules that use it are only tested.
 
 mod elementwise;
+mod fourier;
 mod moves;
 mod reductions;
 
 pub use elementwise::broadcast_operands;
+pub use moves::Merged;
 
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -20,6 +22,7 @@ use super::terms::{Head, Term};
 use crate::op::{Kind, PRIMITIVES, Primitive, SIZES, Sort, Value};
 use crate::tensor::{DType, Tensor};
 use elementwise::{cast_type, elementwise, elementwise_type, where_type};
+use fourier::{NORMALIZATIONS, transform, transform_type};
 use moves::*;
 use reductions::*;
 
@@ -78,6 +81,7 @@ static TABLE: &[Semantics] = &[
     semantics(&["matmul"], matmul_type, matmul),
     semantics(&["conv"], conv_type, conv),
     semantics(&["max-pool", "sum-pool"], pool_type, pool),
+    semantics(&["fft-c2c", "fft-r2c"], transform_type, transform),
 ];
 
 pub fn semantics_of(op: &Primitive) -> Option<&'static Semantics> {
@@ -110,7 +114,15 @@ pub fn list_length(op: &Primitive, parameter: &str, rank: usize) -> Option<usize
     }
 }
 
-/// The same for the built-in composites that hand these lists on to a convolution or a pool.
+/// The only texts that the shape rules allow a parameter, or none if any may do.
+pub fn texts(parameter: &str) -> &'static [&'static str] {
+    match parameter {
+        "normalization" => &NORMALIZATIONS,
+        _ => &[],
+    }
+}
+
+/// As [`list_length`], for the built-in composites that hand these lists on to a convolution or a pool.
 pub fn window_length(composite: &str, parameter: &str, rank: usize) -> Option<usize> {
     let spatial = rank.saturating_sub(2);
     let slides = matches!(

@@ -44,20 +44,21 @@ pub fn reshape(path: &mut Path, at: &Element) -> Outcome<Term> {
     let pick =
         |items: &[Term], axes: &[usize]| Vec::from_iter(axes.iter().map(|&axis| items[axis]));
     let [old_axes, new_axes] = [long_axes(&old), long_axes(at.shape)];
-    let positions = regroup(
-        path,
-        &pick(at.index, &new_axes),
-        &pick(at.shape, &new_axes),
-        &pick(&old, &old_axes),
-    );
+    let positions = pick(at.index, &new_axes);
+    let [from, to] = [pick(at.shape, &new_axes), pick(&old, &old_axes)];
+    let outer = path.merged.len();
+    let exact = regroup_whole_axes(path, &positions, &from, &to);
+    let is_exact = exact.is_some();
+    let positions = exact.unwrap_or_else(|| regroup(path, &positions, &from, &to));
     let mut index = vec![Term::ZERO; old.len()];
     for (axis, position) in old_axes.into_iter().zip(positions) {
         index[axis] = position;
     }
-    if index
+    let is_new = |position: &Term| *position != Term::ZERO && !at.index.contains(position);
+    let is_split = path.merged[..outer]
         .iter()
-        .any(|position| *position != Term::ZERO && !at.index.contains(position))
-    {
+        .any(|merged| at.index.contains(&merged.position));
+    if index.iter().any(is_new) && !(is_exact && is_split) {
         // This is all that the solver is told of digits.
         let [premise, conclusion] = [
             path.terms.in_range(at.index, at.shape),
@@ -66,7 +67,54 @@ pub fn reshape(path: &mut Path, at: &Element) -> Outcome<Term> {
         let fact = path.terms.implies(premise, conclusion);
         path.facts.push(fact);
     }
-    path.element(x, &index, at.depth)
+    let element = path.element(x, &index, at.depth);
+    path.merged.truncate(outer);
+    element
+}
+
+/// A position that a reshape has made of several. It may be taken apart again only while the element
+/// of that reshape is being read, as only then are its parts sure to be in range.
+pub struct Merged {
+    position: Term,
+    size: Term,
+    /// Each position that it was made of, with its size.
+    parts: Vec<(Term, Term)>,
+}
+
+/// As [`regroup`], if each size of `to` is that of some neighbouring axes: of `from`, or of those
+/// which were merged into them.
+fn regroup_whole_axes(
+    path: &mut Path,
+    index: &[Term],
+    from: &[Term],
+    to: &[Term],
+) -> Option<Vec<Term>> {
+    let mut axes = Vec::new();
+    for (&position, &size) in index.iter().zip(from) {
+        let mut merges = path.merged.iter();
+        match merges.rfind(|merged| (merged.position, merged.size) == (position, size)) {
+            Some(merged) => axes.extend_from_slice(&merged.parts),
+            None => axes.push((position, size)),
+        }
+    }
+    let mut rest = &axes[..];
+    let mut groups = Vec::new();
+    for &size in to {
+        let (positions, sizes): (Vec<Term>, Vec<Term>) = rest.iter().copied().unzip();
+        let count = (1..=rest.len()).find(|&count| path.terms.product(&sizes[..count]) == size)?;
+        groups.push(Merged {
+            position: path.terms.offset(&positions[..count], &sizes[..count]),
+            size,
+            parts: rest.split_off(..count)?.to_vec(),
+        });
+    }
+    if !rest.is_empty() {
+        return None;
+    }
+    let positions = groups.iter().map(|group| group.position).collect();
+    path.merged
+        .extend(groups.into_iter().filter(|group| group.parts.len() > 1));
+    Some(positions)
 }
 
 /// The index in `to` with the offset that `index` has in `from`. Both have as many elements, and some.
