@@ -189,7 +189,8 @@ impl Path<'_> {
 
     fn always_holds(&self, wide: DTypeVar, narrow: DTypeVar) -> bool {
         let mut options = self.dtypes.options(narrow);
-        options.all(|narrow| self.dtypes.surely(wide, |wide| wide.holds(narrow)))
+        self.dtypes.same(wide, narrow)
+            || options.all(|narrow| self.dtypes.surely(wide, |wide| wide.holds(narrow)))
     }
 
     /// Whether both dtypes stand for the real numbers.
