@@ -152,9 +152,13 @@ impl Compiler {
         if self.ignore_padding {
             optimized = zero_padded_outputs(optimized)?;
         }
+        // What the optimizer has read of a mapped file need not stay in memory beside the packed weights.
+        release_constants(graph);
+        let model = self.plan(&optimized)?;
+        release_constants(graph);
         Ok(Model {
             fallback: Fallback::of(graph, self),
-            ..self.plan(&optimized)?
+            ..model
         })
     }
 
@@ -295,6 +299,14 @@ impl Graph {
         let graph = fallback.as_ref().unwrap_or(self);
         graph.evaluate_plainly(&inputs, &*onnx::resolver(graph))
     }
+}
+
+fn release_constants(graph: &Graph) {
+    let constants = graph
+        .nodes
+        .iter()
+        .filter_map(|node| node.info.constant.as_ref());
+    constants.for_each(|constant| constant.release());
 }
 
 /// Plans the meaning of a call that gets one only during a run.
