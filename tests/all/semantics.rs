@@ -106,11 +106,12 @@ fn an_empty_bin_has_a_phase_and_another_empty_quotient_has_none() {
 fn a_resize_by_an_inexact_scale_keeps_its_rank_and_what_follows_its_meaning() {
     let graph = parsed(
         r#"(input x f32 1 N 1)
-           (let thinned (onnx.Resize x none (const f32 (list 3) (list 1 0.34 1))))
-           (let z (onnx.DFT thinned))
-           (let re (onnx.Gather z (const i64 (list) (list 0)) (:axis 2)))
-           (let im (onnx.Gather z (const i64 (list) (list 1)) (:axis 2)))
-           (let y (onnx.Atan (onnx.Div im re)))"#,
+           (let thinned (onnx.Resize x none (const f32 (list 3) (list 1 0.34 1))) (version 18))
+           (let z (onnx.DFT thinned) (version 18))
+           (let re (onnx.Gather z (const i64 (list) (list 0)) (:axis 2)) (version 18))
+           (let im (onnx.Gather z (const i64 (list) (list 1)) (:axis 2)) (version 18))
+           (let slope (onnx.Div im re) (version 18))
+           (let y (onnx.Atan slope) (version 18))"#,
     );
     let x = Tensor::new(&[1, 6, 1], vec![0f32; 6]).unwrap();
     assert_eq!(
