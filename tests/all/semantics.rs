@@ -107,7 +107,8 @@ fn a_resize_by_an_inexact_scale_keeps_its_rank_and_what_follows_its_meaning() {
     let graph = parsed(
         r#"(input x f32 1 N 1)
            (let thinned (onnx.Resize x none (const f32 (list 3) (list 1 0.34 1))) (version 18))
-           (let z (onnx.DFT thinned) (version 18))
+           (let signal (onnx.Reshape thinned (const i64 (list 3) (list 1 -1 1))) (version 18))
+           (let z (onnx.DFT signal) (version 18))
            (let re (onnx.Gather z (const i64 (list) (list 0)) (:axis 2)) (version 18))
            (let im (onnx.Gather z (const i64 (list) (list 1)) (:axis 2)) (version 18))
            (let slope (onnx.Div im re) (version 18))
