@@ -112,7 +112,10 @@ def test_it_writes_and_prints_what_the_command_does(path, flags, keywords):
     ("function", "absent"),
     [
         (eggshape.optimize, {"threads", "ignore_padding"}),
-        (eggshape.shapes, {"json", "exact", "no_optimize", "threads", "ignore_padding", "typical", "precision"}),
+        (
+            eggshape.shapes,
+            {"json", "exact", "no_optimize", "threads", "ignore_padding", "typical", "precision"},
+        ),
         (eggshape.check, {"verbose"}),
     ],
 )
