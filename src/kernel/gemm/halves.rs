@@ -26,7 +26,7 @@ pub trait Element: Pod + Send + Sync {
     /// `from` must be valid for reading them.
     unsafe fn read<I: Narrow>(isa: I, from: *const Self) -> I::Vector;
 
-    /// Converts at most [`RUN`] floats, and tells whether each kept its bits.
+    /// Converts at most `RUN` floats, and tells whether each kept its bits.
     fn narrow(from: &[f32], to: &mut [Self]) -> bool;
 }
 
