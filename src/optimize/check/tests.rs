@@ -219,7 +219,11 @@ fn each_rule_gets_one_verdict() {
         ),
         (
             "(cast ?x float8e5m2) => (cast (neg (neg ?x)) float8e5m2) (when (= (dtype ?x) f32))",
-            "proofs do not cover `float8e5m2`",
+            "is proved",
+        ),
+        (
+            "(determinant ?x) => (determinant (neg (neg ?x))) (when (= (dtype ?x) f32))",
+            "proofs do not cover `determinant`",
         ),
         ("(abs (neg ?x)) => (abs ?x)", "is wrong"),
     ] {
