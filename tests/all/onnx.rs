@@ -115,17 +115,25 @@ fn a_log_softmax_of_halves_keeps_a_small_loss() {
 
 #[test]
 fn a_pool_that_drops_its_last_window_moves_below_opset_22_with_pads() {
-    let written = |stride: i64| {
+    let keeps_ceil_mode = |op: &str, stride: i64, dilation: i64| {
         let text = format!(
-            "(graph 1) (input x f32 1 1 2)
-             (let y (onnx.MaxPool x (:kernel_shape (list 2)) (:pads (list 1 0)) (:strides (list {stride})) (:ceil_mode 1))
+            "(graph 1) (input x f32 1 1 7)
+             (let y (onnx.{op} x (:kernel_shape (list 2)) (:pads (list 1 0)) (:strides (list {stride}))
+                                 (:dilations (list {dilation})) (:ceil_mode 1))
                (version 22))
              (output y)"
         );
-        let optimizer = Optimizer::new().target(Target::onnx(13)).lower_only(true);
-        let (moved, _) = optimizer.optimize(&Graph::parse(&text).unwrap()).unwrap();
-        moved.to_string()
+        let optimizer = Optimizer::new().target(Target::onnx(19)).lower_only(true);
+        let (moved, _) = optimizer.optimize(&Graph::parse(&text).unwrap()).ok()?;
+        Some(moved.to_string().contains("ceil_mode"))
     };
-    assert!(written(2).contains("ceil_mode"));
-    assert!(!written(3).contains("ceil_mode"));
+    for op in ["MaxPool", "AveragePool", "LpPool"] {
+        assert_eq!(keeps_ceil_mode(op, 2, 1), Some(true), "{op}");
+        assert_eq!(keeps_ceil_mode(op, 3, 1), Some(false), "{op}");
+        assert_eq!(keeps_ceil_mode(op, 3, 2), Some(true), "{op}");
+    }
+    assert_eq!(keeps_ceil_mode("AveragePool", 4, 2), Some(false));
+    assert_eq!(keeps_ceil_mode("LpPool", 4, 2), Some(false));
+    // It would need a pad as long as its window, which onnxruntime refuses.
+    assert_eq!(keeps_ceil_mode("MaxPool", 4, 2), None);
 }

@@ -133,7 +133,9 @@ fn downgrade(call: &mut Call, version: i64) -> Option<()> {
         ("GridSample", 20) if call.text("mode")? != "nearest" => {
             call.set("mode", format!("bi{}", call.text("mode")?).as_str());
         }
-        ("MaxPool" | "AveragePool", 22) if call.outputs == 1 && may_start_in_padding(call) => {
+        ("MaxPool" | "AveragePool" | "LpPool", 22)
+            if call.outputs == 1 && may_start_in_padding(call) =>
+        {
             return None;
         }
         (op, 13 | 18) if op.starts_with("Reduce") => {
@@ -155,10 +157,12 @@ fn may_start_in_padding(call: &Call) -> bool {
             .and_then(|list| list.get(at).copied())
             .unwrap_or(default)
     };
-    let overhangs =
-        |axis| entry("strides", axis, 1) + entry("pads", axis + window.len(), 0) > window[axis];
-    let is_dense = call.ints("dilations").is_none_or(|steps| are_ones(&steps));
-    call.int("ceil_mode") == Some(1) && is_dense && (0..window.len()).any(overhangs)
+    let overhangs = |axis: usize| {
+        let reach = entry("dilations", axis, 1).saturating_mul(window[axis].saturating_sub(1));
+        let pad = entry("pads", axis + window.len(), 0);
+        entry("strides", axis, 1).saturating_add(pad) > reach.saturating_add(1)
+    };
+    call.int("ceil_mode") == Some(1) && (0..window.len()).any(overhangs)
 }
 
 /// Gives `call`, which has just reached its opset, the inputs that are required there but say nothing.
