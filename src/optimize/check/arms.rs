@@ -1,6 +1,6 @@
 //! The arms of a rule's `if`, `proved` and `either`, each of which some instance should reach.
 
-use super::landmarks::{walk_body, walk_guards};
+use super::landmarks::walk_rule;
 use crate::error::join;
 use crate::lang::{Arm, Body, Each, Expr, Head, Pattern, Rule};
 
@@ -36,8 +36,7 @@ pub fn arms_of(rule: &Rule) -> Vec<(Arm, String)> {
             arms.push((Arm::new(expr, index), text));
         }
     };
-    walk_guards(&rule.pattern, &mut add_both);
-    walk_body(body, &mut add_both);
+    walk_rule(rule, &mut add_both);
     arms
 }
 

@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 
-use crate::lang::{Body, Expr, Form, Head, Op, Pattern};
+use crate::lang::{Body, Expr, Form, Head, Op, Pattern, Rule};
 use crate::op::Value;
 use crate::random::Random;
 use crate::tensor::DType;
@@ -113,7 +113,7 @@ impl Landmarks {
 }
 
 /// Calls `visit` on each expression within the guards of a pattern.
-pub fn walk_guards<'a>(pattern: &'a Pattern, visit: &mut impl FnMut(&'a Expr)) {
+fn walk_guards<'a>(pattern: &'a Pattern, visit: &mut impl FnMut(&'a Expr)) {
     pattern.walk(&mut |pattern| {
         if let Pattern::Guarded(_, guard) = pattern {
             guard.expr.walk(visit);
@@ -122,11 +122,17 @@ pub fn walk_guards<'a>(pattern: &'a Pattern, visit: &mut impl FnMut(&'a Expr)) {
 }
 
 /// Calls `visit` on each expression within the clauses and the result.
-pub fn walk_body<'a>(body: &'a Body, visit: &mut impl FnMut(&'a Expr)) {
+fn walk_body<'a>(body: &'a Body, visit: &mut impl FnMut(&'a Expr)) {
     for clause in &body.clauses {
         clause.expr.walk(visit);
     }
     body.result.walk(visit);
+}
+
+/// Visits the guards of a rule's pattern, and then its body.
+pub fn walk_rule<'a>(rule: &'a Rule, visit: &mut impl FnMut(&'a Expr)) {
+    walk_guards(&rule.pattern, visit);
+    walk_body(&rule.body, visit);
 }
 
 fn pattern_literals(pattern: &Pattern, found: &mut IndexSet<Value>) {

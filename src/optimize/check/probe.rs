@@ -5,7 +5,7 @@ use std::slice::from_ref;
 use smallvec::SmallVec;
 
 use super::data::Data;
-use super::landmarks::{walk_body, walk_guards};
+use super::landmarks::walk_rule;
 use crate::dim::{Condition, Dim, Facts};
 use crate::error::{Error, Result, ensure, error, join};
 use crate::graph::{Builder, Graph};
@@ -362,8 +362,7 @@ pub fn targets(rules: &Rules, rule: &Rule, integers: &[i64]) -> Vec<Settings> {
             }
         }
     };
-    walk_guards(&rule.pattern, &mut look);
-    walk_body(&rule.body, &mut look);
+    walk_rule(rule, &mut look);
     if !reads_settings && !rule.exports {
         return vec![Target::cpu().settings(rules)];
     }

@@ -74,7 +74,7 @@ impl Path<'_> {
     pub fn fresh_index(&mut self, shape: &[Term], depth: usize) -> Vec<Term> {
         let position = |(axis, &size): (usize, &Term)| match size {
             Term::ONE => Term::ZERO,
-            _ => self.terms.leaf(Head::Index { depth, axis }),
+            _ => self.index(depth, axis),
         };
         shape.iter().enumerate().map(position).collect()
     }

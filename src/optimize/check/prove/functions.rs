@@ -10,7 +10,7 @@ use crate::graph::Builder;
 use crate::lang::{Expr, FUNCTIONS, Rule, Rules};
 use crate::onnx::schema::OPSETS;
 use crate::op::{NodeId, Sort, Value};
-use crate::optimize::check::landmarks::{walk_body, walk_guards};
+use crate::optimize::check::landmarks::walk_rule;
 use crate::tensor::DType;
 
 /// The functions that never look at the items of a list.
@@ -52,8 +52,7 @@ pub fn counts_settings(rule: &Rule) -> bool {
             counted += usize::from(is_for_numbers) * args.iter().filter(is_setting).count();
         }
     };
-    walk_guards(&rule.pattern, &mut visit);
-    walk_body(&rule.body, &mut visit);
+    walk_rule(rule, &mut visit);
     reads == counted
 }
 

@@ -30,7 +30,7 @@ mod tests;
 
 pub use solver::Solver;
 
-use super::landmarks::{walk_body, walk_guards};
+use super::landmarks::walk_rule;
 use super::sizes;
 use super::trial::Trial;
 use crate::error::Result;
@@ -90,8 +90,7 @@ pub fn prove(rules: &Rules, form: &Form, trial: &mut Trial) -> Result<Proof> {
 fn has_alternatives(rule: &Rule) -> bool {
     let mut found = false;
     let mut visit = |expr: &Expr| found |= matches!(expr, Expr::DecidedBy(true, _));
-    walk_guards(&rule.pattern, &mut visit);
-    walk_body(&rule.body, &mut visit);
+    walk_rule(rule, &mut visit);
     found
 }
 
