@@ -234,8 +234,14 @@ fn the_rules_in_the_docs_and_examples_hold() {
             .split("```lisp\n")
             .skip(1)
             .map(|rest| rest.split("```").next().unwrap());
-        let passed: usize = blocks.map(|block| all_pass(findings(block))).sum();
-        assert!(passed > 0);
+        let mut total = 0;
+        for block in blocks {
+            // A block may hold only a target, or a part of one.
+            let passed = all_pass(findings(block));
+            assert!(passed > 0 || !block.contains("(rule "), "{block}");
+            total += passed;
+        }
+        assert!(total > 0);
     }
     assert!(all_pass(Rules::builtin().with_files(["examples"]).unwrap().check()) >= 2);
 }
